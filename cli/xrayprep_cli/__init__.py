@@ -1,0 +1,1 @@
+"""The xrayprep command line: each command parses, calls the library and prints."""
