@@ -1,0 +1,1 @@
+"""Running work over many files: workers, atomic writes, ownership and resume."""

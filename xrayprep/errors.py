@@ -1,0 +1,54 @@
+"""The exceptions that xrayprep raises on purpose."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from xrayprep.findings import Finding
+
+
+class XrayprepError(Exception):
+    """Base of every error whose message is meant for the user."""
+
+
+class UsageError(XrayprepError, ValueError):
+    """A setting or a combination of paths that cannot work."""
+
+
+class FindingsError(XrayprepError):
+    """Work was refused because of the files in `findings`, each named with its cause."""
+
+    def __init__(self, summary: str, findings: Sequence[Finding] = ()) -> None:
+        super().__init__(summary, findings)
+        self.summary = summary
+        self.findings = list(findings)
+
+    def __str__(self) -> str:
+        errors = (str(finding) for finding in self.findings if finding.severity == "error")
+        return "\n".join([self.summary, *errors])
+
+
+class InputError(FindingsError):
+    """Input that could not be processed."""
+
+
+class OutputError(FindingsError):
+    """Output that could not be written without loss."""
+
+
+class FileError(XrayprepError):
+    """One file is unusable; work on the others can go on."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding)
+        self.finding = finding
+
+
+def near_match(word: str, choices: Iterable[str]) -> str:
+    """Return ` (did you mean 'x'?)` for the closest choice, or an empty string."""
+    folded = {choice.casefold(): choice for choice in choices}
+    close = difflib.get_close_matches(word.casefold().strip(), folded, n=1)
+    return f" (did you mean {folded[close[0]]!r}?)" if close else ""

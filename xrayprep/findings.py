@@ -1,0 +1,107 @@
+"""What can be wrong with a dataset: the stable codes, and one occurrence of each."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+import msgspec
+
+Severity = Literal["error", "warning"]
+
+
+class Rule(NamedTuple):
+    """A code's default severity and what to do about it."""
+
+    severity: Severity
+    fix: str
+
+
+RULES: dict[str, Rule] = {
+    "image-missing": Rule("error", "Restore the image, or correct the path in the label file."),
+    "image-ambiguous": Rule("error", "Correct the label files so that each names its own image."),
+    "image-unreadable": Rule("error", "Export or copy the image again, or remove it."),
+    "size-mismatch": Rule("error", "Use the image that was labelled, or label this one again."),
+    "label-malformed": Rule("error", "Repair the label file, or save it again from its tool."),
+    "shape-malformed": Rule("error", "Draw the shape again, or delete it."),
+    "shape-empty": Rule("error", "Draw the shape again, or delete it."),
+    "shape-outside": Rule("error", "Move the shape onto the image, or delete it."),
+    "class-unknown": Rule("error", "Correct the label, or add the class to the class list."),
+    "id-repeated": Rule("error", "Number the entries from 1, each id once."),
+    "id-zero": Rule("error", "Number annotations from 1; `xrayprep convert` does."),
+    "class-tables-differ": Rule("error", "Use one class table; `xrayprep convert` writes one."),
+    "leak": Rule("error", "Keep the two in one split; `xrayprep split` does."),
+    "unfinished": Rule("error", "Run the command that wrote this folder again."),
+    "name-collision": Rule("error", "Rename one of the inputs, or use another output folder."),
+    "would-overwrite": Rule("error", "Move the file, choose another output, or pass --force."),
+    "already-enhanced": Rule("error", "Start from the raw image."),
+    "duplicate": Rule("warning", "Remove one of the two."),
+    "overlap": Rule("warning", "Keep crops of one picture in one split, with --group-by."),
+    "box-repeated": Rule("warning", "Delete the repeated shape."),
+    "class-names-alike": Rule("warning", "Merge them with `xrayprep convert --rename OLD=NEW`."),
+    "class-missing": Rule("warning", "Label more parts with this class, or split again."),
+    "unlabelled": Rule("warning", "Label it, or pass --unlabelled-as-sound if it has no defect."),
+    "image-blank": Rule("warning", "Take the exposure again, or remove the image."),
+    "image-saturated": Rule("warning", "Export at full depth, or take the exposure again."),
+    "image-non-finite": Rule("warning", "Check the detector's flat-field correction."),
+    "image-orientation": Rule("warning", "Rewrite it without the tag; `xrayprep convert` does."),
+    "image-embedded": Rule("warning", "Restore the original image if it had more than 8 bits."),
+    "image-relocated": Rule("warning", "Correct the stated path; `xrayprep convert` does."),
+    "mixed-depth": Rule("warning", "Export all images alike, or enhance them all."),
+    "mixed-polarity": Rule("warning", "Check that defects look alike in both kinds of file."),
+    "defect-too-small": Rule("warning", "Train at a larger image size, or on tiles."),
+    "shape-overshoots": Rule("warning", "Check that the labels belong to this image."),
+    "shape-self-crossing": Rule("warning", "Draw the outline again without the crossing."),
+    "file-ignored": Rule("warning", "Move it out of the dataset, or name it as the source."),
+    "not-kept": Rule("warning", "Choose another format if this matters."),
+}
+
+
+class Finding(msgspec.Struct, frozen=True):
+    """One fault or doubt about one file.
+
+    Attributes:
+        code: A key of `RULES`.
+        severity: Errors fail a run; warnings do not.
+        path: The file that it concerns.
+        message: What is wrong.
+        fix: What to do about it.
+        shape: The shape's zero-based position in its label file, if it concerns one.
+        other: The second file of a leak, duplicate or collision.
+    """
+
+    code: str
+    severity: Severity
+    path: str
+    message: str
+    fix: str
+    shape: int | None = None
+    other: str | None = None
+
+    @property
+    def place(self) -> str:
+        """The file, and the shape if there is one."""
+        return self.path if self.shape is None else f"{self.path}, shape {self.shape}"
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.message}"
+
+
+def finding(
+    code: str,
+    path: str | os.PathLike[str],
+    message: str,
+    *,
+    shape: int | None = None,
+    other: str | os.PathLike[str] | None = None,
+) -> Finding:
+    """Make a finding with its rule's severity and advice."""
+    severity, fix = RULES[code]
+    second = None if other is None else os.fspath(other)
+    return Finding(code, severity, os.fspath(path), message, fix, shape, second)
+
+
+def errors_in(findings: Iterable[Finding]) -> list[Finding]:
+    """Return the findings that fail a run."""
+    return [item for item in findings if item.severity == "error"]
