@@ -42,19 +42,17 @@ class Grid:
         y = (np.arange(rows) + 0.5) * self.step - self.height / 2
         return x.astype(np.float32)[None, :], y.astype(np.float32)[:, None]
 
-    def enlarge(self, field: Field, *, smooth: bool = True) -> Field:
-        """Return a field at the image's size, as a new array.
-
-        Args:
-            field: One value per cell.
-            smooth: Interpolate with cubics, which leave no creases for a sharpening filter to
-                find. Otherwise linearly, which never leaves the field's range.
-        """
+    def enlarge(self, field: Field) -> Field:
+        """Return a field at the image's size, as a new array."""
         if self.step == 1:
             return field.copy()
-        method = cv2.INTER_CUBIC if smooth else cv2.INTER_LINEAR
-        large = cv2.resize(field, None, fx=self.step, fy=self.step, interpolation=method)
-        return np.asarray(large, np.float32)[: self.height, : self.width]
+        large = cv2.resize(field, None, fx=self.step, fy=self.step, interpolation=cv2.INTER_LINEAR)
+        # A mean over one cell takes out the creases, which a sharpening filter would find.
+        # OpenCV's cubic is no cure: it leaves ripples on every slope.
+        half = self.step // 2
+        box = np.minimum((self.step + 1) / 2 - np.abs(np.arange(-half, half + 1)), 1) / self.step
+        smooth = cv2.sepFilter2D(large, -1, box, box, borderType=cv2.BORDER_REPLICATE)
+        return np.asarray(smooth, np.float32)[: self.height, : self.width]
 
     def window(self, field: Field, rows: slice, columns: slice) -> Field:
         """Return the value of the cell that holds each pixel of a window of the image."""

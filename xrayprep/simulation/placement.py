@@ -23,7 +23,9 @@ _MIN_THICKNESS = 3.0
 # A cavity may take this share of the wall; more would be a hole through it.
 _MAX_DEPTH_SHARE = 0.6
 # A defect's peak is at least this many times the unevenness of the part behind it.
-_OVER_CLUTTER = 4.0
+_OVER_CLUTTER = 5.0
+# An even slope hides less than a ridge or an edge does.
+_SLOPE_WEIGHT = 0.3
 _GAP = 2
 _SHAPE_TRIES = 16
 _PLACE_TRIES = 40
@@ -91,12 +93,14 @@ def add_defects(
         low, high = extents or _default_extents(label, part.grid)
         extent = math.exp(rng.uniform(math.log(low), math.log(high)))
         strength = rng.uniform(*contrast_to_noise)
-        for _ in range(_SHAPE_TRIES):
+        for attempt in range(_SHAPE_TRIES):
+            # Rather a stronger defect than none, where the whole part is too uneven for this one.
+            strengths = strength, strength * 2**attempt
             shape = draw_shape(label, extent, part.exposure.blur, rng)
-            box = _place(mean, part, shape, strength, rng.choice(cells, _PLACE_TRIES), taken, rng)
+            box = _place(mean, part, shape, strengths, rng.choice(cells, _PLACE_TRIES), taken, rng)
             if box is not None:
                 break
-            extent = max(low, extent * 0.8)
+            extent = max(low, extent * 0.85)
         else:
             break
         taken.append(box)
@@ -133,7 +137,7 @@ def _place(
     mean: Field,
     part: Part,
     shape: Shape,
-    strength: float,
+    strengths: tuple[float, float],
     cells: NDArray[np.intp],
     taken: Sequence[_Box],
     rng: np.random.Generator,
@@ -152,21 +156,27 @@ def _place(
             continue
         if any(box.is_near(other) for other in taken):
             continue
-        change = _shadow(mean[box.slices], part, box, shape, strength)
+        change = _shadow(mean[box.slices], part, box, shape, strengths)
         if change is not None:
             mean[box.slices] += change
             return box
     return None
 
 
-def _shadow(behind: Field, part: Part, box: _Box, shape: Shape, strength: float) -> Field | None:
-    """Return the change in grey levels that a shape makes, or None where it would not show."""
+def _shadow(
+    behind: Field, part: Part, box: _Box, shape: Shape, strengths: tuple[float, float]
+) -> Field | None:
+    """Return the change in grey levels that a shape makes, or None where it would not show.
+
+    ``strengths`` are the peak contrast that is wanted and the most allowed, in noise deviations.
+    """
     covered = shape.depth > 0
     wall = float(part.grid.window(part.thickness, *box.slices)[covered].min())
     if wall < _MIN_THICKNESS:
         return None
-    contrast = strength * part.exposure.noise(float(behind[covered].mean()))
-    if contrast < _OVER_CLUTTER * _clutter(behind, covered):
+    noise = part.exposure.noise(float(np.average(behind, weights=shape.depth)))
+    contrast = max(strengths[0] * noise, _OVER_CLUTTER * _clutter(behind, covered))
+    if contrast > strengths[1] * noise:
         return None
 
     # A cavity of depth d multiplies the unscattered beam by exp(mu d); solve that for d.
@@ -183,12 +193,13 @@ def _shadow(behind: Field, part: Part, box: _Box, shape: Shape, strength: float)
 
 
 def _clutter(behind: Field, covered: NDArray[np.bool_]) -> float:
-    """Return the deviation of the covered pixels from a plane: a slope hides nothing, edges do."""
+    """Return how uneven the covered pixels are, in grey levels."""
     rows, columns = np.nonzero(covered)
     residue = behind[covered].astype(np.float64)
     residue -= residue.mean()
+    with_slope = float(residue.std())
     x, y = columns - columns.mean(), rows - rows.mean()
     y -= x * ((x * y).sum() / (x * x).sum())
     for axis in (x, y):
         residue -= axis * ((residue * axis).sum() / (axis * axis).sum())
-    return float(residue.std())
+    return max(float(residue.std()), _SLOPE_WEIGHT * with_slope)

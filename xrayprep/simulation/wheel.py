@@ -8,6 +8,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from xrayprep.errors import UsageError
+from xrayprep.limits import MAX_PIXELS
 from xrayprep.simulation.casting import VIEWS, Design, Pose, View, thickness_map
 from xrayprep.simulation.exposure import Exposure, record, transmit
 from xrayprep.simulation.fields import Field, Grid
@@ -48,7 +50,7 @@ class Wheel:
     @cached_property
     def thickness(self) -> Field:
         """The millimetres of sound metal before each pixel, H x W, float32. Made on first use."""
-        return np.ascontiguousarray(self._grid.enlarge(self._thickness, smooth=False))
+        return np.ascontiguousarray(self._grid.enlarge(self._thickness))
 
 
 def simulate_wheel(
@@ -76,7 +78,8 @@ def simulate_wheel(
         defect_size: The least and greatest length of a defect in pixels, before the detector's
             blur; at least 2. None suits each kind and the image: pores are 4 to 16 at 2048.
         contrast_to_noise: The least and greatest contrast at a defect's peak, in deviations of
-            one pixel's noise at that place.
+            one pixel's noise at that place. Where the part's own edges would hide that at every
+            place tried, as happens in small images, the defect is made stronger.
         design: A number of 0 or more that fixes the wheel's design, view, pose and exposure, so
             that ``rng`` changes only noise, casting texture and defects. None draws them all.
 
@@ -84,10 +87,13 @@ def simulate_wheel(
         The image with its labels.
 
     Raises:
-        ValueError: An argument is out of range, or the defects do not fit in the metal.
+        UsageError: An argument is out of range, or the defects do not fit in the metal. It is a
+            ``ValueError``.
     """
     grid = _checked_grid(size)
     _check_choices(view, defects, kinds, design)
+    if isinstance(rng, int) and rng < 0:
+        raise UsageError(f"the seed must be 0 or more, not {rng}")
     _check_range("contrast_to_noise", contrast_to_noise, 0.1)
     if defect_size is not None:
         _check_range("defect_size", defect_size, _MIN_DEFECT_SIZE, max(grid.width, grid.height))
@@ -118,7 +124,7 @@ def simulate_wheel(
         rng=chance,
     )
     if len(placed) < (1 if defects is None else defects):
-        raise ValueError(
+        raise UsageError(
             f"only {len(placed)} of {count} defects fit in the metal of this "
             f"{grid.width}x{grid.height} image; ask for fewer or smaller ones, or a larger image"
         )
@@ -138,10 +144,12 @@ def simulate_wheel(
 def _checked_grid(size: int | tuple[int, int]) -> Grid:
     sides = tuple(size) if isinstance(size, Sequence) else (size, size)
     if len(sides) != 2 or not all(isinstance(side, int | np.integer) for side in sides):
-        raise ValueError(f"size must be a whole number or (width, height), not {size!r}")
+        raise UsageError(f"size must be a whole number or (width, height), not {size!r}")
     width, height = map(int, sides)
     if min(width, height) < MIN_SIZE:
-        raise ValueError(f"size must be at least {MIN_SIZE} pixels a side, not {width}x{height}")
+        raise UsageError(f"size must be at least {MIN_SIZE} pixels a side, not {width}x{height}")
+    if width * height > MAX_PIXELS:
+        raise UsageError(f"size must be at most {MAX_PIXELS:,} pixels in all, not {width}x{height}")
     return Grid(width, height)
 
 
@@ -149,18 +157,18 @@ def _check_choices(
     view: str | None, defects: int | None, kinds: Sequence[str], design: int | None
 ) -> None:
     if view is not None and view not in VIEWS:
-        raise ValueError(f"view must be one of {', '.join(VIEWS)}, not {view!r}")
+        raise UsageError(f"view must be one of {', '.join(VIEWS)}, not {view!r}")
     for name, value in (("defects", defects), ("design", design)):
         if value is not None and value < 0:
-            raise ValueError(f"{name} must be 0 or more, not {value}")
+            raise UsageError(f"{name} must be 0 or more, not {value}")
     if not set(kinds) <= set(DEFECT_KINDS) or (len(kinds) == 0 and defects != 0):
-        raise ValueError(f"kinds must list some of {', '.join(DEFECT_KINDS)}, not {kinds!r}")
+        raise UsageError(f"kinds must list some of {', '.join(DEFECT_KINDS)}, not {kinds!r}")
 
 
 def _check_range(
     name: str, bounds: tuple[float, float], least: float, most: float = 1000.0
 ) -> None:
     if len(bounds) != 2 or not least <= bounds[0] <= bounds[1] <= most:
-        raise ValueError(
+        raise UsageError(
             f"{name} must be (low, high) with {least:g} <= low <= high <= {most:g}, not {bounds!r}"
         )
