@@ -1,0 +1,5 @@
+"""Bring out faint defects: exposure fusion, high-frequency emphasis, unsharp mask and blend."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,25 @@
+from .fast import enhance_image
+from .fusion import fuse_exposures, fuse_virtual_exposures, virtual_exposures
+from .preview import preview_sheet
+from .recipe import RECIPES, Recipe, load_recipe
+from .stages import blend, emphasise, enhance_stages, quantise, unsharp_mask
+from .window import Window, find_window, normalise
+
+__all__ = [
+    "RECIPES",
+    "Recipe",
+    "Window",
+    "blend",
+    "emphasise",
+    "enhance_image",
+    "enhance_stages",
+    "find_window",
+    "fuse_exposures",
+    "fuse_virtual_exposures",
+    "load_recipe",
+    "normalise",
+    "preview_sheet",
+    "quantise",
+    "unsharp_mask",
+    "virtual_exposures",
+]

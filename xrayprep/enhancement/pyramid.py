@@ -1,0 +1,56 @@
+"""Gaussian blurs and the image pyramids of Burt and Adelson."""
+
+import math
+from typing import Any, TypeAlias
+
+import cv2
+from numpy.typing import NDArray
+
+Plane: TypeAlias = NDArray[Any]
+"""A 2-D array of grey values."""
+
+
+def reduce(plane: Plane) -> Plane:
+    """Blur and halve a plane; odd sizes round up."""
+    return cv2.pyrDown(plane)
+
+
+def expand(plane: Plane, shape: tuple[int, ...]) -> Plane:
+    """Interpolate a reduced plane back to the `shape` that it had."""
+    return cv2.pyrUp(plane, dstsize=(shape[1], shape[0]))
+
+
+def gaussian_pyramid(plane: Plane, levels: int) -> list[Plane]:
+    """Return the plane itself and `levels` successive reductions."""
+    pyramid = [plane]
+    for _ in range(levels):
+        pyramid.append(reduce(pyramid[-1]))
+    return pyramid
+
+
+def laplacian_pyramid(plane: Plane, levels: int) -> list[Plane]:
+    """Split a plane into `levels` octaves of detail, finest first, and the smooth remainder."""
+    pyramid = gaussian_pyramid(plane, levels)
+    for level in range(levels):
+        pyramid[level] = pyramid[level] - expand(pyramid[level + 1], pyramid[level].shape)
+    return pyramid
+
+
+def collapse(pyramid: list[Plane]) -> Plane:
+    """Add up the octaves of a Laplacian pyramid."""
+    total = pyramid[-1]
+    for octave in reversed(pyramid[:-1]):
+        total = expand(total, octave.shape)
+        total += octave
+    return total
+
+
+def blur_radius(sigma: float) -> int:
+    """Return how many pixels `blur` reaches to each side."""
+    return math.ceil(3 * sigma)
+
+
+def blur(plane: Plane, sigma: float) -> Plane:
+    """Blur with a Gaussian of `sigma` pixels, mirroring at the borders."""
+    size = 2 * blur_radius(sigma) + 1
+    return cv2.GaussianBlur(plane, (size, size), sigma)
