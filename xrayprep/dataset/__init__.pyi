@@ -1,0 +1,12 @@
+from .model import SPLITS as SPLITS
+from .model import Annotation as Annotation
+from .model import Box as Box
+from .model import Dataset as Dataset
+from .model import Sample as Sample
+from .model import Shape as Shape
+from .model import Source as Source
+from .regions import areas as areas
+from .regions import outlines as outlines
+from .regions import rasterise as rasterise
+from .shapes import annotate as annotate
+from .shapes import make_shape as make_shape

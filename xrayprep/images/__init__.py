@@ -1,0 +1,5 @@
+"""The one image reader and writer: full depth, one polarity and orientation rule."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

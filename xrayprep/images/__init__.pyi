@@ -1,0 +1,9 @@
+from .header import IMAGE_SUFFIXES as IMAGE_SUFFIXES
+from .header import Header as Header
+from .header import Page as Page
+from .header import Spacing as Spacing
+from .reading import Image as Image
+from .reading import decode_image as decode_image
+from .reading import read_header as read_header
+from .reading import read_image as read_image
+from .writing import encode_image as encode_image

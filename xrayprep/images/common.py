@@ -1,0 +1,101 @@
+"""JPEG, PNG, BMP and WebP: Pillow reads their headers, and strict decoders their pixels."""
+
+from __future__ import annotations
+
+import importlib
+import io
+import re
+from typing import BinaryIO
+
+import numpy as np
+from PIL import ExifTags, Image, ImageFile
+
+from xrayprep.images.header import RECIPE_PREFIX, Header, Page, check_size, parse_recipe
+from xrayprep.images.pixels import Pixels
+
+_PLUGINS = {"jpeg": "Jpeg", "png": "Png", "bmp": "Bmp", "webp": "WebP"}
+_ENDINGS = {"jpeg": b"\xff\xd9", "png": b"IEND\xaeB`\x82"}
+_PNG_DEPTH_OFFSET = 24
+_JPEG_DAMAGE = re.compile("premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
+
+
+def read_header(file: BinaryIO, page: Page) -> Header:
+    """Describe the file, decoding it only if its ending suggests that it was cut short."""
+    header, _ = _open(file)
+    ending = _ENDINGS.get(header.format, b"")
+    file.seek(-len(ending), io.SEEK_END)
+    if not ending or file.read() != ending:
+        file.seek(0)
+        decode(file.read(), page, grey=True)
+    return header
+
+
+def decode(data: bytes, page: Page, *, grey: bool) -> tuple[Header, Pixels]:
+    """Return the header and the pixels as stored."""
+    header, picture = _open(io.BytesIO(data))
+    if header.format == "png":
+        import imagecodecs  # Pillow would cut 16-bit colour to 8 bits.
+
+        return header, np.asarray(imagecodecs.png_decode(data))
+    if header.format == "jpeg" and picture.mode != "CMYK":
+        import simplejpeg  # Other decoders fill a damaged stream with grey and say nothing.
+
+        space = "GRAY" if grey or picture.mode == "L" else "RGB"
+        try:
+            return header, simplejpeg.decode_jpeg(data, space)
+        except ValueError as error:
+            # Cameras pad and mislabel sound streams, which Pillow accepts.
+            if _JPEG_DAMAGE.search(str(error)):
+                raise
+    return header, np.asarray(picture if picture.mode == "L" else picture.convert("RGB"))
+
+
+def _open(file: BinaryIO) -> tuple[Header, ImageFile.ImageFile]:
+    start = file.read(32)
+    file.seek(0)
+    kind = kind_of(start)
+    assert kind is not None
+    # The plugin is called directly because `Image.open` has a pixel limit below ours.
+    plugin = importlib.import_module(f"PIL.{_PLUGINS[kind]}ImagePlugin")
+    picture: ImageFile.ImageFile = getattr(plugin, f"{_PLUGINS[kind]}ImageFile")(file)
+    width, height = picture.size
+    check_size(width, height)
+    if getattr(picture, "n_frames", 1) > 1:
+        raise ValueError("it is an animation; save each frame as a file")
+    orientation = _orientation(picture.info.get("exif"))
+    if orientation >= 5:
+        width, height = height, width
+    comment = picture.info.get("comment") or picture.info.get(RECIPE_PREFIX.rstrip(":"))
+    header = Header(
+        kind,
+        width,
+        height,
+        bits=max(8, start[_PNG_DEPTH_OFFSET]) if kind == "png" else 8,
+        orientation=orientation,
+        turned=orientation > 1,
+        recipe=parse_recipe(comment),
+    )
+    return header, picture
+
+
+def kind_of(start: bytes) -> str | None:
+    """Name the format that a file's first bytes announce, if it is one of these four."""
+    if start.startswith(b"\xff\xd8\xff"):
+        return "jpeg"
+    if start.startswith(b"\x89PNG"):
+        return "png"
+    if start.startswith(b"RIFF") and start[8:12] == b"WEBP":
+        return "webp"
+    return "bmp" if start.startswith(b"BM") else None
+
+
+def _orientation(block: bytes | None) -> int:
+    if not block:
+        return 1
+    exif = Image.Exif()
+    try:
+        exif.load(block)
+        tag = exif.get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, ValueError, OSError):
+        return 1  # Viewers, LabelMe among them, show such a file unturned.
+    return int(tag) if tag in range(1, 9) else 1

@@ -1,0 +1,66 @@
+"""Small pixel operations that every decoder shares."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Pixels = NDArray[Any]
+"""(height, width) grey or (height, width, 3) RGB, of any integer or float type."""
+
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+def drop_channels(pixels: Pixels, *, grey: bool) -> Pixels:
+    """Drop alpha, and reduce colour to one channel if asked or if all three are equal."""
+    if pixels.ndim == 2:
+        return pixels
+    if pixels.shape[2] < 3:
+        return pixels[..., 0]
+    red, green, blue = (pixels[..., channel] for channel in range(3))
+    if np.array_equal(red, green) and np.array_equal(red, blue):
+        return red
+    return cast_like(pixels[..., :3] @ _LUMA, pixels.dtype) if grey else pixels[..., :3]
+
+
+def cast_like(values: Pixels, dtype: np.dtype[Any]) -> Pixels:
+    """Return floats as `dtype`, rounded and clipped if that is an integer type."""
+    if dtype.kind == "f":
+        return values.astype(dtype)
+    bounds = np.iinfo(dtype)
+    return np.clip(np.rint(values, dtype=np.float64), bounds.min, bounds.max).astype(dtype)
+
+
+def invert(pixels: Pixels, bits: int) -> Pixels:
+    """Swap black and white within the range of `bits` bits; for floats, within their own."""
+    if pixels.dtype.kind == "u":
+        return np.subtract((1 << bits) - 1, pixels, dtype=pixels.dtype)
+    if pixels.dtype.kind == "i":
+        return ~pixels
+    finite = pixels[np.isfinite(pixels)]
+    return np.subtract(finite.max() + finite.min(), pixels) if finite.size else pixels
+
+
+def upright(pixels: Pixels, orientation: int) -> Pixels:
+    """Apply an EXIF or TIFF orientation, 1 to 8."""
+    if orientation >= 5:
+        pixels = pixels.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        pixels = pixels[:, ::-1]
+    if orientation in (3, 4, 7, 8):
+        pixels = pixels[::-1]
+    return pixels
+
+
+def mean_of(pages: Iterator[Pixels], count: int) -> Pixels:
+    """Average pages one at a time. Several give float32, which keeps the depth gained."""
+    first = next(pages)
+    if count == 1:
+        return first
+    total = first.astype(np.float64)
+    for page in pages:
+        total += page
+    return (total / count).astype(np.float32)
