@@ -1,0 +1,5 @@
+"""Find pictures that are copies of one another, however they were edited since."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,78 @@
+"""What is remembered of each picture, so that copies are found without keeping pixels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import xxhash
+
+from xrayprep.copies.landmarks import find_landmarks
+from xrayprep.copies.symmetry import SYMMETRIES, Pixels, orient
+
+_FEW_LANDMARKS = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Fingerprint:
+    """A few kilobytes that stand for one picture.
+
+    Attributes:
+        shape: Height and width in pixels.
+        digest: A 128-bit hash of the shape, dtype and every pixel.
+        landmarks: Packed `LANDMARK` records.
+        upright: For a picture too small or plain to have enough landmarks, the least digest among
+            its eight orientations and the symmetry that gives it.
+    """
+
+    shape: tuple[int, int]
+    digest: bytes
+    landmarks: bytes
+    upright: tuple[bytes, int] | None = None
+
+
+def fingerprint(pixels: Pixels) -> Fingerprint:
+    """Return the fingerprint of a picture. Safe to call from several threads.
+
+    Args:
+        pixels: Grey values at full depth, shape (height, width), of any real dtype and range.
+            NaN and infinities are allowed.
+
+    Raises:
+        ValueError: If the array is empty or not two-dimensional.
+    """
+    if pixels.ndim != 2 or pixels.size == 0:
+        raise ValueError(f"expected a grey picture of shape (height, width), not {pixels.shape}")
+    pixels = np.ascontiguousarray(pixels, dtype=pixels.dtype.newbyteorder("="))
+    landmarks = find_landmarks(filterable(pixels))
+    upright = None
+    if len(landmarks) < _FEW_LANDMARKS:
+        upright = min((_digest(orient(pixels, symmetry)), symmetry) for symmetry in SYMMETRIES)
+    height, width = pixels.shape
+    return Fingerprint((height, width), _digest(pixels), landmarks.tobytes(), upright)
+
+
+def filterable(pixels: Pixels) -> Pixels:
+    """Return uint8 and uint16 pictures unchanged, and any other as finite float32.
+
+    The typical grey becomes zero and the typical spread one, so that float32 keeps the grain of
+    values that are huge, tiny or far from zero. NaN and infinities become the typical grey.
+    """
+    if pixels.dtype in (np.uint8, np.uint16):
+        return pixels
+    height, width = pixels.shape
+    sample = pixels[:: height // 32 + 1, :: width // 32 + 1].astype(np.float64)
+    sample = sample[np.isfinite(sample)]
+    with np.errstate(all="ignore"):
+        low, middle, high = np.percentile(sample, (10, 50, 90)) if sample.size else (0, 0, 0)
+        exact = np.result_type(pixels.dtype, np.float32)
+        values = np.subtract(pixels, middle, dtype=exact)
+        values /= exact.type(high - low or abs(middle) or 1)
+        values[~np.isfinite(values)] = 0
+    return np.asarray(np.clip(values, -1e12, 1e12, out=values), dtype=np.float32)
+
+
+def _digest(pixels: Pixels) -> bytes:
+    digest = xxhash.xxh3_128(f"{pixels.shape}{pixels.dtype}".encode())
+    digest.update(np.ascontiguousarray(pixels).data)
+    return digest.digest()

@@ -1,0 +1,226 @@
+"""From fingerprints to confirmed copies, decoding as few pictures as possible."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+
+import numpy as np
+
+from xrayprep.batch.runner import map_ordered
+from xrayprep.copies.fingerprints import Fingerprint
+from xrayprep.copies.grain import MIN_SIDE, same_grain
+from xrayprep.copies.search import Candidate, find_candidates
+from xrayprep.copies.symmetry import RELATIVE, Pixels, orient
+
+_OVERLAP_SLACK = 0.02
+_MAX_REFUSALS = 3
+_CACHED_PER_WORKER = 3
+_TURNS = {0: "", 3: "turned", 5: "turned", 6: "turned", 1: "flipped", 2: "flipped"}
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    """Two pictures that come from one exposure.
+
+    Attributes:
+        first: Index of one picture.
+        second: Index of the other, always the higher.
+        overlap: The share of the smaller picture's frame that lies within the other's, 0 to 1.
+        identical: Whether shape, dtype and every pixel are equal.
+        symmetry: Turns the second picture to the orientation of the first: bit 0 mirrors left
+            and right, bit 1 mirrors top and bottom, and bit 2 then swaps the axes.
+        shifted: Whether the frames differ in position or size.
+        inverted: Whether dark in one is bright in the other.
+        retouched: Whether the grey values of the shared part differ.
+    """
+
+    first: int
+    second: int
+    overlap: float = 1.0
+    identical: bool = False
+    symmetry: int = 0
+    shifted: bool = False
+    inverted: bool = False
+    retouched: bool = False
+
+    def describe(self) -> str:
+        """Return a phrase such as "flipped and shifted, 91% shared"."""
+        if self.identical:
+            return "identical"
+        tone = "inverted" if self.inverted else "re-encoded or enhanced" * self.retouched
+        turn = _TURNS.get(self.symmetry, "flipped diagonally")
+        *most, last = [word for word in (turn, "shifted" * self.shifted, tone) if word] or [
+            "the same values at another depth"
+        ]
+        phrase = f"{', '.join(most)} and {last}" if most else last
+        return f"{phrase}, {self.overlap:.0%} shared" if self.shifted else phrase
+
+
+def find_copies(
+    fingerprints: Sequence[Fingerprint],
+    load: Callable[[int], Pixels],
+    *,
+    workers: int,
+    min_overlap: float = 0.8,
+    related: Sequence[Hashable] | None = None,
+) -> list[Match]:
+    """Return enough matches to connect every group of copies, sorted by index.
+
+    A group of n pictures gets n - 1 matches. The groups depend neither on the order of the
+    pictures nor on the number of workers.
+
+    Args:
+        fingerprints: One for each picture.
+        load: Decodes the picture of an index again. It is called from several threads, and only
+            for likely copies. Its errors pass through.
+        workers: Threads that confirm candidates.
+        min_overlap: The least share of the smaller picture, 0 to 1, that the other must cover.
+            Matches up to 0.02 below it are returned too.
+        related: A key for each picture. Pictures with equal keys are known copies: they count as
+            connected and are not reported. None, as a key, relates a picture to nothing.
+
+    Raises:
+        ValueError: If `related` has another length than `fingerprints`.
+    """
+    groups = _Groups()
+    if related is not None:
+        leaders: dict[Hashable, int] = {}
+        for index, key in zip(range(len(fingerprints)), related, strict=True):
+            if key is not None:
+                groups.join(leaders.setdefault(key, index), index)
+
+    matches = []
+    distinct: dict[bytes, int] = {}
+    for index, each in enumerate(fingerprints):
+        leader = distinct.setdefault(each.digest, index)
+        if groups.join(leader, index):
+            matches.append(Match(leader, index, identical=True))
+    # Digest order makes every later choice independent of the order of the input.
+    indices = [distinct[digest] for digest in sorted(distinct)]
+    matches += _exact_turns(fingerprints, indices, groups)
+
+    candidates = []
+    for found in find_candidates([fingerprints[index] for index in indices]):
+        candidate = replace(found, first=indices[found.first], second=indices[found.second])
+        shapes = fingerprints[candidate.first].shape, fingerprints[candidate.second].shape
+        if _shared_part(candidate, *shapes)[2] >= min_overlap - _OVERLAP_SLACK:
+            candidates.append(candidate)
+    confirm = partial(_confirm, load=lru_cache(_CACHED_PER_WORKER * workers)(load))
+    matches += _connect(candidates, confirm, groups, workers)
+    return sorted(map(_lower_first, matches), key=lambda match: (match.first, match.second))
+
+
+class _Groups:
+    """Disjoint sets of indices."""
+
+    def __init__(self) -> None:
+        self._parent: dict[int, int] = {}
+
+    def find(self, index: int) -> int:
+        while (parent := self._parent.get(index, index)) != index:
+            self._parent[index] = self._parent.get(parent, parent)
+            index = self._parent[index]
+        return index
+
+    def join(self, one: int, other: int) -> bool:
+        """Merge two sets, and return whether they were apart."""
+        one, other = self.find(one), self.find(other)
+        if one != other:
+            self._parent[other] = one
+        return one != other
+
+
+def _exact_turns(
+    fingerprints: Sequence[Fingerprint], indices: list[int], groups: _Groups
+) -> Iterator[Match]:
+    leaders: dict[bytes, tuple[int, int]] = {}
+    for index in indices:
+        if upright := fingerprints[index].upright:
+            digest, symmetry = upright
+            leader, leader_symmetry = leaders.setdefault(digest, (index, symmetry))
+            if groups.join(leader, index):
+                yield Match(leader, index, symmetry=int(RELATIVE[leader_symmetry, symmetry]))
+
+
+def _connect(
+    candidates: list[Candidate],
+    confirm: Callable[[Candidate], Match | None],
+    groups: _Groups,
+    workers: int,
+) -> Iterator[Match]:
+    """Confirm candidates in rounds, each of which tries only those that could join two groups.
+
+    A picture whose best candidates were all refused merely resembles others. Once that holds for
+    both ends of a candidate it is dropped, which bounds the decoding per picture.
+    """
+    refusals: Counter[int] = Counter()
+    while candidates:
+        hoped = _Groups()
+        batch: list[Candidate] = []
+        waiting: list[Candidate] = []
+        for candidate in candidates:
+            ends = groups.find(candidate.first), groups.find(candidate.second)
+            refused = min(refusals[candidate.first], refusals[candidate.second])
+            if ends[0] != ends[1] and refused < _MAX_REFUSALS:
+                (batch if hoped.join(*ends) else waiting).append(candidate)
+        # Neighbours in the batch then tend to share a picture, which the cache still holds.
+        batch.sort(
+            key=lambda candidate: (hoped.find(groups.find(candidate.first)), candidate.first)
+        )
+        results = map_ordered(confirm, batch, workers=workers)
+        for match, candidate in zip(results, batch, strict=True):
+            if match:
+                groups.join(match.first, match.second)
+                yield match
+            else:
+                refusals.update((candidate.first, candidate.second))
+        candidates = waiting
+
+
+def _shared_part(
+    candidate: Candidate, first: tuple[int, ...], second: tuple[int, ...]
+) -> tuple[tuple[slice, ...], tuple[slice, ...], float]:
+    """Return the shared part of the first picture, that of the turned second, and the overlap."""
+    turned = second[::-1] if candidate.symmetry & 4 else second
+    in_first, in_second, area = [], [], 1
+    for one, other, shift in zip(first, turned, candidate.shift[::-1], strict=True):
+        offset = round(shift + (one - other) / 2)
+        start = max(0, offset)
+        stop = max(start, min(one, offset + other))
+        in_first.append(slice(start, stop))
+        in_second.append(slice(start - offset, stop - offset))
+        area *= stop - start
+    return tuple(in_first), tuple(in_second), area / min(first[0] * first[1], turned[0] * turned[1])
+
+
+def _confirm(candidate: Candidate, load: Callable[[int], Pixels]) -> Match | None:
+    first, second = load(candidate.first), load(candidate.second)
+    in_first, in_second, overlap = _shared_part(candidate, first.shape, second.shape)
+    one, other = first[in_first], orient(second, candidate.symmetry)[in_second]
+    if min(one.shape) < MIN_SIDE:
+        return None
+    shifted = not first.size == second.size == one.size
+    equal = np.array_equal(one[::16], other[::16], equal_nan=True) and np.array_equal(
+        one, other, equal_nan=True
+    )
+    if not ((equal and not shifted) or same_grain(one, other, inverted=candidate.inverted)):
+        return None
+    return Match(
+        candidate.first,
+        candidate.second,
+        overlap,
+        symmetry=candidate.symmetry,
+        shifted=shifted,
+        inverted=candidate.inverted,
+        retouched=not equal,
+    )
+
+
+def _lower_first(match: Match) -> Match:
+    if match.first < match.second:
+        return match
+    undone = int(RELATIVE[match.symmetry, 0])
+    return replace(match, first=match.second, second=match.first, symmetry=undone)
