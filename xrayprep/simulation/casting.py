@@ -17,7 +17,7 @@ View: TypeAlias = Literal["hub", "spoke", "rim"]
 VIEWS: tuple[View, ...] = ("hub", "spoke", "rim")
 
 # Small images show less of the wheel, or a spoke would be no wider than a defect.
-_MAX_PIXEL_SIZE = 1.2
+_MAX_PIXEL_SIZE = 0.9
 _PROFILE_STEPS_PER_MM = 64
 _PROFILE_REACH = 520
 
@@ -139,19 +139,19 @@ def thickness_map(design: Design, pose: Pose, grid: Grid, rng: np.random.Generat
 def _radial(profile: Callable[[Field], Field], radius: Field) -> Field:
     """Evaluate a function of the radius through a table, far smaller than the grid."""
     steps = np.arange(_PROFILE_REACH * _PROFILE_STEPS_PER_MM, dtype=np.float32)
-    table = profile(steps / _PROFILE_STEPS_PER_MM)
+    table = profile(steps / np.float32(_PROFILE_STEPS_PER_MM))
     return table.take((radius * _PROFILE_STEPS_PER_MM).astype(np.intp), mode="clip")
 
 
 def _bead(distance: Field, half_width: float) -> Field:
     """Return a rounded ridge of height 1 about ``distance`` 0."""
-    return ramp(half_width - np.abs(distance), half_width * 0.8)
+    return ramp(np.float32(half_width) - np.abs(distance), half_width * 0.8)
 
 
 def _from_nearest(angle: Field, count: int) -> Field:
     """Return the angle from the nearest of ``count`` evenly spaced directions."""
     pitch = math.tau / count
-    return angle - np.rint(angle / pitch) * pitch
+    return np.asarray(angle - np.rint(angle / pitch) * pitch, np.float32)
 
 
 def _face(design: Design, pose: Pose, radius: Field, angle: Field) -> Field:

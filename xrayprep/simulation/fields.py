@@ -58,7 +58,7 @@ class Grid:
         """Return the value of the cell that holds each pixel of a window of the image."""
         cell_rows = np.arange(rows.start, rows.stop) // self.step
         cell_columns = np.arange(columns.start, columns.stop) // self.step
-        return field[cell_rows][:, cell_columns]
+        return np.asarray(field[np.ix_(cell_rows, cell_columns)], np.float32)
 
 
 def blur(field: Field, sigma: float) -> Field:

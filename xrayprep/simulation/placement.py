@@ -19,6 +19,7 @@ _EXTENTS = {
     "pore": ((4, 16), (3, 6)),
     "shrinkage": ((28, 100), (7, 12)),
 }
+_LEAST_EXTENT = 3.0
 _MIN_THICKNESS = 3.0
 # A cavity may take this share of the wall; more would be a hole through it.
 _MAX_DEPTH_SHARE = 0.6
@@ -27,7 +28,7 @@ _OVER_CLUTTER = 5.0
 # An even slope hides less than a ridge or an edge does.
 _SLOPE_WEIGHT = 0.3
 _GAP = 2
-_SHAPE_TRIES = 16
+_SHAPE_TRIES = 24
 _PLACE_TRIES = 40
 
 
@@ -100,7 +101,9 @@ def add_defects(
             box = _place(mean, part, shape, strengths, rng.choice(cells, _PLACE_TRIES), taken, rng)
             if box is not None:
                 break
-            extent = max(low, extent * 0.85)
+            # A size that the caller chose is kept to; our own gives way as a last resort.
+            desperate = extents is None and attempt >= _SHAPE_TRIES // 3
+            extent = max(_LEAST_EXTENT if desperate else low, extent * 0.85)
         else:
             break
         taken.append(box)

@@ -79,7 +79,7 @@ def draw_shape(kind: str, extent: float, sigma: float, rng: np.random.Generator)
 def _pore(u: Field, v: Field, radius: float, rng: np.random.Generator) -> Field:
     """A gas bubble: the chord through an ellipsoid."""
     v = v / rng.uniform(0.75, 1)
-    return np.sqrt(np.maximum(1 - u * u - v * v, 0))
+    return np.asarray(np.sqrt(np.maximum(1 - u * u - v * v, 0)), np.float32)
 
 
 def _inclusion(u: Field, v: Field, radius: float, rng: np.random.Generator) -> Field:
@@ -104,7 +104,8 @@ def _shrinkage(u: Field, v: Field, radius: float, rng: np.random.Generator) -> F
         cavity = ramp(reach - length(u - along, v - across), reach * 0.8)
         depth += rng.uniform(0.6, 1) * cavity * (1 - depth)
     sponge = mottle(u.shape, max(2.0, u.shape[0] / 22), rng)
-    return depth * np.clip(0.75 + 0.25 * sponge, 0.3, 1.1)
+    depth *= np.clip(0.75 + 0.25 * sponge, 0.3, 1.1)
+    return depth
 
 
 def _crack(u: Field, v: Field, radius: float, rng: np.random.Generator) -> Field:
@@ -114,7 +115,9 @@ def _crack(u: Field, v: Field, radius: float, rng: np.random.Generator) -> Field
     path += rng.uniform(-0.25, 0.25) * knots**2
     path = np.clip(path - np.linspace(path[0], path[-1], len(knots)), -0.4, 0.4)
     offset = (v - np.interp(u, knots, path)) * radius
-    opening = np.interp(u, knots, rng.uniform(0.7, 1, len(knots))) * ramp(1.05 - np.abs(u), 0.25)
+    opening = np.interp(u, knots, rng.uniform(0.7, 1, len(knots))) * ramp(
+        np.float32(1.05) - np.abs(u), 0.25
+    )
     half_width = (0.5 + radius * rng.uniform(0.004, 0.012)) * (0.6 + 0.4 * opening)
     # Far from the line the exponential would underflow, which is slow.
     profile = np.exp(-0.5 * np.minimum((offset / half_width) ** 2, 50))
@@ -154,4 +157,4 @@ def _envelope(
     along = np.linspace(u.min() - margin, u.max() + margin, count)
     used = np.isfinite(low)
     flanks = np.column_stack([along, low])[used], np.column_stack([along, high])[used][::-1]
-    return np.concatenate(flanks) @ to_local.T
+    return np.asarray(np.concatenate(flanks) @ to_local.T, np.float64)
