@@ -204,7 +204,7 @@ class _Plan:
         """Return rows of the surround at half resolution."""
         recipe = self.recipe
         reach = blur_radius(recipe.unsharp_sigma / 2) if self.amount else 0
-        wide, inner = _widen(rows, reach + 2, self.half.shape[0])
+        wide, inner = _widen(rows, reach + 6, self.half.shape[0])
         toned = self.half[wide]
         surround = expand(self.coarse_change[_halve(wide)], toned.shape)
         if recipe.emphasis:

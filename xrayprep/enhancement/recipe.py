@@ -3,6 +3,7 @@
 import os
 import tomllib
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -56,12 +57,12 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     alpha: float = 0.5
     headroom: float = 0.08
     fusion_exposures: int = 3
-    fusion_contrast: float = 4.0
-    fusion_toe: float = 0.1
-    emphasis_gain: float = 12.0
-    emphasis_fine_gain: float = 3.0
-    emphasis_levels: int = 5
-    emphasis_limit: float = 0.005
+    fusion_contrast: float = 2.0
+    fusion_toe: float = 0.25
+    emphasis_gain: float = 38.0
+    emphasis_fine_gain: float = 7.0
+    emphasis_levels: int = 4
+    emphasis_limit: float = 0.0025
     unsharp_amount: float = 0.5
     unsharp_sigma: float = 2.0
 
@@ -83,7 +84,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
 RECIPES: dict[str, Recipe] = {
     "default": Recipe(),
-    "strong": Recipe(alpha=2.0),
+    "strong": Recipe(alpha=4.0, emphasis_gain=55.0, emphasis_limit=0.0015),
 }
 """The built-in recipes: `default` for training data, `strong` for labelling by eye."""
 
@@ -115,7 +116,7 @@ def load_recipe(source: str | os.PathLike[str]) -> Recipe:
         raise UsageError(f"{path}: not a UTF-8 TOML file: {error}") from None
 
 
-def _from_settings(settings: dict[str, object]) -> Recipe:
+def _from_settings(settings: dict[str, Any]) -> Recipe:
     base = str(settings.pop("base", "default"))
     if base not in RECIPES:
         raise UsageError(

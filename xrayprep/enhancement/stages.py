@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xrayprep.enhancement.fusion import fuse_virtual_exposures
-from xrayprep.enhancement.pyramid import Plane, blur, collapse, laplacian_pyramid
+from xrayprep.enhancement.pyramid import Plane, blur, collapse, expand, laplacian_pyramid, reduce
 from xrayprep.enhancement.recipe import RECIPES, Recipe
 from xrayprep.enhancement.window import find_window, normalise
 
@@ -33,14 +33,15 @@ def emphasise(image: Plane, recipe: Recipe = RECIPES["default"]) -> Plane:
 def amplify(octave: Plane, recipe: Recipe) -> Plane:
     """Return what emphasis adds for one octave of detail, other than the finest.
 
-    It is proportional to faint detail and to the square root of strong detail. The curve never
-    levels off, so a defect on top of an edge is still amplified.
+    The gain falls where the octave is strong in the neighbourhood, so the halo of an edge is
+    bounded. Clipping the octave would bound it too, but would flatten a pore that lies on it.
     """
-    gain, limit = recipe.emphasis_gain, recipe.emphasis_limit
-    divisor = np.abs(octave)
-    divisor += limit
-    cv2.sqrt(divisor, divisor)
-    return cv2.divide(octave, divisor, divisor, gain * limit**0.5)
+    strength = reduce(np.abs(octave))
+    strength += recipe.emphasis_limit
+    np.divide(recipe.emphasis_gain * recipe.emphasis_limit, strength, out=strength)
+    added = expand(strength, octave.shape)
+    added *= octave
+    return added
 
 
 def unsharp_mask(image: Plane, recipe: Recipe = RECIPES["default"]) -> Plane:
