@@ -1,0 +1,1 @@
+"""Defect detectors: models, training, evaluation and inference."""
