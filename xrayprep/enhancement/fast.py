@@ -40,13 +40,17 @@ from xrayprep.enhancement.stages import (
 )
 from xrayprep.enhancement.window import Window, check_image, find_window, normalise
 
-_STRIP_PIXELS = 128 * 2048
+_STRIP_PIXELS = 256 * 2048
 _LEAST_STRIP_ROWS = 32
 # A narrower image has too few octaves to treat any as coarse.
 _LEAST_SIDE = 32
 # A narrower blur keeps detail that half resolution cannot hold.
 _LEAST_REDUCED_SIGMA = 2.0
 _CURVE_STEPS = 65535
+# Rows that reducing or expanding a strip gets wrong at its cut ends.
+_PYRAMID_REACH = 2
+# Reducing and expanding each blur with this variance, in the finer level's square pixels.
+_PYRAMID_VARIANCE = 1.0
 
 
 def enhance_image(
@@ -69,16 +73,26 @@ def enhance_image(
         ValueError: The image is empty or not grey, or `dtype` is another type.
     """
     image = check_image(image)
-    white = white_level(dtype)
+    white_level(dtype)  # Refuse a wrong type before the work.
     if min(image.shape) < _LEAST_SIDE:
         return quantise(enhance_stages(image, recipe)["blend"], dtype)
+    _keep_freed_memory()
     plan = _Plan(image, recipe)
     enhanced = np.empty(image.shape, dtype)
-    depth = cv2.CV_8U if white == 255 else cv2.CV_16U
     for rows in _strips(image.shape):
-        own, surround = plan.terms(rows)
-        cv2.addWeighted(own, white, surround, white, 0, enhanced[rows], depth)
+        plan.render(rows, enhanced[rows])
     return enhanced
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Have the allocator reuse one image's working arrays for the next.
+
+    Faulting them in afresh takes half as long as the work itself. glibc keeps up to twice the
+    size of the largest block that has been freed, counting blocks under 32 MB, so this frees
+    one. The block is never touched, so it costs nothing there or with any other allocator.
+    """
+    np.empty(30 * 2**20, np.uint8)
 
 
 def _strips(shape: tuple[int, ...]) -> Iterator[slice]:
@@ -125,7 +139,8 @@ class _Plan:
     """The tables and reduced planes from which any strip of one enhanced image follows.
 
     With `toned` for the image on the detail curve, the image after emphasis is
-    `fine_gain * toned + expand(surround)`.
+    `fine_gain * toned + expand(surround)`. The unsharp mask keeps that form, and is folded into
+    the two terms, unless its blur is too narrow for half resolution.
     """
 
     def __init__(self, image: Plane, recipe: Recipe) -> None:
@@ -133,55 +148,55 @@ class _Plan:
         self.recipe = recipe
         self.window = find_window(image, recipe.headroom)
         self.fine_gain = 1 + recipe.emphasis_fine_gain if recipe.emphasis else 1.0
-        self.late_unsharp = recipe.unsharp and recipe.unsharp_sigma < _LEAST_REDUCED_SIGMA
-        self.amount = recipe.unsharp_amount if recipe.unsharp and not self.late_unsharp else 0.0
+        self.narrow_mask = recipe.unsharp and recipe.unsharp_sigma < _LEAST_REDUCED_SIGMA
+        self.folded_amount = recipe.unsharp_amount if recipe.unsharp and not self.narrow_mask else 0
 
-        self.original_table = self._brightness_table()
+        # Pixels of these types index the tables as they are; others are first windowed to 16 bits.
+        self.direct = image.dtype in (np.uint8, np.uint16)
+        codes = np.arange(2 ** (8 * image.itemsize if self.direct else 16))[None]
+        self.original_table = normalise(
+            codes, self.window if self.direct else Window(0, _CURVE_STEPS)
+        )
         self.toned_table = self.original_table
         if recipe.fusion:
             self.toned_table = _look_up(_sample_curve(recipe).tones, self.original_table)
-        sharpened = (1 + self.amount) * self.fine_gain * self.toned_table
+        sharpened = (1 + self.folded_amount) * self.fine_gain * self.toned_table
         self.own_table = blend(self.original_table, sharpened, recipe.alpha)
 
         self.half = self._reduce_toned()
         self.quarter = reduce(self.half)
         self.coarse_change = self._coarse_change()
 
-    def terms(self, rows: slice) -> tuple[Plane, Plane]:
-        """Return two planes whose sum is these rows of the enhanced image."""
+    def render(self, rows: slice, out: Plane) -> None:
+        """Write these rows of the enhanced image into `out`, which is uint8 or uint16."""
         recipe = self.recipe
-        reach = blur_radius(recipe.unsharp_sigma) if self.late_unsharp else 0
-        wide, inner = _widen(rows, reach + 2, self.image.shape[0])
-        surround = self._surround(_halve(wide))
-        shape = (wide.stop - wide.start, self.image.shape[1])
-        if self.late_unsharp:
-            codes = self._codes(wide)
-            emphasised = self.fine_gain * cv2.LUT(codes, self.toned_table) + expand(surround, shape)
+        reach = blur_radius(recipe.unsharp_sigma) if self.narrow_mask else 0
+        wide, inner = _widen(rows, reach + _PYRAMID_REACH, self.image.shape[0])
+        codes = self._codes(wide)
+        surround = expand(self._surround(_halve(wide)), codes.shape)
+        if self.narrow_mask:
+            emphasised = cv2.scaleAdd(cv2.LUT(codes, self.toned_table), self.fine_gain, surround)
             original = cv2.LUT(codes[inner], self.original_table)
-            share = recipe.alpha / (1 + recipe.alpha)
-            return (1 - share) * original, share * unsharp_mask(emphasised, recipe)[inner]
-        surround *= recipe.alpha / (1 + recipe.alpha)
-        return cv2.LUT(self._codes(rows), self.own_table), expand(surround, shape)[inner]
-
-    def _is_coded(self) -> bool:
-        return self.image.dtype in (np.uint8, np.uint16)
+            sharp = unsharp_mask(emphasised, recipe)[inner]
+            out[:] = quantise(blend(original, sharp, recipe.alpha), out.dtype)
+            return
+        own = cv2.LUT(codes[inner], self.own_table)
+        white = white_level(out.dtype)
+        share = recipe.alpha / (1 + recipe.alpha)
+        depth = cv2.CV_8U if out.dtype == np.uint8 else cv2.CV_16U
+        cv2.addWeighted(own, white, surround[inner], white * share, 0, out, depth)
 
     def _codes(self, rows: slice) -> Plane:
         """Return rows as indices into the tables."""
-        if self._is_coded():
+        if self.direct:
             return self.image[rows]
         return quantise(normalise(self.image[rows], self.window), np.uint16)
-
-    def _brightness_table(self) -> Plane:
-        if self._is_coded():
-            return normalise(np.arange(white_level(self.image.dtype) + 1)[None], self.window)
-        return normalise(np.arange(_CURVE_STEPS + 1)[None], Window(0, _CURVE_STEPS))
 
     def _reduce_toned(self) -> Plane:
         height, width = self.image.shape
         half = np.empty(((height + 1) // 2, (width + 1) // 2), np.float32)
         for rows in _strips(self.image.shape):
-            wide, inner = _widen(rows, 2, height)
+            wide, inner = _widen(rows, _PYRAMID_REACH, height)
             half[_halve(rows)] = reduce(cv2.LUT(self._codes(wide), self.toned_table))[_halve(inner)]
         return half
 
@@ -203,18 +218,23 @@ class _Plan:
     def _surround(self, rows: slice) -> Plane:
         """Return rows of the surround at half resolution."""
         recipe = self.recipe
-        reach = blur_radius(recipe.unsharp_sigma / 2) if self.amount else 0
-        wide, inner = _widen(rows, reach + 6, self.half.shape[0])
+        rest_variance = max(0, recipe.unsharp_sigma**2 - 2 * _PYRAMID_VARIANCE)
+        rest_sigma = math.sqrt(rest_variance) / 2
+        reach = 1 + blur_radius(rest_sigma) if self.folded_amount else 0
+        # The octave is an expansion, and `amplify` reduces and expands again.
+        wide, inner = _widen(rows, reach + 3 * _PYRAMID_REACH, self.half.shape[0])
+
         toned = self.half[wide]
         surround = expand(self.coarse_change[_halve(wide)], toned.shape)
         if recipe.emphasis:
-            surround += amplify(toned - expand(self.quarter[_halve(wide)], toned.shape), recipe)
+            octave = expand(self.quarter[_halve(wide)], toned.shape)
+            np.subtract(toned, octave, out=octave)
+            surround += amplify(octave, recipe)
             cv2.scaleAdd(toned, 1 - self.fine_gain, surround, surround)
-        if self.amount:
-            # Reducing and expanding have already blurred `toned` with a variance of 2 pixels².
-            rest = math.sqrt(recipe.unsharp_sigma**2 - 2) / 2
-            blurred = cv2.scaleAdd(
-                blur(toned, rest), self.fine_gain, blur(surround, recipe.unsharp_sigma / 2)
-            )
-            cv2.addWeighted(surround, 1 + self.amount, blurred, -self.amount, 0, surround)
+        if amount := self.folded_amount:
+            # The mask's blur is: reduce, blur by the rest, expand. On the surround, expanding
+            # and reducing again comes to a 1-2-1 filter.
+            reduced = cv2.GaussianBlur(surround, (3, 3), 0)
+            cv2.scaleAdd(toned, self.fine_gain, reduced, reduced)
+            cv2.addWeighted(surround, 1 + amount, blur(reduced, rest_sigma), -amount, 0, surround)
         return surround[inner]

@@ -1,6 +1,5 @@
 """Gaussian blurs and the image pyramids of Burt and Adelson."""
 
-import math
 from typing import Any, TypeAlias
 
 import cv2
@@ -47,7 +46,7 @@ def collapse(pyramid: list[Plane]) -> Plane:
 
 def blur_radius(sigma: float) -> int:
     """Return how many pixels `blur` reaches to each side."""
-    return math.ceil(3 * sigma)
+    return round(3 * sigma)
 
 
 def blur(plane: Plane, sigma: float) -> Plane:

@@ -9,8 +9,9 @@ import msgspec
 
 from xrayprep.errors import UsageError, near_match
 
+MAX_ALPHA = 100
 _RANGES: dict[str, tuple[float, float]] = {
-    "alpha": (0, 100),
+    "alpha": (0, MAX_ALPHA),
     "headroom": (0, 0.4),
     "fusion_exposures": (2, 9),
     "fusion_contrast": (1, 8),
@@ -43,7 +44,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         emphasis_fine_gain: The same for the finest octave, which holds most noise; 0 to 100.
         emphasis_levels: Octaves that count as detail, which is then up to about
             `2 ** levels` pixels wide; 2 to 10.
-        emphasis_limit: Amplitude past which detail is amplified less and less; 0.0001 to 1.
+        emphasis_limit: Mean amplitude of nearby detail at which the gain is halved; 0.0001 to 1.
         unsharp_amount: Multiple of the unsharp mask that is added; 0 to 10.
         unsharp_sigma: Standard deviation of the mask's blur in pixels; 0.3 to 16.
 

@@ -4,7 +4,6 @@ Stages take and return 2-D float brightness, nominally from 0 to 1. They do not 
 defect in an overshoot would be lost; `quantise` clips once, at the end.
 """
 
-import cv2
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -64,7 +63,7 @@ def white_level(dtype: DTypeLike) -> int:
     """Return the value of white in an output type, which must be uint8 or uint16."""
     if np.dtype(dtype) not in (np.uint8, np.uint16):
         raise ValueError(f"dtype must be uint8 or uint16, not {np.dtype(dtype)}")
-    return int(np.iinfo(np.dtype(dtype).name).max)
+    return 255 if np.dtype(dtype) == np.uint8 else 65535
 
 
 def quantise(image: Plane, dtype: DTypeLike = np.uint8) -> Plane:

@@ -10,8 +10,9 @@ from xrayprep.enhancement.pyramid import Plane
 from xrayprep.enhancement.recipe import RECIPES
 
 _BULK_SAMPLES = 128**2
-_EXTREME_SAMPLES = 1024**2
-_NOISE_MARGIN = 3.0
+_EXTREME_SAMPLES = 512**2
+_NOISE_MARGIN = 3.5
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 # Sums and differences of values this large are still finite.
 _LARGEST = 1e300
 
@@ -24,13 +25,13 @@ class Window(NamedTuple):
 
 
 def check_image(image: Plane) -> Plane:
-    """Return `image` as an array, or raise `ValueError` if it is not a grey picture."""
+    """Return an array in native byte order, or raise `ValueError` if it is not a grey image."""
     image = np.asarray(image)
     if image.ndim != 2 or image.size == 0:
         raise ValueError(f"expected a 2-D grey image with pixels, not shape {image.shape}")
     if image.dtype.kind not in "buif":
         raise ValueError(f"expected integer or floating-point pixels, not {image.dtype}")
-    return image
+    return image.astype(image.dtype.newbyteorder("="), copy=False)
 
 
 def find_window(image: Plane, headroom: float = RECIPES["default"].headroom) -> Window:
@@ -38,7 +39,7 @@ def find_window(image: Plane, headroom: float = RECIPES["default"].headroom) -> 
 
     The bulk of the image, without its darkest and brightest 1%, is placed between `headroom`
     and `1 - headroom`. Pores and inclusions that stand out from it use the headroom and so do
-    not move the window. It widens for anything over a few pixels across that would use more
+    not move the window. It widens for anything over about ten pixels across that would use more
     than half of the headroom, such as a small, thick boss.
 
     Args:
@@ -84,9 +85,15 @@ def _finite(values: Plane) -> Plane:
 
 def _bulk_range(image: Plane) -> tuple[float, float]:
     """Return about the 1st and 99th percentiles, widened by the noise."""
-    # An odd step does not lock on to a detector's line pattern.
-    step = math.isqrt(image.size // _BULK_SAMPLES) | 1
-    values = np.sort(_finite(image[::step, ::step]))
+    # A golden-ratio lattice covers the image evenly, yet unlike a grid it gives a dead row or
+    # column no more than its true share.
+    height, width = image.shape
+    index = np.arange(_BULK_SAMPLES)
+    turns = index * _GOLDEN_RATIO
+    rows = index * height // _BULK_SAMPLES
+    columns = ((turns - np.floor(turns)) * width).astype(np.intp)
+    sample = image[rows, columns]
+    values = np.sort(_finite(sample))
     if not values.size:
         values = np.sort(_finite(image))
     if not values.size:
@@ -96,18 +103,17 @@ def _bulk_range(image: Plane) -> tuple[float, float]:
     middle = values[values.size // 2]
     low, high = (float(middle + (tail[run] - middle).mean()) for tail in (values, values[::-1]))
 
-    left, right = (
-        np.clip(columns[::step, ::step].astype(np.float64), low, high)
-        for columns in (image[:, :-1], image[:, 1:])
-    )
-    jumps = _finite(np.abs(left - right))
-    margin = _NOISE_MARGIN * float(jumps.mean()) if jumps.size else 0.0
+    neighbours = image[rows, np.maximum(columns - 1, 0)]
+    left, right = (np.clip(side.astype(np.float64), low, high) for side in (neighbours, sample))
+    jumps = np.sort(_finite(np.abs(left - right)))
+    # The largest jumps are edges and stray pixels, not noise.
+    margin = _NOISE_MARGIN * float(jumps[: 1 + jumps.size * 9 // 10].mean()) if jumps.size else 0.0
     return low - margin, high + margin
 
 
 def _despeckled_range(image: Plane, low: float, high: float) -> tuple[float, float]:
     """Return the extremes that survive a median filter; `low` and `high` bound the bulk."""
-    # On every second pixel, a 3 × 3 median removes specks up to 4 × 4 and lines 2 pixels wide.
+    # A 3 × 3 median removes specks up to twice the step across, and lines one step wide.
     step = max(2, math.isqrt(image.size // _EXTREME_SAMPLES))
     sample = image[::step, ::step]
     if min(sample.shape) < 3:
