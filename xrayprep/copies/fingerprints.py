@@ -11,6 +11,7 @@ from xrayprep.copies.landmarks import find_landmarks
 from xrayprep.copies.symmetry import SYMMETRIES, Pixels, orient
 
 _FEW_LANDMARKS = 16
+_SMALL_AREA = 512**2
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,8 +22,8 @@ class Fingerprint:
         shape: Height and width in pixels.
         digest: A 128-bit hash of the shape, dtype and every pixel.
         landmarks: Packed `LANDMARK` records.
-        upright: For a picture too small or plain to have enough landmarks, the least digest among
-            its eight orientations and the symmetry that gives it.
+        upright: For a small or plain picture, whose landmarks may prove little: a digest that its
+            eight orientations share, and the symmetry under which it was taken.
     """
 
     shape: tuple[int, int]
@@ -44,15 +45,22 @@ def fingerprint(pixels: Pixels) -> Fingerprint:
     if pixels.ndim != 2 or pixels.size == 0:
         raise ValueError(f"expected a grey picture of shape (height, width), not {pixels.shape}")
     pixels = np.ascontiguousarray(pixels, dtype=pixels.dtype.newbyteorder("="))
-    landmarks = find_landmarks(filterable(pixels))
-    upright = None
-    if len(landmarks) < _FEW_LANDMARKS:
-        upright = min((_digest(orient(pixels, symmetry)), symmetry) for symmetry in SYMMETRIES)
+    landmarks = find_landmarks(_filterable(pixels))
+    plain = pixels.size <= _SMALL_AREA or len(landmarks) < _FEW_LANDMARKS
+    upright = _upright(pixels) if plain else None
     height, width = pixels.shape
     return Fingerprint((height, width), _digest(pixels), landmarks.tobytes(), upright)
 
 
-def filterable(pixels: Pixels) -> Pixels:
+def _upright(pixels: Pixels) -> tuple[bytes, int]:
+    """Digest the orientation whose middle row sorts first, so that seldom are all eight needed."""
+    views = [orient(pixels, symmetry) for symmetry in SYMMETRIES]
+    rows = [view[len(view) // 2].tobytes() for view in views]
+    least = min(rows)
+    return min((_digest(views[each]), each) for each in SYMMETRIES if rows[each] == least)
+
+
+def _filterable(pixels: Pixels) -> Pixels:
     """Return uint8 and uint16 pictures unchanged, and any other as finite float32.
 
     The typical grey becomes zero and the typical spread one, so that float32 keeps the grain of

@@ -1,7 +1,7 @@
 """Landmarks: spots of a picture's grain that survive shifts, flips, tone curves and JPEG.
 
-A landmark is a peak of the band-passed picture that stands out from its own surroundings. Edges
-score badly by that measure, so most landmarks lie in noise, which no other exposure shares. Each
+A landmark is a peak of the band-passed picture that stands out from its own surroundings. Peaks
+near edges are marked down, so most landmarks lie in noise, which no other exposure shares. Each
 is described by the signs of the band at 128 places around it, read in an orientation and polarity
 that the spot itself decides.
 """
@@ -29,14 +29,16 @@ LANDMARK = np.dtype(
 MIN_SIDE = 24
 """Pictures with a shorter side, in pixels, have no landmarks."""
 
-_FULL_SIZE_AREA = 400**2
-_HALVED_AREA = 1300**2
+_FULL_SIZE_AREA = 400**2  # larger pictures are halved first
+_HALVED_AREA = 1300**2  # and again, until they are no larger than this
 _SEARCHED_AREA = 720**2
-_SIGMA = 1.0
-_SPACING = 2.75
+_COUNT_RANGE = (24, 128)  # landmarks per level
+_SIGMA = 1.2
+_SPACING = 2.75  # pixels between samples: about where the band stops resembling itself
 _SURROUNDINGS = (15, 15)
 _MARGIN = 10
 _FLOOR = 0.3
+_STRUCTURE_PENALTY = 3
 _PEAK_WINDOW = np.ones((5, 5), np.uint8)
 
 
@@ -66,7 +68,6 @@ def find_landmarks(pixels: Pixels) -> NDArray[np.void]:
     """
     height, width = pixels.shape
     finest = _finest_level(height, width)
-    wanted = int(np.clip(math.sqrt(height * width) / 4, 24, 160))
     rows, columns = _searched_part(height, width, _SEARCHED_AREA * 4**finest)
     corner = complex(columns.start - (width - 1) / 2, rows.start - (height - 1) / 2)
     plane = pixels[rows, columns]
@@ -76,7 +77,7 @@ def find_landmarks(pixels: Pixels) -> NDArray[np.void]:
             break
         if level >= finest:
             plane = plane.astype(np.float32, copy=False)
-            count = wanted if level == finest else wanted // 2
+            count = int(np.clip(math.sqrt(plane.size) / 4, *_COUNT_RANGE))
             found.append(_level_landmarks(plane, count, level, corner))
         if level <= finest:
             plane = cv2.pyrDown(plane)
@@ -101,8 +102,9 @@ def _searched_part(height: int, width: int, area: int) -> tuple[slice, slice]:
 
 def _level_landmarks(plane: Pixels, count: int, level: int, corner: complex) -> NDArray[np.void]:
     smooth = cv2.GaussianBlur(plane, (7, 7), _SIGMA)
-    band = cv2.subtract(smooth, cv2.blur(smooth, (7, 7)), dst=smooth)
-    spots, dark = _peaks(band, count)
+    smoother = cv2.blur(smooth, (7, 7))
+    band = cv2.subtract(smooth, smoother, dst=smooth)
+    spots, dark = _peaks(band, _structure(smoother), count)
     landmarks = np.empty(len(spots), LANDMARK)
     if len(spots):
         landmarks["code"], landmarks["symmetry"] = _describe(band, spots, dark)
@@ -112,7 +114,15 @@ def _level_landmarks(plane: Pixels, count: int, level: int, corner: complex) -> 
     return landmarks
 
 
-def _peaks(band: Pixels, count: int) -> tuple[NDArray[np.complex64], NDArray[np.bool_]]:
+def _structure(smoother: Pixels) -> Pixels:
+    """Return how much coarse shape lies around each fourth pixel."""
+    coarse = cv2.Laplacian(smoother[::4, ::4], cv2.CV_32F, borderType=cv2.BORDER_REPLICATE)
+    return cv2.blur(np.abs(coarse), (5, 5))
+
+
+def _peaks(
+    band: Pixels, structure: Pixels, count: int
+) -> tuple[NDArray[np.complex64], NDArray[np.bool_]]:
     """Return the most prominent extrema as x + iy, to a fraction of a pixel, and which are dark."""
     height, width = band.shape
     strength = np.abs(band)
@@ -125,7 +135,8 @@ def _peaks(band: Pixels, count: int) -> tuple[NDArray[np.complex64], NDArray[np.
         activity = cv2.blur(strength, _SURROUNDINGS).ravel()[at]
         # Without a floor, the lone blips that JPEG leaves in flat areas would win.
         floor = _FLOOR * np.partition(activity, len(at) // 2)[len(at) // 2]
-        prominence = strength.ravel()[at] / (activity + floor)
+        penalty = _STRUCTURE_PENALTY * structure[at // width // 4, at % width // 4]
+        prominence = strength.ravel()[at] / (activity + floor + penalty)
         at = at[np.argpartition(prominence, -count)[-count:]]
     cross = band.ravel()[at[:, None] + np.array([0, -1, -width, 1, width])]
     centre, before, after = cross[:, :1], cross[:, 1:3], cross[:, 3:]

@@ -10,13 +10,14 @@ from functools import lru_cache, partial
 import numpy as np
 
 from xrayprep.batch.runner import map_ordered
+from xrayprep.copies.alignment import Alignment
 from xrayprep.copies.fingerprints import Fingerprint
-from xrayprep.copies.grain import MIN_SIDE, same_grain
+from xrayprep.copies.grain import TILE, same_grain
 from xrayprep.copies.search import Candidate, find_candidates
 from xrayprep.copies.symmetry import RELATIVE, Pixels, orient
 
 _OVERLAP_SLACK = 0.02
-_MAX_REFUSALS = 3
+_MAX_REFUSALS = 2
 _CACHED_PER_WORKER = 3
 _TURNS = {0: "", 3: "turned", 5: "turned", 6: "turned", 1: "flipped", 2: "flipped"}
 
@@ -103,10 +104,11 @@ def find_copies(
     matches += _exact_turns(fingerprints, indices, groups)
 
     candidates = []
-    for found in find_candidates([fingerprints[index] for index in indices]):
+    known = [groups.find(index) for index in indices]
+    for found in find_candidates([fingerprints[index] for index in indices], known):
         candidate = replace(found, first=indices[found.first], second=indices[found.second])
         shapes = fingerprints[candidate.first].shape, fingerprints[candidate.second].shape
-        if _shared_part(candidate, *shapes)[2] >= min_overlap - _OVERLAP_SLACK:
+        if Alignment.of(candidate, *shapes).overlap >= min_overlap - _OVERLAP_SLACK:
             candidates.append(candidate)
     confirm = partial(_confirm, load=lru_cache(_CACHED_PER_WORKER * workers)(load))
     matches += _connect(candidates, confirm, groups, workers)
@@ -180,27 +182,13 @@ def _connect(
         candidates = waiting
 
 
-def _shared_part(
-    candidate: Candidate, first: tuple[int, ...], second: tuple[int, ...]
-) -> tuple[tuple[slice, ...], tuple[slice, ...], float]:
-    """Return the shared part of the first picture, that of the turned second, and the overlap."""
-    turned = second[::-1] if candidate.symmetry & 4 else second
-    in_first, in_second, area = [], [], 1
-    for one, other, shift in zip(first, turned, candidate.shift[::-1], strict=True):
-        offset = round(shift + (one - other) / 2)
-        start = max(0, offset)
-        stop = max(start, min(one, offset + other))
-        in_first.append(slice(start, stop))
-        in_second.append(slice(start - offset, stop - offset))
-        area *= stop - start
-    return tuple(in_first), tuple(in_second), area / min(first[0] * first[1], turned[0] * turned[1])
-
-
 def _confirm(candidate: Candidate, load: Callable[[int], Pixels]) -> Match | None:
     first, second = load(candidate.first), load(candidate.second)
-    in_first, in_second, overlap = _shared_part(candidate, first.shape, second.shape)
-    one, other = first[in_first], orient(second, candidate.symmetry)[in_second]
-    if min(one.shape) < MIN_SIDE:
+    turned = orient(second, candidate.symmetry)
+    alignment = Alignment.of(candidate, first.shape, second.shape)
+    alignment = alignment.refined(first, turned, inverted=candidate.inverted)
+    one, other = alignment.shared_parts(first, turned)
+    if min(one.shape) < TILE:
         return None
     shifted = not first.size == second.size == one.size
     equal = np.array_equal(one[::16], other[::16], equal_nan=True) and np.array_equal(
@@ -211,7 +199,7 @@ def _confirm(candidate: Candidate, load: Callable[[int], Pixels]) -> Match | Non
     return Match(
         candidate.first,
         candidate.second,
-        overlap,
+        alignment.overlap,
         symmetry=candidate.symmetry,
         shifted=shifted,
         inverted=candidate.inverted,
