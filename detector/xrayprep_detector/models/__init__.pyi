@@ -1,0 +1,13 @@
+from .build import build_model as build_model
+from .config import PRESETS as PRESETS
+from .config import STRIDE as STRIDE
+from .config import TINY as TINY
+from .config import BackboneConfig as BackboneConfig
+from .config import DeimConfig as DeimConfig
+from .config import ModelConfig as ModelConfig
+from .config import StageConfig as StageConfig
+from .flops import count_flops as count_flops
+from .network import Network as Network
+from .network import ParameterGroup as ParameterGroup
+from .network import Predictions as Predictions
+from .network import Target as Target

@@ -1,0 +1,68 @@
+"""DEIM and the wheel detector: backbone, encoder, query selection and decoder."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from xrayprep.errors import UsageError
+from xrayprep_detector.models.boxes import cxcywh_to_xyxy
+from xrayprep_detector.models.config import DeimConfig
+from xrayprep_detector.models.deim.backbone import HgNet
+from xrayprep_detector.models.deim.decoder import Decoder
+from xrayprep_detector.models.deim.deformable import Memory
+from xrayprep_detector.models.deim.denoising import noise_truth, pad_targets
+from xrayprep_detector.models.deim.encoder import Encoder
+from xrayprep_detector.models.deim.losses import deim_losses
+from xrayprep_detector.models.deim.selection import QuerySelection
+from xrayprep_detector.models.layers.precision import full_precision
+from xrayprep_detector.models.network import Network, Predictions, Target, check_images
+
+
+class Deim(Network):
+    """A detection transformer that needs no non-maximum suppression."""
+
+    config: DeimConfig
+
+    def __init__(self, config: DeimConfig, classes: int) -> None:
+        super().__init__(config, classes)
+        backbone = HgNet(config.backbone, len(config.points), pconv=config.pconv)
+        self.backbone = backbone
+        self.encoder = Encoder(config, backbone.channels)
+        self.selection = QuerySelection(config.width, classes, config.queries)
+        self.decoder = Decoder(config, classes)
+        self.noised_labels = nn.Embedding(classes + 1, config.width, padding_idx=classes)
+
+    def _remember(self, images: Tensor) -> Memory:
+        check_images(images)
+        return Memory(self.encoder(self.backbone(images)), self.config.heads, self.config.points)
+
+    def loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
+        """Return the terms that `losses` lists."""
+        if len(targets) != len(images):
+            raise UsageError(f"{len(images)} images came with {len(targets)} targets")
+        memory = self._remember(images)
+        proposals = self.selection(memory)
+        truth = pad_targets(targets, images.device)
+        noised = noise_truth(truth, self.classes, self.config.denoising)
+        decoded = self.decoder(
+            torch.cat([self.noised_labels(noised.labels), proposals.features.detach()], 1),
+            torch.cat([noised.boxes, proposals.boxes.detach()], 1),
+            memory,
+            noised.visibility(proposals.boxes.shape[1]),
+        )
+        with full_precision(images):
+            return deim_losses(proposals, decoded, noised, truth, self.decoder.values)
+
+    def predict(self, images: Tensor) -> Predictions:
+        """Return the best pairs of query and class, at most `config.queries` of them."""
+        memory = self._remember(images)
+        features, _, boxes = self.selection(memory)
+        decoded = self.decoder(features, boxes, memory, last_only=True)
+        pairs = decoded.logits[-1].flatten(1)
+        logits, best = pairs.topk(min(self.config.queries, pairs.shape[1]))
+        queries = (best // self.classes)[..., None].expand(-1, -1, 4)
+        corners = cxcywh_to_xyxy(decoded.boxes[-1].gather(1, queries))
+        return Predictions(logits.sigmoid(), best % self.classes, corners.clamp(0, 1))

@@ -1,0 +1,162 @@
+"""Convolutions with their batch norm and activation. All maps are (B, C, H, W)."""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from xrayprep_detector.models.layers.folding import Foldable, absorb, absorb_norm
+from xrayprep_detector.models.layers.precision import full_precision, to_autocast
+
+Activation: TypeAlias = Literal["silu", "relu-affine", "none"]
+
+
+class AffineRelu(nn.Module):
+    """ReLU, then one learned gain and offset: PP-HGNetV2's learnable affine block."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        # Without dimensions they do not promote a bfloat16 map to float32.
+        self.gain = nn.Parameter(torch.ones(()))
+        self.bias = nn.Parameter(torch.zeros(()))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Return the activation; `x` is overwritten."""
+        return (x.relu_() * self.gain).add_(self.bias)
+
+
+class Bound(nn.Module):
+    """What is left of an `AffineRelu` whose gain and offset went into the convolution."""
+
+    def __init__(self, limit: float, *, lower: bool) -> None:
+        super().__init__()
+        self.limit = limit
+        self.lower = lower
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Clamp `x` in place."""
+        return x.clamp_(min=self.limit) if self.lower else x.clamp_(max=self.limit)
+
+
+class BatchNorm(nn.BatchNorm2d):
+    """Batch norm that also trains on a single value per channel, by its running statistics."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        """Return the normalised map."""
+        if self.training and input.numel() == self.num_features:
+            return functional.batch_norm(
+                input, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
+            )
+        return super().forward(input)
+
+
+class ConvNorm(Foldable):
+    """A convolution without bias, a batch norm and an activation.
+
+    The padding keeps the size of the map at stride 1, unless one is given.
+    """
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int | tuple[int, int] = 1,
+        *,
+        stride: int = 1,
+        padding: int | tuple[int, int] | None = None,
+        groups: int = 1,
+        activation: Activation = "silu",
+    ) -> None:
+        super().__init__()
+        rows, columns = (kernel, kernel) if isinstance(kernel, int) else kernel
+        if padding is None:
+            padding = ((rows - 1) // 2, (columns - 1) // 2)
+        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, padding, groups=groups, bias=False)
+        self.norm: nn.Module = BatchNorm(outputs)
+        self.activation: nn.Module = nn.Identity()
+        if activation != "none":
+            self.activation = nn.SiLU() if activation == "silu" else AffineRelu()
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Return the activated map."""
+        out: Tensor = self.activation(self.norm(self.conv(x)))
+        return out
+
+    def folded(self) -> ConvNorm:
+        """Move the norm, and an affine activation's gain and offset, into the convolution."""
+        if isinstance(self.norm, nn.BatchNorm2d):
+            absorb_norm(self.conv, self.norm)
+            self.norm = nn.Identity()
+        if isinstance(self.activation, AffineRelu):
+            gain, bias = self.activation.gain, self.activation.bias
+            absorb(self.conv, gain, bias)
+            self.activation = Bound(float(bias), lower=bool(gain >= 0))
+        elif isinstance(self.activation, nn.SiLU):
+            self.activation.inplace = True
+        return self
+
+
+class ImageConv(ConvNorm):
+    """A network's first layer: takes grey or colour images, and gives a channels-last map.
+
+    It runs in float32 whatever autocast says. With 8 significant bits, bfloat16 would erase a
+    faint defect on a bright background before the norm has taken that background away.
+    """
+
+    def __init__(self, outputs: int, kernel: int, *, stride: int, activation: Activation) -> None:
+        super().__init__(3, outputs, kernel, stride=stride, activation=activation)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Return the map for images (B, 1 or 3, H, W)."""
+        conv = self.conv
+        with full_precision(x):
+            weight = conv.weight.sum(1, keepdim=True) if x.shape[1] == 1 else conv.weight
+            # A trip through (B, H, W, C) marks even a single channel as channels-last.
+            x = x.to(weight.dtype).permute(0, 2, 3, 1).flatten().view(-1, *x.shape[2:], x.shape[1])
+            x = functional.conv2d(
+                x.permute(0, 3, 1, 2), weight, conv.bias, conv.stride, conv.padding
+            )
+            x = self.norm(x.contiguous(memory_format=torch.channels_last))
+        out: Tensor = self.activation(to_autocast(x))
+        return out
+
+
+class RepUnit(Foldable):
+    """Parallel 3×3 and 1×1 convolutions that fold into one (RepVGG, Ding et al.)."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.wide = ConvNorm(channels, channels, 3, activation="none")
+        self.point = ConvNorm(channels, channels, activation="none")
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Return a map of the same shape."""
+        return functional.silu(self.wide(x) + self.point(x))
+
+    def folded(self) -> nn.Module:
+        """Return one 3×3 convolution and the activation."""
+        wide, point = self.wide.folded().conv, self.point.folded().conv
+        assert wide.bias is not None and point.bias is not None
+        wide.weight[:, :, 1:2, 1:2] += point.weight
+        wide.bias.add_(point.bias)
+        return nn.Sequential(wide, nn.SiLU(inplace=True))
+
+
+def upsample(x: Tensor) -> Tensor:
+    """Return the map with every pixel doubled along both axes."""
+    with full_precision(x):
+        out: Tensor = functional.interpolate(x, scale_factor=2.0, mode="nearest")
+    return out
+
+
+def to_tokens(x: Tensor) -> Tensor:
+    """Return (B, H·W, C) in row-major order; of a channels-last map, this is a view."""
+    return x.permute(0, 2, 3, 1).flatten(1, 2)
+
+
+def to_map(tokens: Tensor, height: int, width: int) -> Tensor:
+    """Return (B, H·W, C) as a channels-last map."""
+    return tokens.unflatten(1, (height, width)).permute(0, 3, 1, 2)

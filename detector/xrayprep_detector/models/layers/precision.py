@@ -1,0 +1,23 @@
+"""Stepping out of autocast, and back in."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from torch import Tensor
+
+
+def _autocasting(like: Tensor) -> bool:
+    device = like.device.type
+    return torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+
+
+def full_precision(like: Tensor) -> AbstractContextManager[object]:
+    """Return a context without autocast on the device of `like`."""
+    return torch.autocast(like.device.type, enabled=False) if _autocasting(like) else nullcontext()
+
+
+def to_autocast(x: Tensor) -> Tensor:
+    """Return `x` in autocast's type, so that several layers share one conversion."""
+    return x.to(torch.get_autocast_dtype(x.device.type)) if _autocasting(x) else x
