@@ -1,1 +1,5 @@
-"""xrayprep."""
+"""Turn folders of industrial X-ray images into a dataset that can be trusted."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -35,9 +35,10 @@ RULES: dict[str, Rule] = {
     "unfinished": Rule("error", "Run the command that wrote this folder again."),
     "name-collision": Rule("error", "Rename one of the inputs, or use another output folder."),
     "would-overwrite": Rule("error", "Move the file, choose another output, or pass --force."),
-    "already-enhanced": Rule("error", "Start from the raw image."),
+    "already-enhanced": Rule(
+        "error", "Start from the raw image; `prepare --no-enhance` keeps it as it is."
+    ),
     "duplicate": Rule("warning", "Remove one of the two."),
-    "overlap": Rule("warning", "Keep crops of one picture in one split, with --group-by."),
     "box-repeated": Rule("warning", "Delete the repeated shape."),
     "class-names-alike": Rule("warning", "Merge them with `xrayprep convert --rename OLD=NEW`."),
     "class-missing": Rule("warning", "Label more parts with this class, or split again."),
@@ -54,6 +55,7 @@ RULES: dict[str, Rule] = {
     "shape-overshoots": Rule("warning", "Check that the labels belong to this image."),
     "shape-self-crossing": Rule("warning", "Draw the outline again without the crossing."),
     "file-ignored": Rule("warning", "Move it out of the dataset, or name it as the source."),
+    "few-copies": Rule("warning", "Allow longer shifts, flips or quarter turns."),
     "not-kept": Rule("warning", "Choose another format if this matters."),
 }
 

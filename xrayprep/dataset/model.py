@@ -152,6 +152,7 @@ class Dataset(msgspec.Struct, frozen=True, kw_only=True):
         root: The folder that relative paths start from.
         scanned: The folder that was searched, if the source was one.
         findings: Faults and doubts met while reading.
+        encoding: The code page of its label files that are not Unicode.
         extra: Keys of the format it came from that xrayprep only carries along.
     """
 
@@ -161,6 +162,7 @@ class Dataset(msgspec.Struct, frozen=True, kw_only=True):
     root: Path
     scanned: Path | None = None
     findings: tuple[Finding, ...] = ()
+    encoding: str | None = None
     extra: dict[str, Any] | None = None
 
     @property

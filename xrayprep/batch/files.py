@@ -1,0 +1,79 @@
+"""Writing single files: atomically, and never over what is not ours."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from xrayprep.batch.manifest import digest_of
+from xrayprep.errors import OutputError, UsageError
+from xrayprep.findings import finding
+
+BLANK_SEAL = "xrayprep-seal:" + "0" * 32
+"""Put this in a file's text; `write_sealed` turns the zeros into the file's own hash."""
+
+_SEAL = re.compile(rb"xrayprep-seal:([0-9a-f]{32})")
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """Name the file and the cause, such as a full disk, if writing fails."""
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def write_atomically(path: Path, data: bytes, temporary: Path | None = None) -> None:
+    """Write a file so that it is either whole or not there."""
+    temporary = temporary or path.with_name(
+        f".xrayprep-{os.getpid()}-{digest_of(os.fsencode(path))}"
+    )
+    with writing_to(path):
+        try:
+            os.makedirs(path.parent, exist_ok=True)
+            temporary.write_bytes(data)
+            os.replace(temporary, path)
+        except BaseException:
+            if os.path.lexists(temporary):
+                temporary.unlink()
+            raise
+
+
+def check_sealed(path: Path, *, inputs: Iterable[Path] = (), force: bool = False) -> None:
+    """Refuse to replace an input, or without `force` any file but an unedited one of ours."""
+    if not os.path.lexists(path):
+        return
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder; name a file to write")
+    if not path.is_file():
+        raise UsageError(f"{path} is not a plain file; name a file to write")
+    if any(each.exists() and path.samefile(each) for each in set(inputs)):
+        raise UsageError(f"{path} is one of the inputs, which are never replaced")
+    with writing_to(path):
+        data = path.read_bytes()
+    seal = _SEAL.search(data)
+    # An empty file holds nothing to lose, and is what `mktemp` leaves.
+    if (
+        force
+        or not data
+        or (seal and _sealed(data.replace(seal[0], BLANK_SEAL.encode(), 1)) == data)
+    ):
+        return
+    cause = "it was edited after xrayprep wrote it" if seal else "xrayprep did not write it"
+    raise OutputError("refusing to replace a file", [finding("would-overwrite", path, cause)])
+
+
+def write_sealed(
+    path: Path, data: bytes, *, inputs: Iterable[Path] = (), force: bool = False
+) -> None:
+    """Write a file that holds `BLANK_SEAL`, so that a later run can tell it is ours and unedited."""
+    check_sealed(path, inputs=inputs, force=force)
+    write_atomically(path, _sealed(data))
+
+
+def _sealed(data: bytes) -> bytes:
+    return data.replace(BLANK_SEAL.encode(), f"xrayprep-seal:{digest_of(data)}".encode(), 1)

@@ -1,0 +1,122 @@
+"""The manifest: which files in a folder we wrote, from what, and how.
+
+It is JSON Lines: a head, then one record per file. During a run, a record is appended before
+its file is moved into place, so a killed run leaves no file of ours unaccounted for.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any, Literal
+
+import msgspec
+import xxhash
+
+from xrayprep.dataset.model import Source
+from xrayprep.text import malformed, parse_json, read_text
+
+MANIFEST_NAME = "xrayprep-manifest.jsonl"
+FORMAT_VERSION = 1
+
+Role = Literal["image", "label", "index", "preview"]
+
+
+class Head(msgspec.Struct, frozen=True):
+    """The manifest's first line.
+
+    Attributes:
+        version: The manifest's format version.
+        finished: False while a run is writing, and after one that stopped early.
+        format: The label format, or None for bare images.
+        split: Whether the folder is a split dataset, which is replaced as a whole.
+        classes: The class table.
+    """
+
+    version: int
+    finished: bool = False
+    format: str | None = None
+    split: bool = False
+    classes: tuple[str, ...] = ()
+
+
+class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """One file that we wrote.
+
+    Attributes:
+        path: Relative to the manifest, with `/`.
+        role: An image, its label file, a file that lists the whole dataset, or a preview.
+        digest: Hash of its bytes; another hash means that someone edited it.
+        key: Hash of its input and settings; an equal key means that it is up to date.
+        input: The file that it was made from, relative to the manifest.
+        input_digest: Hash of that file's image.
+        source: The original at the start of its lineage.
+        group: Images that share a group stay in one split.
+        recipe: The settings that enhanced it.
+        steps: What else was done to its input, such as a flip or an inversion.
+    """
+
+    path: str
+    role: Role
+    digest: str = ""
+    key: str = ""
+    input: str | None = None
+    input_digest: str = ""
+    source: Source | None = None
+    group: str | None = None
+    recipe: dict[str, Any] | None = None
+    steps: dict[str, Any] | None = None
+
+
+@dataclass
+class Manifest:
+    """A head, and every record of each file; there are several only after a killed run."""
+
+    head: Head = field(default_factory=lambda: Head(FORMAT_VERSION, finished=True))
+    versions: dict[str, list[Record]] = field(default_factory=dict)
+
+    @property
+    def records(self) -> dict[str, Record]:
+        """The latest record of each file."""
+        return {path: versions[-1] for path, versions in self.versions.items()}
+
+
+_HEADS = msgspec.json.Decoder(Head)
+_RECORDS = msgspec.json.Decoder(Record)
+
+
+def digest_of(data: bytes | memoryview) -> str:
+    """Return the 128-bit XXH3 hash of some bytes, in hexadecimal."""
+    return xxhash.xxh3_128_hexdigest(data)
+
+
+def encode_lines(items: Iterable[Head | Record]) -> bytes:
+    """Return manifest lines."""
+    return msgspec.json.Encoder(order="deterministic").encode_lines(items)
+
+
+def read_manifest(path: Path) -> Manifest:
+    """Read a manifest, or raise `FileError` if it is damaged or from a later release."""
+    first, *lines = read_text(path).split("\n")
+    head = parse_json(first, path, _HEADS)
+    if head.version > FORMAT_VERSION:
+        raise malformed(path, f"manifest version {head.version} needs a newer xrayprep")
+    if not head.finished:
+        lines = lines[:-1]  # Empty, or torn by the kill; its file was not yet in place.
+    versions = defaultdict(list)
+    for line in filter(str.strip, lines):
+        record = parse_json(line, path, _RECORDS)
+        if not stays_inside(record.path):
+            raise malformed(path, f"{record.path!r} is outside its folder")
+        versions[record.path].append(record)
+    return Manifest(head, dict(versions))
+
+
+def stays_inside(relative: str) -> bool:
+    """Return whether a relative path names something below its folder on any system."""
+    if relative[:1] not in ("", "/", "\\") and ".." not in relative and ":" not in relative:
+        return True
+    forms = (PurePosixPath(relative), PureWindowsPath(relative))
+    return bool(relative) and not any(form.anchor or ".." in form.parts for form in forms)

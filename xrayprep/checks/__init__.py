@@ -1,0 +1,1 @@
+"""The checks behind `validate`, their settings, and its report formats."""

@@ -1,0 +1,1 @@
+"""Label formats: each module reads into the dataset type and writes out of it."""

@@ -1,0 +1,120 @@
+"""Writing COCO files that pycocotools loads and rasterises."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from xrayprep.dataset.model import Annotation, Dataset, Sample
+from xrayprep.dataset.regions import areas, outlines, rasterise
+from xrayprep.findings import Finding
+from xrayprep.formats.coco import rle
+from xrayprep.formats.registry import Placed, in_split, not_kept
+
+FORMAT_VERSION = 1
+
+
+def place(sample: Sample) -> Placed:
+    """Put the image under `images/<split>`."""
+    return Placed(sample, f"images/{in_split(sample)}", None)
+
+
+def index_files(placed: Sequence[Placed], dataset: Dataset) -> dict[str, bytes]:
+    """Return one annotation file per split, each with the whole class table."""
+    files = {}
+    for split in dict.fromkeys(each.sample.split for each in placed):
+        folder = f"images/{split}" if split else "images"
+        named = [
+            (each.image.removeprefix(f"{folder}/"), each.sample)
+            for each in placed
+            if each.sample.split == split
+        ]
+        name = f"annotations/instances_{split}.json" if split else "annotations/instances.json"
+        files[name] = encode(named, dataset, image_root=f"../{folder}")
+    return files
+
+
+def encode(named: Sequence[tuple[str, Sample]], dataset: Dataset, **own: str) -> bytes:
+    """Return a COCO file. Ids of images, annotations and classes all start at 1.
+
+    Args:
+        named: Each image's `file_name`, and its sample.
+        dataset: Gives the class table, and keys carried over from a COCO source.
+        own: Facts for `info.xrayprep`. `image_root` is the folder that the names are relative
+            to, from the file's folder.
+    """
+    carried = dataset.extra or {}
+    class_ids = {name: number for number, name in enumerate(dataset.classes, 1)}
+    defects = [
+        (image_id, sample, annotation)
+        for image_id, (_, sample) in enumerate(named, 1)
+        for annotation in sample.defects
+    ]
+    sizes = areas([annotation for _, _, annotation in defects])
+    content = {
+        "info": {
+            "description": "Written by xrayprep",
+            **carried.get("info", {}),
+            "xrayprep": {"version": FORMAT_VERSION, **own},
+        },
+        "licenses": carried.get("licenses", []),
+        "categories": [
+            {"id": number, "name": name, "supercategory": ""}
+            | carried.get("categories", {}).get(name, {})
+            for name, number in class_ids.items()
+        ],
+        "images": [_image(number, *pair) for number, pair in enumerate(named, 1)],
+        "annotations": [
+            {
+                "id": number,
+                "image_id": image_id,
+                "category_id": class_ids[annotation.label],
+                "bbox": annotation.xywh,
+                "area": round(area, 6),
+                "iscrowd": int(annotation.crowd),
+                "segmentation": _segmentation(annotation, sample),
+                **({"difficult": True} if annotation.difficult else {}),
+                **(annotation.extra or {}),
+            }
+            for number, ((image_id, sample, annotation), area) in enumerate(
+                zip(defects, sizes, strict=True), 1
+            )
+        ],
+    }
+    return _escaped(msgspec.json.encode(content)) + b"\n"
+
+
+def _escaped(data: bytes) -> bytes:
+    """Return JSON as ASCII, since pycocotools opens files in the locale's encoding."""
+    if data.isascii():
+        return data
+    return re.sub(r"[^\x00-\x7f]+", lambda run: json.dumps(run[0])[1:-1], data.decode()).encode()
+
+
+def _image(number: int, file_name: str, sample: Sample) -> dict[str, Any]:
+    image = {"id": number, "file_name": file_name, "width": sample.width, "height": sample.height}
+    lineage = {"source": sample.source and sample.source.name, "group": sample.group}
+    return (
+        image
+        | (sample.extra or {})
+        | ({"xrayprep": {k: v for k, v in lineage.items() if v}} if any(lineage.values()) else {})
+    )
+
+
+def _segmentation(annotation: Annotation, sample: Sample) -> Any:
+    if all(shape.mask is None for shape in annotation.shapes):
+        rings, holes = outlines(annotation)
+        if not holes:
+            return rings
+    counts = rle.encode(*rasterise(annotation), sample.width, sample.height)
+    return {"size": [sample.height, sample.width], "counts": counts}
+
+
+def losses(dataset: Dataset) -> Iterator[Finding]:
+    """Yield what COCO cannot hold."""
+    what = "COCO has no place for `__ignore__` and `_background_` shapes"
+    yield from not_kept(dataset, lambda sample: len(sample.reserved), what)

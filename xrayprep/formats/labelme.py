@@ -1,0 +1,269 @@
+"""LabelMe JSON of every version, and its forks AnyLabeling and X-AnyLabeling."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import io
+import itertools
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, cast, get_args
+
+import msgspec
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from xrayprep.dataset.model import LINE_WIDTH, Annotation, Dataset, Kind, Sample, Shape
+from xrayprep.dataset.regions import outlines, polygons_of, ring_of
+from xrayprep.dataset.shapes import ShapeError, annotate, make_shape
+from xrayprep.errors import FileError
+from xrayprep.formats.registry import Format, Placed, in_split
+from xrayprep.images.reading import read_header
+from xrayprep.sources.listing import fold
+from xrayprep.sources.reading import Entry, Reading, existing
+from xrayprep.text import malformed, parse_json, read_text
+
+_WRITTEN_VERSION = "5.4.1"
+"""The first LabelMe that has masks. Readers only display it."""
+
+_FILE_KEYS = {"version", "shapes", "imagePath", "imageData", "imageHeight", "imageWidth"}
+_SHAPE_KEYS = {"label", "points", "shape_type", "mask", "direction"}
+_KINDS: dict[str, Kind] = {kind: kind for kind in get_args(Kind)} | {
+    "rotation": "oriented_rectangle",
+    "quadrilateral": "polygon",
+    "cuboid": "polygon",
+}
+_OWN_KEY = re.compile(r'"(?:shapes|imagePath)"\s*:')
+_IMAGE_DATA = re.compile(r'"imageData"\s*:\s*"')
+_PLACEHOLDER = "embedded"
+_JSON = msgspec.json.Decoder()
+
+
+class _File(msgspec.Struct, rename="camel"):
+    shapes: list[Any]
+    image_path: str | None = None
+    image_data: str | None = None
+    image_width: int | None = None
+    image_height: int | None = None
+
+
+class _Shape(msgspec.Struct, gc=False):
+    label: str | int
+    points: list[tuple[float, float]]
+    shape_type: str | None = None
+    group_id: int | str | None = None
+    mask: str | None = None
+    flags: dict[str, Any] | None = None
+    difficult: bool | None = None
+
+
+def recognise(reading: Reading) -> Path | None:
+    """Return the first LabelMe file."""
+    for path in reading.listing.with_suffix(".json"):
+        try:
+            text = reading.text(path)
+            if _OWN_KEY.search(text) and _is_labelme(_parse(text, path)):
+                return path
+        except FileError:
+            continue
+    return None
+
+
+def read(reading: Reading) -> Iterator[Entry]:
+    """Yield an entry per LabelMe file, and report every other JSON file."""
+    in_use = functools.cache(lambda: recognise(reading) is not None)
+    for path in reading.listing.with_suffix(".json"):
+        try:
+            content = _parse(reading.text(path), path)
+            if _is_labelme(content):
+                yield _entry(content, path, reading)
+            elif fold(path.stem) in reading.listing.by_stem and in_use():
+                raise malformed(path, "it has no `shapes` list, so it is not a LabelMe file")
+            else:
+                reading.report("file-ignored", path, "it is not a LabelMe file")
+                reading.doubt(path)
+        except FileError as error:
+            reading.listing.findings.append(error.finding)
+            reading.doubt(path)
+
+
+def embedded_image(path: Path, encoding: str | None) -> bytes:
+    """Return the image file that a label file holds, unchanged."""
+    content = parse_json(read_text(path, encoding), path, _JSON)
+    try:
+        return base64.b64decode(content["imageData"])
+    except (KeyError, TypeError, ValueError) as error:
+        raise malformed(path, "its `imageData` is not base64") from error
+
+
+def _parse(text: str, path: Path) -> Any:
+    """Parse a file, stepping over its embedded image: nearly all its bytes, and rarely needed."""
+    if (found := _IMAGE_DATA.search(text)) and (end := text.find('"', found.end())) > found.end():
+        try:
+            content = _JSON.decode(text[: found.end()] + _PLACEHOLDER + text[end:])
+            if isinstance(content, dict) and content.get("imageData") == _PLACEHOLDER:
+                return content
+        except (msgspec.DecodeError, RecursionError):
+            pass  # Parsed whole below, so that the message gives the true position.
+    return parse_json(text, path, _JSON)
+
+
+def _is_labelme(content: Any) -> bool:
+    return isinstance(content, dict) and ("shapes" in content or "imagePath" in content)
+
+
+def _entry(content: dict[str, Any], path: Path, reading: Reading) -> Entry:
+    try:
+        file = msgspec.convert(content, _File, strict=False)
+    except msgspec.ValidationError as error:
+        raise malformed(path, f"it is not valid LabelMe: {error}") from error
+    groups: dict[tuple[str, int | str] | int, list[tuple[int, _Shape, Shape]]] = defaultdict(list)
+    dropped = False
+    for index, raw in enumerate(file.shapes):
+        try:
+            fields, shape = _shape(raw, reading.options.line_width)
+        except ShapeError as error:
+            name = f"{raw['label']!r}: " if isinstance(raw, dict) and raw.get("label") else ""
+            reading.report(error.code, path, f"{name}{error}", shape=index)
+            dropped = True
+            continue
+        key = index if fields.group_id is None else (str(fields.label), fields.group_id)
+        groups[key].append((index, fields, shape))
+    stated = (file.image_path or "").replace("\\", "/")
+    width, height = file.image_width or 0, file.image_height or 0
+    return Entry(
+        label_path=path,
+        stated=stated or path.stem,
+        image=existing(path.parent, stated),
+        size=(width, height) if width > 0 and height > 0 else None,
+        annotations=[_annotation(parts) for parts in groups.values()],
+        dropped=dropped,
+        has_embedded=bool(file.image_data),
+        extra=_extras(content, _FILE_KEYS),
+    )
+
+
+def _extras(content: dict[str, Any], own: set[str]) -> dict[str, Any] | None:
+    extra = {k: v for k, v in content.items() if k not in own and v not in (None, "", {}, [])}
+    return extra or None
+
+
+def _annotation(parts: list[tuple[int, _Shape, Shape]]) -> Annotation:
+    index, fields, _ = parts[0]
+    flags = fields.flags or {}
+    return annotate(
+        str(fields.label),
+        [shape for _, _, shape in parts],
+        index=index,
+        crowd=bool(flags.get("iscrowd")),
+        difficult=bool(fields.difficult or flags.get("difficult")),
+    )
+
+
+def _shape(raw: Any, line_width: float) -> tuple[_Shape, Shape]:
+    try:
+        fields = msgspec.convert(raw, _Shape, strict=False)
+    except msgspec.ValidationError as error:
+        raise ShapeError("shape-malformed", str(error)) from error
+    stated = fields.shape_type or "polygon"
+    if not str(fields.label).strip():
+        raise ShapeError("shape-malformed", f"the {stated} has no label")
+    if stated == "points":
+        raise ShapeError("shape-empty", "`points` are clicks for an AI prompt, and have no area")
+    if stated not in _KINDS:
+        raise ShapeError("shape-malformed", f"unknown shape type {stated!r}")
+    points = list(itertools.chain.from_iterable(fields.points))
+    if stated == "cuboid" and len(fields.points) > 2:
+        make_shape("polygon", points)
+        points = ring_of(polygons_of(shapely.MultiPoint(fields.points).convex_hull)[0])
+    mask = _decode_mask(fields.mask) if stated == "mask" else None
+    extra = _extras(raw, _SHAPE_KEYS)
+    return fields, make_shape(_KINDS[stated], points, mask=mask, width=line_width, extra=extra)
+
+
+def _decode_mask(text: str | None) -> NDArray[np.bool_]:
+    from PIL.PngImagePlugin import PngImageFile
+
+    try:
+        data = base64.b64decode(text or "")
+        read_header("mask", data=data)
+        # Pillow gives a palette's indices, which is what marks the inside.
+        picture = PngImageFile(io.BytesIO(data))
+        pixels = np.asarray(picture.convert("L") if len(picture.getbands()) > 1 else picture)
+    except (FileError, OSError, SyntaxError, ValueError) as error:
+        raise ShapeError("shape-malformed", "its `mask` is not a base64 PNG") from error
+    return cast("NDArray[np.bool_]", pixels.astype(np.uint32) > 0)
+
+
+def place(sample: Sample) -> Placed:
+    """Put the label file beside its image, where LabelMe looks for it."""
+    image = in_split(sample)
+    return Placed(sample, image, posixpath.splitext(image)[0] + ".json")
+
+
+def label_file(placed: Placed, dataset: Dataset) -> bytes:
+    """Return a file that LabelMe 5.4 and later opens."""
+    sample = placed.sample
+    annotations = sorted((*sample.defects, *sample.reserved), key=lambda each: each.index)
+    stated = [(each.shapes[0].extra or {}).get("group_id") for each in annotations]
+    unused = (number for number in itertools.count(1) if number not in stated)
+    taken = set()
+    shapes = []
+    for annotation, group in zip(annotations, stated, strict=True):
+        parts = list(_drawable(annotation))
+        # Renaming can bring two defects under one label and group, which would merge them.
+        if (annotation.label, group) in taken or (group is None and len(parts) > 1):
+            group = next(unused)
+        if group is not None:
+            taken.add((annotation.label, group))
+        shapes += [_encode_shape(part, annotation, group) for part in parts]
+    content = {
+        "version": _WRITTEN_VERSION,
+        "flags": {},
+        **(sample.extra or {}),
+        "shapes": shapes,
+        "imagePath": posixpath.basename(placed.image),
+        "imageData": None,
+        "imageHeight": sample.height,
+        "imageWidth": sample.width,
+    }
+    return msgspec.json.format(msgspec.json.encode(content), indent=2) + b"\n"
+
+
+def _drawable(annotation: Annotation) -> Iterator[Shape]:
+    """Yield its shapes; LabelMe's lines have one width, so others become their outlines."""
+    for shape in annotation.shapes:
+        if shape.kind in ("line", "linestrip", "point") and shape.width != LINE_WIDTH:
+            rings, _ = outlines(msgspec.structs.replace(annotation, shapes=(shape,)))
+            yield from (Shape("polygon", ring, extra=shape.extra) for ring in rings)
+        else:
+            yield shape
+
+
+def _encode_shape(shape: Shape, annotation: Annotation, group: int | None) -> dict[str, Any]:
+    extra = shape.extra or {}
+    marks = {"iscrowd": annotation.crowd, "difficult": annotation.difficult}
+    points, mask = list(shape.points), None
+    if shape.mask is not None:
+        from xrayprep.images.writing import encode_image
+
+        points[2:] = points[2] - 1, points[3] - 1  # LabelMe names the last pixel, not the edge.
+        mask = base64.b64encode(encode_image(shape.mask.astype(np.uint8), ".png")).decode()
+    return {
+        "label": annotation.label,
+        "points": list(zip(points[0::2], points[1::2], strict=True)),
+        "description": "",
+        **extra,
+        "group_id": group,
+        "shape_type": shape.kind,
+        "flags": extra.get("flags", {}) | {name: True for name, on in marks.items() if on},
+        "mask": mask,
+    }
+
+
+FORMAT = Format("labelme", (".json",), recognise, read, place, label_file, None, None)

@@ -1,0 +1,73 @@
+"""Adding flipped and shifted copies to a dataset."""
+
+from __future__ import annotations
+
+import itertools
+import posixpath
+
+from msgspec.structs import replace
+
+from xrayprep.augmentation import Augmentation, draw_transforms
+from xrayprep.findings import Finding, finding
+from xrayprep.formats.registry import Format
+from xrayprep.output.options import Result, RunOptions
+from xrayprep.output.plan import Plan, Task, for_format, format_to_write, moved, unchanged
+from xrayprep.output.writing import check_apart, write_plan
+from xrayprep.sources.listing import fold
+from xrayprep.sources.loading import load
+from xrayprep.sources.options import ReadOptions, Src, StrPath
+
+
+def augment(
+    source: Src,
+    output: StrPath,
+    *,
+    augmentation: Augmentation | None = None,
+    seed: int = 0,
+    to: str | None = None,
+    read: ReadOptions | None = None,
+    run: RunOptions | None = None,
+) -> Result:
+    """Write the originals and their flipped and shifted copies. Of splits, only `train` grows.
+
+    Args:
+        source: What to read.
+        output: The folder to write.
+        augmentation: How many copies, and how they differ; by default two.
+        seed: With an image's name, this decides its copies.
+        to: The label format to write; by default the source's.
+        read: How to read the source.
+        run: Workers, progress, and what to do about bad input and existing files.
+    """
+    run = run or RunOptions()
+    check_apart(source, output)
+    dataset = load(source, read, skip_bad=run.skip_bad)
+    layout = format_to_write(dataset, to)
+    dataset = for_format(dataset, layout)
+    tasks = [Task(sample, [unchanged(sample, layout)]) for sample in dataset.samples]
+    findings = add_copies(tasks, augmentation or Augmentation(), seed, layout)
+    dataset = replace(dataset, findings=(*dataset.findings, *findings))
+    return write_plan(Plan(dataset, layout, tasks), output, run)
+
+
+def add_copies(
+    tasks: list[Task], augmentation: Augmentation, seed: int, layout: Format | None
+) -> list[Finding]:
+    """Add copies of each task's image unless it is held out, and warn where too few exist."""
+    taken = {fold(posixpath.splitext(task.sample.name)[0]) for task in tasks}
+    findings = []
+    for task in tasks:
+        original = task.products[0]
+        sample = original.placed.sample
+        if sample.split not in (None, "train"):
+            continue
+        stem, suffix = posixpath.splitext(sample.name)
+        # Numbers that an earlier augmentation used are passed over.
+        names = (f"{stem}_aug{number}" for number in itertools.count(1))
+        free = (name + suffix for name in names if fold(name) not in taken)
+        transforms = draw_transforms(task.sample, augmentation, seed)
+        task.products.extend(moved(original, next(free), each, layout) for each in transforms)
+        if len(transforms) < augmentation.copies:
+            message = f"these settings allow only {len(transforms)} distinct copies"
+            findings.append(finding("few-copies", task.sample.path, message))
+    return findings

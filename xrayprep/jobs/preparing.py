@@ -1,0 +1,118 @@
+"""The main job: from raw images and labels to a training-ready dataset."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from xrayprep.augmentation import Augmentation
+from xrayprep.checks.config import Rules
+from xrayprep.dataset.model import Dataset
+from xrayprep.enhancement.recipe import Recipe
+from xrayprep.errors import FileError, UsageError
+from xrayprep.formats.registry import Format, format_named
+from xrayprep.images.writing import JPEG_QUALITY
+from xrayprep.jobs.augmenting import add_copies
+from xrayprep.jobs.enhancing import Enhancer, ImageFormat, enhancer
+from xrayprep.jobs.splitting import SplitReport, split_dataset
+from xrayprep.jobs.validating import Validation, validate
+from xrayprep.output.options import Result, RunOptions
+from xrayprep.output.plan import Plan, Task, for_format, place, unchanged
+from xrayprep.output.writing import check_apart, write_plan
+from xrayprep.sources.loading import load, refuse_bad
+from xrayprep.sources.options import ReadOptions, Src, StrPath
+from xrayprep.splitting.assigning import Ratios
+from xrayprep.statistics import Stats, count
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prepared(Result):
+    """What `prepare` wrote.
+
+    Attributes:
+        split: How it divided the images, unless it kept the source's splits.
+        stats: The output's figures.
+        validation: The findings in the output, as read back from the disk.
+    """
+
+    split: SplitReport | None
+    stats: Stats
+    validation: Validation
+
+
+def prepare(
+    source: Src,
+    output: StrPath,
+    *,
+    ratios: Ratios = "7:2:1",
+    group_by: str | None = None,
+    keep_splits: bool = False,
+    recipe: Recipe | StrPath | None = "default",
+    format: ImageFormat = "jpg",
+    quality: int = JPEG_QUALITY,
+    augmentation: Augmentation | None = None,
+    seed: int = 0,
+    to: str = "coco",
+    rules: Rules | None = None,
+    read: ReadOptions | None = None,
+    run: RunOptions | None = None,
+) -> Prepared:
+    """Split, enhance, augment `train`, write the dataset, then validate it.
+
+    Args:
+        source: What to read.
+        output: The folder to write; an earlier dataset there is replaced as a whole.
+        ratios: The shares of train, val and test.
+        group_by: `folder`, or a regular expression whose captures name an image's part.
+        keep_splits: Keep the source's own splits instead of dividing it anew.
+        recipe: The enhancement, or None to keep the pixels as they are.
+        format: `jpg` or `png` at 8 bits, or `tif` at 16.
+        quality: JPEG quality.
+        augmentation: How many copies of each training image, and how they differ.
+        seed: Decides the split and the copies.
+        to: The label format.
+        rules: Settings for the final validation.
+        read: How to read the source.
+        run: Workers, progress, and what to do about bad input and existing files.
+    """
+    run = run or RunOptions()
+    layout = format_named(to)
+    chosen = None if recipe is None else enhancer(recipe, format, quality)
+    check_apart(source, output)
+    dataset = for_format(load(source, read, skip_bad=True), layout)
+    report = None
+    if not keep_splits:
+        dataset, report = split_dataset(
+            dataset, ratios=ratios, seed=seed, group_by=group_by, run=run
+        )
+    elif stray := next((sample for sample in dataset.samples if not sample.split), None):
+        raise UsageError(f"--keep-splits: {stray.path} is in no train, val or test split")
+    tasks, dataset = _originals(dataset, chosen, layout)
+    refuse_bad(dataset.findings, skip_bad=run.skip_bad)
+    findings = add_copies(tasks, augmentation or Augmentation(), seed, layout)
+    dataset = replace(dataset, findings=(*dataset.findings, *findings))
+    result = write_plan(Plan(dataset, layout, tasks, replaces=True), output, run)
+    rules = rules or Rules()
+    validation = validate(
+        result.output, rules=replace(rules, group_by=group_by or rules.group_by), run=run
+    )
+    return Prepared(
+        **vars(result), split=report, stats=count(result.dataset), validation=validation
+    )
+
+
+def _originals(
+    dataset: Dataset, chosen: Enhancer | None, layout: Format
+) -> tuple[list[Task], Dataset]:
+    """Return a task per sample, and the dataset with findings for those that allow none."""
+    tasks, findings = [], list(dataset.findings)
+    placing = functools.partial(place, layout=layout)
+    for sample in dataset.samples:
+        try:
+            product = chosen.product(sample, placing) if chosen else unchanged(sample, layout)
+            tasks.append(Task(sample, [product]))
+        except FileError as error:
+            findings.append(error.finding)
+    return tasks, replace(dataset, findings=tuple(findings))

@@ -1,0 +1,75 @@
+"""Writing a dataset of simulated wheels."""
+
+from __future__ import annotations
+
+import random
+
+import numpy as np
+from msgspec.structs import replace
+
+from xrayprep.dataset.model import Dataset, Sample
+from xrayprep.dataset.shapes import annotate, make_shape
+from xrayprep.errors import UsageError
+from xrayprep.formats.registry import format_named
+from xrayprep.images.header import Header, check_size
+from xrayprep.images.writing import encode_image
+from xrayprep.output.generating import write_generated
+from xrayprep.output.options import Result, RunOptions
+from xrayprep.simulation import DEFECT_KINDS, MIN_SIZE, simulate_wheel
+from xrayprep.sources.listing import absolute
+from xrayprep.sources.options import StrPath
+
+
+def simulate(
+    output: StrPath,
+    *,
+    count: int = 20,
+    size: int = 2048,
+    seed: int = 0,
+    sound_share: float = 0.2,
+    to: str = "labelme",
+    run: RunOptions | None = None,
+) -> Result:
+    """Write labelled 16-bit radiographs of simulated wheels, replacing earlier ones there.
+
+    Args:
+        output: The folder to write.
+        count: The number of images.
+        size: Pixels a side.
+        seed: With an image's number, this decides the image.
+        sound_share: The share of images without a defect.
+        to: The label format.
+        run: Workers, progress, and what to do about existing files.
+    """
+    if count < 1 or seed < 0 or size < MIN_SIZE or not 0 <= sound_share <= 1:
+        raise UsageError(
+            f"--count must be at least 1, --size at least {MIN_SIZE}, --seed at least 0, "
+            "and --sound-share from 0 to 1"
+        )
+    try:
+        check_size(size, size)
+    except ValueError as error:
+        raise UsageError(f"--size: {error}") from None
+    digits = max(4, len(str(count)))
+    names = [f"wheel_{number:0{digits}}.tif" for number in range(1, count + 1)]
+    sound = set(random.Random(seed).sample(range(count), round(count * sound_share)))
+    header = Header("tiff", size, size, 16)
+    blanks = [
+        Sample(name=name, path=absolute(output) / name, header=header, annotations=())
+        for name in names
+    ]
+    dataset = Dataset(
+        samples=tuple(blanks), classes=tuple(DEFECT_KINDS), format=None, root=absolute(output)
+    )
+
+    def draw(index: int) -> tuple[Sample, bytes]:
+        rng = np.random.default_rng([seed, index])
+        wheel = simulate_wheel(size, rng=rng, defects=0 if index in sound else None)
+        annotations = tuple(
+            annotate(each.label, [make_shape("polygon", each.outline.ravel().tolist())], index=at)
+            for at, each in enumerate(wheel.defects)
+        )
+        return replace(blanks[index], annotations=annotations), encode_image(wheel.pixels, ".tif")
+
+    steps = {"simulate": {"seed": seed, "size": size}}
+    return write_generated(dataset, draw, steps, format_named(to), run or RunOptions())

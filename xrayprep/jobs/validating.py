@@ -1,0 +1,73 @@
+"""The data gate."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+
+from xrayprep.checks.config import Rules
+from xrayprep.checks.labels import check_labels
+from xrayprep.checks.pictures import check_pictures
+from xrayprep.dataset.model import Dataset
+from xrayprep.findings import Finding, errors_in
+from xrayprep.output.options import RunOptions
+from xrayprep.output.plan import unlabelled_findings
+from xrayprep.sources.loading import inspect
+from xrayprep.sources.options import ReadOptions, Src
+from xrayprep.survey import survey
+
+
+@dataclass(frozen=True)
+class Validation:
+    """A dataset's findings, errors first, and the part of it that could be read."""
+
+    dataset: Dataset
+    findings: tuple[Finding, ...]
+
+    @property
+    def errors(self) -> list[Finding]:
+        """The findings that fail the gate."""
+        return errors_in(self.findings)
+
+    @property
+    def passed(self) -> bool:
+        """Whether there are none."""
+        return not self.errors
+
+
+def validate(
+    source: Src,
+    *,
+    rules: Rules | None = None,
+    read: ReadOptions | None = None,
+    run: RunOptions | None = None,
+) -> Validation:
+    """Decode every image, check every label, and return all findings.
+
+    Args:
+        source: What to check.
+        rules: Thresholds, and codes to ignore. `find_rules` reads them as the command does.
+        read: How to read the source.
+        run: Workers and progress.
+
+    Raises:
+        InputError: The source holds nothing to check.
+    """
+    rules, read, run = rules or Rules(), read or ReadOptions(), run or RunOptions()
+    if read.labels is None:
+        read = dataclasses.replace(read, labels=rules.classes)
+    dataset = inspect(source, read)
+    seen = survey(dataset, run.runner, min_overlap=rules.min_overlap)
+    findings = rules.apply(
+        [
+            *dataset.findings,
+            *seen.findings,
+            *check_pictures(seen, rules),
+            *check_labels(dataset, rules),
+            *unlabelled_findings(dataset, "training leaves it out"),
+        ]
+    )
+    ordered = sorted(
+        dict.fromkeys(findings), key=lambda f: (f.severity, f.code, f.path, f.shape or 0)
+    )
+    return Validation(dataset, tuple(ordered))

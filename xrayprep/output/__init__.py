@@ -1,0 +1,1 @@
+"""From a dataset to an output folder: planning files, making them, and adding batches up."""

@@ -1,0 +1,1 @@
+"""From a `SRC` on disk to a dataset: listing files, finding images, checking labels."""

@@ -1,0 +1,135 @@
+"""Counting a dataset's images and defects."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from xrayprep.dataset.model import Dataset, Sample
+from xrayprep.dataset.regions import areas
+
+SIZES = ("small", "medium", "large")
+_SMALL_UP_TO = 32**2
+_LARGE_FROM = 64**2
+
+
+def size_of(area: float) -> str:
+    """Return `small` up to 32² pixels, `large` from 64², and `medium` between."""
+    return "small" if area <= _SMALL_UP_TO else "large" if area >= _LARGE_FROM else "medium"
+
+
+class Spread(msgspec.Struct, frozen=True):
+    """Areas in square pixels."""
+
+    min: float
+    median: float
+    mean: float
+    max: float
+    total: float
+
+
+class ClassStats(msgspec.Struct, frozen=True):
+    """One class: its defects, the images that show it, and how large the defects are."""
+
+    annotations: int
+    images: int
+    sizes: dict[str, int]
+    area: Spread | None
+
+
+class Counts(msgspec.Struct, frozen=True):
+    """Images and defects in a split or a group."""
+
+    images: int
+    annotations: int
+    sound: int
+    unlabelled: int
+    classes: dict[str, int]
+
+
+class Stats(Counts, frozen=True):
+    """A whole dataset. Sizes and areas are those of the outlines, as in COCO.
+
+    Attributes:
+        format: The label format.
+        image_sizes: Images by `WIDTHxHEIGHT`.
+        bit_depths: Images by bits per sample.
+        sizes: Defects by `small`, `medium` and `large`.
+        area: All defects' areas.
+        by_class: Each class.
+        splits: Each split.
+        groups: Each recorded group, and each source of several images.
+    """
+
+    format: str | None
+    image_sizes: dict[str, int]
+    bit_depths: dict[str, int]
+    sizes: dict[str, int]
+    area: Spread | None
+    by_class: dict[str, ClassStats]
+    splits: dict[str, Counts]
+    groups: dict[str, Counts]
+
+
+def count(dataset: Dataset) -> Stats:
+    """Return a dataset's figures, without decoding any image."""
+    samples = dataset.samples
+    defects = [each for sample in samples for each in sample.defects]
+    all_areas = areas(defects)
+    class_areas: dict[str, list[float]] = {name: [] for name in dataset.classes}
+    for defect, area in zip(defects, all_areas, strict=True):
+        class_areas[defect.label].append(area)
+    showing = Counter(
+        label for sample in samples for label in {each.label for each in sample.defects}
+    )
+    groups = defaultdict(list)
+    for sample in samples:
+        groups[sample.group or (sample.source.name if sample.source else "")].append(sample)
+    return Stats(
+        **msgspec.structs.asdict(_counts(samples, dataset.classes)),
+        format=dataset.format,
+        image_sizes=dict(Counter(f"{s.width}x{s.height}" for s in samples).most_common()),
+        bit_depths=dict(Counter(str(sample.header.bits) for sample in samples).most_common()),
+        sizes=_sizes(all_areas),
+        area=_spread(all_areas),
+        by_class={
+            name: ClassStats(len(values), showing[name], _sizes(values), _spread(values))
+            for name, values in class_areas.items()
+        },
+        splits={
+            split: _counts([sample for sample in samples if sample.split == split], dataset.classes)
+            for split in dataset.splits
+        },
+        groups={
+            name: _counts(members, ())
+            for name, members in sorted(groups.items())
+            if name and (len(members) > 1 or members[0].group)
+        },
+    )
+
+
+def _counts(samples: Sequence[Sample], classes: Sequence[str]) -> Counts:
+    labels = Counter(each.label for sample in samples for each in sample.defects)
+    return Counts(
+        images=len(samples),
+        annotations=labels.total(),
+        sound=sum(sample.annotations == () for sample in samples),
+        unlabelled=sum(not sample.labelled for sample in samples),
+        classes=dict.fromkeys(classes, 0) | dict(labels),
+    )
+
+
+def _sizes(values: Sequence[float]) -> dict[str, int]:
+    return dict.fromkeys(SIZES, 0) | dict(Counter(map(size_of, values)))
+
+
+def _spread(values: Sequence[float]) -> Spread | None:
+    if not values:
+        return None
+    ordered = np.sort(values)
+    median = (ordered[len(values) // 2] + ordered[(len(values) - 1) // 2]) / 2
+    figures = (ordered[0], median, ordered.mean(), ordered[-1], ordered.sum())
+    return Spread(*(round(float(figure), 2) for figure in figures))

@@ -1,0 +1,110 @@
+"""The one pass over a dataset's pixels: decoding, hashing and fingerprinting every image."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from xrayprep.batch.manifest import digest_of
+from xrayprep.batch.runner import Runner
+from xrayprep.copies import Fingerprint, Match, find_copies, fingerprint
+from xrayprep.dataset.model import Dataset, Sample
+from xrayprep.findings import Finding
+from xrayprep.images.pixels import Pixels
+from xrayprep.images.reading import decode_image
+from xrayprep.sources.samples import non_finite, sample_bytes, sample_pixels
+
+_LEVEL_SAMPLES = 256
+
+
+class Levels(NamedTuple):
+    """An image's grey values in brief.
+
+    Attributes:
+        blank: All its pixels are equal.
+        saturated: The share of pixels at its darkest or its brightest value, whichever is more.
+    """
+
+    blank: bool
+    saturated: float
+
+
+class _Look(NamedTuple):
+    sample: Sample
+    digest: str
+    fingerprint: Fingerprint
+    levels: Levels
+    findings: list[Finding]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What decoding showed. The lists run parallel to `samples`.
+
+    Attributes:
+        samples: Those that could be decoded.
+        digests: The hash of each one's file.
+        origins: The hash of each one's original file, which its derived copies share.
+        levels: Each one's grey values.
+        copies: Pairs that show one picture, besides those of one origin.
+        findings: Images that could not be decoded, and doubts about the others.
+    """
+
+    samples: list[Sample]
+    digests: list[str]
+    origins: list[str]
+    levels: list[Levels]
+    copies: list[Match]
+    findings: list[Finding]
+
+
+def survey(dataset: Dataset, runner: Runner, *, min_overlap: float = 0.8) -> Survey:
+    """Decode every image once, and find the copies among them.
+
+    Args:
+        dataset: The images.
+        runner: The workers.
+        min_overlap: The share that a shifted picture must have in common with another.
+    """
+
+    def look(sample: Sample) -> _Look:
+        data = sample_bytes(sample, dataset.encoding)
+        pixels = decode_image(data, sample.path, grey=True, page=sample.page).pixels
+        findings = non_finite(pixels, sample.path)
+        return _Look(sample, digest_of(data), fingerprint(pixels), _levels(pixels), findings)
+
+    outcomes = runner.map("read", look, dataset.samples)
+    looks = [each for each in outcomes if not isinstance(each, Finding)]
+    findings = [each for each in outcomes if isinstance(each, Finding)]
+    findings += [item for each in looks for item in each.findings]
+    samples = [each.sample for each in looks]
+    origins = [
+        (source.digest or source.name) if (source := each.sample.source) else each.digest
+        for each in looks
+    ]
+    copies = find_copies(
+        [each.fingerprint for each in looks],
+        lambda index: sample_pixels(samples[index], dataset.encoding),
+        workers=runner.count,
+        min_overlap=min_overlap,
+        related=origins,
+    )
+    return Survey(
+        samples,
+        [each.digest for each in looks],
+        origins,
+        [each.levels for each in looks],
+        copies,
+        findings,
+    )
+
+
+def _levels(pixels: Pixels) -> Levels:
+    rows, columns = (max(1, side // _LEVEL_SAMPLES) for side in pixels.shape)
+    values = np.nan_to_num(pixels[::rows, ::columns])
+    low, high = values.min(), values.max()
+    at_ends = max(np.count_nonzero(values == low), np.count_nonzero(values == high))
+    blank = low == high and bool((np.nan_to_num(pixels) == low).all())
+    return Levels(blank, float(at_ends / values.size))
