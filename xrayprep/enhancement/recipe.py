@@ -123,8 +123,13 @@ def _from_settings(settings: dict[str, Any]) -> Recipe:
         raise UsageError(
             f"base must be {' or '.join(RECIPES)}, not {base!r}{near_match(base, RECIPES)}"
         )
+    return changed(RECIPES[base], settings)
+
+
+def changed(recipe: Recipe, settings: dict[str, Any]) -> Recipe:
+    """Return a recipe with some settings replaced, or raise `UsageError` naming a bad one."""
     for key in settings:
         if key not in Recipe.__struct_fields__:
             hint = near_match(key, ["base", *Recipe.__struct_fields__])
             raise UsageError(f"unknown setting {key!r}{hint}")
-    return Recipe(**msgspec.structs.asdict(RECIPES[base]) | settings)
+    return Recipe(**msgspec.structs.asdict(recipe) | settings)

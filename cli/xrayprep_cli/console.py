@@ -1,0 +1,130 @@
+"""Printing: results to standard output, and everything else to standard error."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from xrayprep.batch.runner import Progress
+    from xrayprep.findings import Finding
+
+CHECK_FAILED = 1
+BAD_INPUT = 2
+
+_WARNINGS_SHOWN = 3
+_UNLIMITED_WIDTH = 10_000
+
+
+def say(text: str) -> None:
+    """Print a message on standard error."""
+    from xrayprep.text import printable
+
+    print(printable(text), file=sys.stderr)
+
+
+def show(text: str) -> None:
+    """Print a line of the result on standard output."""
+    from xrayprep.text import printable
+
+    print(printable(text))
+
+
+def print_error(text: str) -> None:
+    """Print why a command failed."""
+    say(f"error: {short(text)}")
+
+
+def short(text: str) -> str:
+    """Return a path or message with paths below the working folder made relative to it."""
+    import re
+
+    folder = os.path.join(os.getcwd(), "")
+    return re.sub(rf"(?<![^\s]){re.escape(folder)}", "", text) if len(folder) > 1 else text
+
+
+def shortened(findings: Iterable[Finding]) -> list[Finding]:
+    """Return findings with paths as the user would type them."""
+    from msgspec.structs import replace
+
+    return [
+        replace(
+            item,
+            path=short(item.path),
+            message=short(item.message),
+            other=item.other and short(item.other),
+        )
+        for item in findings
+    ]
+
+
+def print_findings(findings: Iterable[Finding]) -> None:
+    """Print every error, and the first few warnings of each kind, with what to do about them."""
+    kinds: dict[tuple[bool, str], list[Finding]] = defaultdict(list)
+    for item in shortened(findings):
+        kinds[item.severity == "error", item.code].append(item)
+    for (is_error, code), items in sorted(kinds.items(), key=lambda kind: kind[0]):
+        shown = items if is_error or len(items) <= _WARNINGS_SHOWN + 1 else items[:_WARNINGS_SHOWN]
+        for item in shown:
+            say(f"{item.severity}: {item} [{code}]")
+        more = f"{len(items) - len(shown)} more like this; --json lists all. " * (
+            len(shown) < len(items)
+        )
+        say(f"  {more}{items[0].fix}")
+
+
+def print_json(content: Any) -> None:
+    """Print one line of JSON, in ASCII so that it survives any locale."""
+    import json
+
+    import msgspec
+
+    print(json.dumps(msgspec.to_builtins(content, enc_hook=os.fspath)))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a table whose first column is text and whose others are right-aligned."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    from xrayprep.text import printable
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, title in enumerate(header):
+        table.add_column(Text(title), justify="right" if index else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
+    # Rich would end the process itself on a closed pipe, with the status of a failed check.
+    with console.capture() as capture:
+        console.print(table)
+    print(f"\n{capture.get()}", end="")
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress | None]:
+    """Yield a progress callback that draws a bar, or None if nobody is watching."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (*progress.Progress.get_default_columns(), progress.MofNCompleteColumn())
+    with progress.Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task("scan", total=None)
+
+        def update(step: str, done: int, total: int) -> None:
+            if done == 1:
+                bar.reset(task, total=total, description=step)
+            bar.update(task, completed=done)
+
+        yield update
