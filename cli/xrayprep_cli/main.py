@@ -47,7 +47,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _module in _COMMANDS:
-    app.command(_module.__name__.rpartition(".")[2].replace("_", "-"))(_module.command)
+    _name = _module.__name__.rpartition(".")[2].replace("_", "-")
+    _summary = (_module.command.__doc__ or "").partition("\n")[0]
+    app.command(_name, short_help=_summary)(_module.command)
 
 
 def _print_version(asked: bool) -> None:

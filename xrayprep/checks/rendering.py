@@ -37,7 +37,8 @@ def as_junit(findings: Sequence[Finding]) -> str:
     if not findings:
         ElementTree.SubElement(suite, "testcase", classname="xrayprep", name="no findings")
     ElementTree.indent(root)
-    return ElementTree.tostring(root, encoding="us-ascii", xml_declaration=True).decode()
+    document: bytes = ElementTree.tostring(root, encoding="us-ascii", xml_declaration=True)
+    return document.decode()
 
 
 def as_github(findings: Sequence[Finding]) -> str:

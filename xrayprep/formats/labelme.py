@@ -11,7 +11,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import Any, get_args
 
 import msgspec
 import numpy as np
@@ -197,7 +197,7 @@ def _decode_mask(text: str | None) -> NDArray[np.bool_]:
         pixels = np.asarray(picture.convert("L") if len(picture.getbands()) > 1 else picture)
     except (FileError, OSError, SyntaxError, ValueError) as error:
         raise ShapeError("shape-malformed", "its `mask` is not a base64 PNG") from error
-    return cast("NDArray[np.bool_]", pixels.astype(np.uint32) > 0)
+    return pixels.astype(np.uint32) > 0
 
 
 def place(sample: Sample) -> Placed:
@@ -266,4 +266,4 @@ def _encode_shape(shape: Shape, annotation: Annotation, group: int | None) -> di
     }
 
 
-FORMAT = Format("labelme", (".json",), recognise, read, place, label_file, None, None)
+FORMAT = Format("labelme", recognise, read, place, label_file, None, None)

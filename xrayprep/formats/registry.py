@@ -13,8 +13,13 @@ from xrayprep.errors import UsageError, near_match
 from xrayprep.findings import Finding, finding
 from xrayprep.sources.reading import Entry, Reading
 
-FORMATS = ("labelme", "coco", "voc", "yolo")
-"""In the order of preference when a folder holds several."""
+FORMATS = {
+    "labelme": (".json",),
+    "coco": (".json",),
+    "voc": (".xml",),
+    "yolo": (".txt", ".yaml", ".yml"),
+}
+"""Each format's file endings, the label files' first, in the order of preference."""
 
 
 class Placed(NamedTuple):
@@ -31,7 +36,6 @@ class Format:
 
     Attributes:
         name: Its key in `FORMATS`.
-        suffixes: The endings of its label files.
         recognise: Returns a file that shows the source to be in this format, or None.
         read: Yields an entry per labelled image, and reports whatever it cannot use.
         place: Returns where a sample's files go in the format's own layout.
@@ -41,7 +45,6 @@ class Format:
     """
 
     name: str
-    suffixes: tuple[str, ...]
     recognise: Callable[[Reading], Path | None]
     read: Callable[[Reading], Iterable[Entry]]
     place: Callable[[Sample], Placed]

@@ -17,7 +17,7 @@ from xrayprep.dataset.model import Dataset, Sample
 from xrayprep.enhancement.recipe import Recipe, load_recipe
 from xrayprep.errors import FileError, UsageError
 from xrayprep.findings import Finding, finding
-from xrayprep.formats.registry import Format, Placed, in_split
+from xrayprep.formats.registry import FORMATS, Format, Placed, in_split
 from xrayprep.images.writing import JPEG_QUALITY
 from xrayprep.output.making import input_name
 from xrayprep.output.options import Result, RunOptions
@@ -157,7 +157,7 @@ def _mirror(before: Sample, dataset: Dataset, layout: Format | None, sample: Sam
     if layout is None or not sample.labelled:
         return Placed(sample, image, None)
     if layout.name == "labelme" or before.label_path is None:
-        beside = posixpath.splitext(image)[0] + layout.suffixes[0]
+        beside = posixpath.splitext(image)[0] + FORMATS[layout.name][0]
         return Placed(sample, image, beside)
     label = input_name(before.label_path, dataset.root)
     return place(sample, layout) if label.startswith("../") else Placed(sample, image, label)

@@ -22,7 +22,8 @@ from xrayprep.splitting.assigning import Ratios, assign, parse_ratios
 from xrayprep.splitting.grouping import group_samples, key_function, suggest_group_by
 from xrayprep.survey import survey
 
-_SOUND = ("sound",)
+_SOUND = ""
+"""The stratum of sound images; no class has an empty name."""
 _TOLERATED_MISS = 0.05
 """By how much a split's share of the images may miss its ratio without remark."""
 

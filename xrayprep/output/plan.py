@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from xrayprep.batch.manifest import Role
-from xrayprep.dataset.model import Annotation, Dataset, Sample
+from xrayprep.dataset.model import Annotation, Dataset, Sample, Shape
 from xrayprep.errors import InputError, OutputError
 from xrayprep.findings import Finding, errors_in, finding
 from xrayprep.formats.registry import Format, Placed, format_named, in_split, not_kept
@@ -196,7 +196,11 @@ def _count_extras(sample: Sample) -> int:
         flags = set((extra or {}).get("flags") or ()) - {"iscrowd", "difficult"}
         return bool(extra) and bool(flags or set(extra or ()) - _EXPRESSED)
 
-    owners = [sample, *sample.defects, *(s for a in sample.defects for s in a.shapes)]
+    owners: list[Sample | Annotation | Shape] = [
+        sample,
+        *sample.defects,
+        *(s for a in sample.defects for s in a.shapes),
+    ]
     return sum(carries(owner.extra) for owner in owners if owner.extra)
 
 

@@ -62,7 +62,10 @@ def write_plan(plan: Plan, output: StrPath, run: RunOptions) -> Result:
 
         split = plan.whole and any(each.sample.split for each in expected)
         head = Head(
-            FORMAT_VERSION, format=layout and layout.name, split=split, classes=dataset.classes
+            FORMAT_VERSION,
+            format=layout.name if layout else None,
+            split=split,
+            classes=dataset.classes,
         )
         # An old list of images must not outlive the images that it lists.
         folder.begin(head, sorted(stale | (old_index if stale and not kept else set())))
@@ -87,7 +90,7 @@ def write_plan(plan: Plan, output: StrPath, run: RunOptions) -> Result:
     result = replace(
         dataset,
         samples=tuple(each.sample for each in placed),
-        format=layout and layout.name,
+        format=layout.name if layout else None,
         root=folder.root,
         scanned=folder.root,
         findings=(),

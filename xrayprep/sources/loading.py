@@ -100,12 +100,12 @@ def _recognise(reading: Reading) -> Format | None:
     if reading.options.format:
         return format_named(reading.options.format)
     chosen: Format | None = None
-    for name in FORMATS:
-        candidate = format_named(name)
-        if not reading.listing.with_suffix(*candidate.suffixes):
+    for name, suffixes in FORMATS.items():
+        if not reading.listing.with_suffix(*suffixes):
             continue
-        if chosen and chosen.suffixes == candidate.suffixes:
+        if chosen and FORMATS[chosen.name] == suffixes:
             continue  # The chosen reader sees these files, and reports them itself.
+        candidate = format_named(name)
         if not (sign := candidate.recognise(reading)):
             continue
         if chosen is None:
@@ -115,7 +115,7 @@ def _recognise(reading: Reading) -> Format | None:
             f"{name} labels beside {chosen.name} labels are not read; --from {name} reads them"
         )
         reading.report("file-ignored", sign, message)
-        for path in reading.listing.with_suffix(*candidate.suffixes):
+        for path in reading.listing.with_suffix(*suffixes):
             reading.doubt(path)
     if chosen is None and reading.listing.with_suffix(".json"):
         # No JSON file is recognisable, but a damaged one must not pass unnoticed.

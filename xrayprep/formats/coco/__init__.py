@@ -5,7 +5,6 @@ from xrayprep.formats.registry import Format
 
 FORMAT = Format(
     "coco",
-    (".json",),
     reading.recognise,
     reading.read,
     writing.place,
