@@ -1,0 +1,211 @@
+"""Pictures for people: any image in 8 bits, and its defects outlined and named."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+
+from xrayprep.dataset.model import Annotation, Box
+from xrayprep.dataset.regions import polygons_of, region
+from xrayprep.enhancement.window import find_window, normalise
+from xrayprep.images.pixels import Pixels
+
+Colour = tuple[int, int, int]
+
+_PALETTE: tuple[Colour, ...] = (
+    (255, 176, 0),
+    (56, 182, 255),
+    (255, 105, 120),
+    (64, 214, 140),
+    (190, 140, 255),
+    (240, 228, 66),
+    (255, 130, 220),
+    (40, 220, 225),
+    (255, 128, 48),
+    (165, 215, 60),
+)
+_HEADROOM = 0.02
+_GAP = 2.0
+"""Pixels left free between a defect and its outline."""
+_PROTECTED_SIDE = 24
+"""Nothing is drawn over a defect whose box is at most this long."""
+_CAPTION_LENGTH = 40
+_SUBPIXEL_BITS = 4
+_FONT_FILES = (
+    # Pillow looks these up in the system's font folders: Linux, then macOS, then Windows.
+    *("NotoSansCJK-Regular.ttc", "NotoSansCJKsc-Regular.otf", "NotoSansCJK-VF.ttc"),
+    *("wqy-microhei.ttc", "wqy-zenhei.ttc", "DejaVuSans.ttf", "DroidSansFallbackFull.ttf"),
+    *("Arial Unicode.ttf", "Hiragino Sans GB.ttc", "AppleSDGothicNeo.ttc"),
+    *("msyh.ttc", "simhei.ttf", "malgun.ttf", "arial.ttf"),
+)
+
+
+def window(pixels: Pixels) -> NDArray[np.uint8]:
+    """Map an image linearly to 8 bits, so that its structures fill the range.
+
+    Hot pixels and dead lines do not move the window, and NaN is black.
+
+    Args:
+        pixels: Grey or RGB, of any integer or float type. The result has the same shape.
+    """
+    rows = pixels.reshape(len(pixels), -1) if pixels.ndim == 3 else pixels
+    brightness = normalise(rows, find_window(rows, _HEADROOM))
+    return np.asarray(cv2.convertScaleAbs(brightness, alpha=255), np.uint8).reshape(pixels.shape)
+
+
+def class_colour(index: int) -> Colour:
+    """Return the RGB colour of the class with this id; they repeat after ten."""
+    return _PALETTE[index % len(_PALETTE)]
+
+
+def rings_around(annotation: Annotation, distance: float) -> list[NDArray[np.float64]]:
+    """Return closed (n, 2) paths that run `distance` pixels outside a defect, also in its holes."""
+    pieces = [piece for shape in annotation.shapes for piece in polygons_of(region(shape))]
+    whole = shapely.union_all(pieces).intersection(shapely.box(*annotation.box))
+    grown = whole.buffer(distance, 4, join_style="mitre" if annotation.box_only else "round")
+    return [
+        shapely.get_coordinates(ring)
+        for piece in polygons_of(grown)
+        for ring in (piece.exterior, *piece.interiors)
+    ]
+
+
+def draw_annotations(
+    pixels: Pixels,
+    annotations: Sequence[Annotation],
+    classes: Sequence[str],
+    *,
+    captions: Sequence[str] | None = None,
+) -> NDArray[np.uint8]:
+    """Return a windowed (height, width, 3) RGB picture with each defect outlined and named.
+
+    Outlines run just outside their defects, and small defects are never drawn over. A class
+    name that no installed font can show is written as `class N`, with N counted from 0.
+
+    Args:
+        pixels: Grey or RGB, of any integer or float type.
+        annotations: The defects, in this image's coordinates.
+        classes: The class table, which decides the colours.
+        captions: A text for each defect in place of its class name; an empty one is left out.
+    """
+    plain = window(pixels)
+    plain = plain if plain.ndim == 3 else np.repeat(plain[..., None], 3, axis=2)
+    picture = plain.copy()
+    height, width = picture.shape[:2]
+    thickness = max(1, round(max(height, width) / 1000))
+    ids = {name: index for index, name in enumerate(classes)}
+    for each in annotations:
+        # Pixel centres are whole numbers to OpenCV. An outline beyond the edge is pulled onto it.
+        paths = [
+            np.rint(np.clip(ring - 0.5, 0, (width - 1, height - 1)) * 2**_SUBPIXEL_BITS)
+            for ring in rings_around(each, _GAP + thickness / 2 + (thickness > 1))
+        ]
+        colour = class_colour(ids.setdefault(each.label, len(ids)))
+        points = [path.astype(np.int32) for path in paths]
+        cv2.polylines(picture, points, True, colour, thickness, cv2.LINE_AA, _SUBPIXEL_BITS)
+
+    small = [each.box for each in annotations if max(each.xywh[2:]) <= _PROTECTED_SIDE]
+    busy = np.zeros((height, width), np.bool_)
+    for box in small:
+        busy[_slices(box)] = True
+    size = max(12, round(max(height, width) / 80))
+    texts = [each.label for each in annotations] if captions is None else captions
+    for each, text in zip(annotations, texts, strict=True):
+        if text:
+            index = ids[each.label]
+            ink = _lettering(_legible(text, each.label, index), size)
+            _place_tag(picture, busy, ink, each.box, class_colour(index), 4 + 2 * thickness)
+    for box in small:
+        picture[_slices(box)] = plain[_slices(box)]
+    return picture
+
+
+@functools.lru_cache(maxsize=4096)
+def font_for(text: str) -> str | None:
+    """Return the font file that shows all of a text: "" for the built-in one, None for none."""
+    letters = {each for each in _one_line(text) if not each.isascii()}
+    for name in ("", *_FONT_FILES):
+        if font := _font(name, 16):
+            missing = _ink(font, "\uffff").tobytes()
+            shown = (_ink(font, each).tobytes() != missing for each in letters)
+            if all(shown):
+                return name
+    return None
+
+
+def _legible(text: str, label: str, index: int) -> str:
+    if font_for(label) is None:
+        text = text.replace(label, f"class {index}")
+    text = _one_line(text)
+    return text if len(text) <= _CAPTION_LENGTH else text[: _CAPTION_LENGTH - 3] + "..."
+
+
+def _one_line(text: str) -> str:
+    return "".join(each if each.isprintable() else " " for each in text)
+
+
+@functools.cache
+def _font(name: str, size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont | None:
+    try:
+        return ImageFont.truetype(name, size) if name else ImageFont.load_default(size)
+    except OSError:
+        return None
+
+
+def _ink(font: ImageFont.FreeTypeFont | ImageFont.ImageFont, text: str) -> NDArray[np.uint8]:
+    """Return a text's coverage, with a margin, as high as a line of the font."""
+    _, top, right, bottom = font.getbbox(text)
+    _, line_top, _, line_bottom = font.getbbox("Hg")
+    top, bottom = min(top, line_top), max(bottom, line_bottom)
+    sheet = Image.new("L", (math.ceil(right) + 6, math.ceil(bottom - top) + 4))
+    ImageDraw.Draw(sheet).text((3, 2 - top), text, fill=255, font=font)
+    return np.asarray(sheet)
+
+
+@functools.lru_cache(maxsize=1024)
+def _lettering(text: str, size: int) -> NDArray[np.uint8]:
+    font = _font(font_for(text) or "", size)
+    assert font is not None
+    return _ink(font, text)
+
+
+def _place_tag(
+    picture: NDArray[np.uint8],
+    busy: NDArray[np.bool_],
+    ink: NDArray[np.uint8],
+    box: Box,
+    colour: Colour,
+    margin: int,
+) -> None:
+    """Put a caption beside its box, on the side where it covers least, and mark it as busy."""
+    ink = ink[: picture.shape[0], : picture.shape[1]]
+    (height, width), (left, top, right, bottom) = ink.shape, map(round, box)
+    corners = (
+        (left - margin, top - margin - height),
+        (left - margin, bottom + margin),
+        (right + margin, top - margin),
+        (left - margin - width, top - margin),
+    )
+    places = []
+    for wanted_x, wanted_y in corners:
+        x = min(max(wanted_x, 0), picture.shape[1] - width)
+        y = min(max(wanted_y, 0), picture.shape[0] - height)
+        across = max(0, min(x + width, right) - max(x, left))
+        down = max(0, min(y + height, bottom) - max(y, top))
+        place = np.s_[y : y + height, x : x + width]
+        places.append((np.count_nonzero(busy[place]) + across * down, place))
+    _, place = min(places, key=lambda each: each[0])
+    picture[place] = np.rint((1 - ink[..., None] / 255) * colour)
+    busy[place] = True
+
+
+def _slices(box: Box) -> tuple[slice, slice]:
+    left, top, right, bottom = (max(0.0, edge) for edge in box)
+    return slice(math.floor(top), math.ceil(bottom)), slice(math.floor(left), math.ceil(right))
