@@ -16,16 +16,20 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from xrayprep.copies.rounding import rounded_from
 from xrayprep.copies.symmetry import Pixels
 
 TILE = 16
 """The side of a tile in pixels, and so the least that two pictures must share."""
 
 _MAX_TILES = 1024
+_MANY_TILES = 300  # about 150 x 150 pixels
+_MIN_BINNED_SIDE = 320
+_MAX_SATURATED = 0.2
 _RING_EDGES = (0.2, 0.35, 0.55, 0.85)  # in units of the highest frequency along an axis
 _COARSE_WEIGHTS = np.array([0.25, 0.5, 0.25, 0, 0])  # the rings that JPEG keeps
 _MAX_GRAIN_SLOPE = 3.0  # power in the first ring over that in the third
-_ROUNDING_POWER = 0.1  # rounding alone gives 1/12 of a squared step
+_ROUNDING_POWER = 0.2  # rounding alone gives 1/12 of a squared step
 
 
 def _transform() -> tuple[NDArray[np.float32], NDArray[np.float32]]:
@@ -63,47 +67,57 @@ class _Tiles:
         return np.asarray(self.audible & (self.power[:, 0] < _MAX_GRAIN_SLOPE * self.power[:, 2]))
 
 
-def same_grain(one: Pixels, other: Pixels, *, inverted: bool = False) -> bool:
+def same_grain(one: Pixels, other: Pixels, *, inverted: bool = False, moved: bool = False) -> bool:
     """Return whether two pictures show the same noise or fine texture nearly everywhere.
 
     Args:
         one: Grey values of any real dtype, at least `TILE` pixels a side.
         other: A picture of the same shape, aligned to the pixel.
         inverted: Whether dark in one is expected to be bright in the other.
+        moved: Whether aligning them took a shift, flip or turn, which a fixed camera does not make.
     """
-    a, b = _measure(one), _measure(other)
-    live = a.live & b.live
-    count = np.count_nonzero(live)
-    if count < max(4, 0.1 * len(live)):
-        return False
-    agreement = (a.spectra * b.spectra)[live] @ _RINGS / np.sqrt(a.power[live] * b.power[live])
-    if inverted:
-        agreement = -agreement
-    coarse, finest = agreement @ _COARSE_WEIGHTS, agreement[:, -1]
-    if _partly_relit(a.brightness[live], b.brightness[live], coarse):
-        return False
-    worst_coarse = _quantile(coarse, 0.1)
+    # JPEG can erase faint noise yet keep its averages, which a second look at half size finds.
+    for binning in (1, 2) if min(one.shape) >= _MIN_BINNED_SIDE else (1,):
+        a, b = _measure(one, binning), _measure(other, binning)
+        live = a.live & b.live
+        if np.count_nonzero(live) < max(4, 0.1 * len(live)):
+            continue
+        products = (a.spectra * b.spectra)[live] @ _RINGS
+        agreement = products / np.sqrt(a.power[live] * b.power[live]) * (-1 if inverted else 1)
+        coarse, finest = agreement @ _COARSE_WEIGHTS, agreement[:, -1]
+        if not moved and _partly_relit(a.brightness[live], b.brightness[live], coarse):
+            return False
+        detailed = np.mean(live & (a.audible | b.audible)) > 0.5
+        grainy = (a.grainy | b.grainy)[live]
+        if (detailed and _detail_agrees(coarse, finest)) or _noise_agrees(coarse, finest, grainy):
+            return True
+    return any(rounded_from(*pair, inverted=inverted) for pair in ((one, other), (other, one)))
 
-    # A picture may have no plain noise, being all edges or all soft texture. Then the agreement
-    # must hold to the finest detail, or over more tiles than edges are likely to fill.
-    if np.mean(live & (a.audible | b.audible)) > 0.5 and (
-        _quantile(finest, 0.1) > 0.65 or (count > 400 and worst_coarse > 0.7)
-    ):
-        return True
 
-    grainy = (a.grainy | b.grainy)[live]
-    if np.count_nonzero(grainy) < max(6, 0.05 * count):
+def _detail_agrees(coarse: Pixels, finest: Pixels) -> bool:
+    """Judge pictures that may have no plain noise, being all edges or all soft texture.
+
+    Agreement must hold to the finest detail, or over more tiles than edges are likely to fill.
+    """
+    return _quantile(finest, 0.1) > 0.65 or (
+        len(coarse) > _MANY_TILES and _quantile(coarse, 0.1) > 0.7
+    )
+
+
+def _noise_agrees(coarse: Pixels, finest: Pixels, grainy: NDArray[np.bool_]) -> bool:
+    """Judge by the tiles that hold noise, provided that few tiles of any kind disagree."""
+    many = len(coarse) > _MANY_TILES
+    if np.count_nonzero(grainy) < max(6, 0.05 * len(coarse)):
         return False
-    coarse, finest = coarse[grainy], finest[grainy]
-    typical = _quantile(coarse, 0.5)
-    if typical > 0.7 and _quantile(coarse, 0.2) > 0.5 and worst_coarse > 0.4:
+    worst = _quantile(coarse, 0.1)
+    typical = _quantile(coarse[grainy], 0.5)
+    if typical > 0.7 and _quantile(coarse[grainy], 0.2) > 0.5 and worst > (0.4 if many else 0.55):
         return True
-    # Harsh JPEG leaves weak agreement, and so does a detector's fixed pattern. But JPEG takes the
+    # Strong JPEG leaves weak agreement, and so does a detector's fixed pattern. But JPEG takes the
     # finest grain first, whereas a fixed pattern is shared alike at every frequency.
-    return (
-        len(coarse) >= max(32, 0.15 * count)
-        and worst_coarse > 0
-        and typical - _quantile(finest, 0.5) > 0.35
+    lead = typical - _quantile(finest[grainy], 0.5)
+    return bool(
+        grainy.mean() >= (0.15 if many else 0.4) and len(coarse) > 100 and worst > 0 and lead > 0.35
     )
 
 
@@ -114,9 +128,9 @@ def _partly_relit(one: Pixels, other: Pixels, agreement: Pixels) -> bool:
     tile's brightness, and a tone curve or an enhancement keeps almost none.
     """
     change = np.abs(one - other) / (np.ptp(one) or 1)
-    return bool(
-        np.mean(change < 0.004) > 0.4 and np.mean((change > 0.03) & (agreement > 0.5)) > 0.05
-    )
+    relit = (change > 0.015) & (agreement > 0.5)
+    exact = _quantile(agreement, 0.5) > 0.95
+    return bool(not exact and np.mean(change < 0.004) > 0.4 and relit.mean() > 0.1)
 
 
 def _quantile(values: Pixels, share: float) -> float:
@@ -138,11 +152,16 @@ def cut_tiles(pixels: Pixels, size: int, count: int, step: float) -> Pixels:
     return np.asarray(tiles.reshape(-1, size, size), np.result_type(pixels.dtype, np.float32))
 
 
-def _measure(pixels: Pixels) -> _Tiles:
-    tiles = cut_tiles(pixels, TILE, _MAX_TILES, TILE / 2)
+def _measure(pixels: Pixels, binning: int) -> _Tiles:
+    tiles = cut_tiles(pixels, TILE * binning, _MAX_TILES, TILE * binning / 2)
     with np.errstate(all="ignore"):
+        if binning == 2:
+            tiles = tiles[:, ::2] + tiles[:, 1::2]
+            tiles = (tiles[:, :, ::2] + tiles[:, :, 1::2]) / 4
         brightness = tiles.mean(axis=(1, 2))
         step = 4 * np.finfo(pixels.dtype).eps * abs(brightness) if pixels.dtype.kind == "f" else 1
+        darkest, brightest = np.fmin.reduce(tiles, axis=None), np.fmax.reduce(tiles, axis=None)
+        saturated = np.count_nonzero((tiles == darkest) | (tiles == brightest), axis=(1, 2))
         # The transform would remove these anyway, but only subtraction leaves exact zeros.
         tiles = tiles - tiles[:, :1]
         tiles = tiles - tiles[:, :, :1]
@@ -150,6 +169,6 @@ def _measure(pixels: Pixels) -> _Tiles:
         tiles /= scale[:, None, None]
         spectra = (_WAVES @ tiles.astype(np.float32, copy=False) @ _WAVES.T).reshape(len(tiles), -1)
         power = spectra**2 @ _RINGS
-        live = (power.min(axis=1) > 1e-12) & np.isfinite(brightness)
-        audible = power @ _COARSE_WEIGHTS > _ROUNDING_POWER * (step / scale) ** 2
+        live = (power.min(axis=1) > 1e-12) & (saturated < _MAX_SATURATED * TILE**2)
+        audible = power @ _COARSE_WEIGHTS > _ROUNDING_POWER * (step / binning / scale) ** 2
     return _Tiles(spectra, power, brightness, live, audible)

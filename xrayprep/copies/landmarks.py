@@ -37,7 +37,9 @@ _SIGMA = 1.2
 _SPACING = 2.75  # pixels between samples: about where the band stops resembling itself
 _SURROUNDINGS = (15, 15)
 _MARGIN = 10
+_BOLD = 12  # landmarks chosen by strength alone, for copies whose noise is erased
 _FLOOR = 0.3
+_MIN_PROMINENCE = 0.15
 _STRUCTURE_PENALTY = 3
 _PEAK_WINDOW = np.ones((5, 5), np.uint8)
 
@@ -78,7 +80,7 @@ def find_landmarks(pixels: Pixels) -> NDArray[np.void]:
         if level >= finest:
             plane = plane.astype(np.float32, copy=False)
             count = int(np.clip(math.sqrt(plane.size) / 4, *_COUNT_RANGE))
-            found.append(_level_landmarks(plane, count, level, corner))
+            found.append(_level_landmarks(plane, count, _BOLD * (level > finest), level, corner))
         if level <= finest:
             plane = cv2.pyrDown(plane)
     return np.concatenate(found, dtype=LANDMARK)
@@ -100,11 +102,13 @@ def _searched_part(height: int, width: int, area: int) -> tuple[slice, slice]:
     return slice(top, height - top), slice(left, width - left)
 
 
-def _level_landmarks(plane: Pixels, count: int, level: int, corner: complex) -> NDArray[np.void]:
+def _level_landmarks(
+    plane: Pixels, count: int, bold: int, level: int, corner: complex
+) -> NDArray[np.void]:
     smooth = cv2.GaussianBlur(plane, (7, 7), _SIGMA)
     smoother = cv2.blur(smooth, (7, 7))
     band = cv2.subtract(smooth, smoother, dst=smooth)
-    spots, dark = _peaks(band, _structure(smoother), count)
+    spots, dark = _peaks(band, _structure(smoother), count, bold)
     landmarks = np.empty(len(spots), LANDMARK)
     if len(spots):
         landmarks["code"], landmarks["symmetry"] = _describe(band, spots, dark)
@@ -121,7 +125,7 @@ def _structure(smoother: Pixels) -> Pixels:
 
 
 def _peaks(
-    band: Pixels, structure: Pixels, count: int
+    band: Pixels, structure: Pixels, count: int, bold: int
 ) -> tuple[NDArray[np.complex64], NDArray[np.bool_]]:
     """Return the most prominent extrema as x + iy, to a fraction of a pixel, and which are dark."""
     height, width = band.shape
@@ -131,13 +135,18 @@ def _peaks(
     margin = min(_MARGIN, min(height, width) // 6)
     is_peak[:margin] = is_peak[-margin:] = is_peak[:, :margin] = is_peak[:, -margin:] = False
     at = np.flatnonzero(is_peak)
-    if len(at) > count:
+    if len(at):
         activity = cv2.blur(strength, _SURROUNDINGS).ravel()[at]
         # Without a floor, the lone blips that JPEG leaves in flat areas would win.
         floor = _FLOOR * np.partition(activity, len(at) // 2)[len(at) // 2]
         penalty = _STRUCTURE_PENALTY * structure[at // width // 4, at % width // 4]
         prominence = strength.ravel()[at] / (activity + floor + penalty)
-        at = at[np.argpartition(prominence, -count)[-count:]]
+        best = np.argpartition(-prominence, min(count, len(at)) - 1)[:count]
+        chosen = np.zeros(len(at), np.bool_)
+        chosen[best] = prominence[best] > _MIN_PROMINENCE
+        if bold:
+            chosen[np.argpartition(-strength.ravel()[at], min(bold, len(at)) - 1)[:bold]] = True
+        at = at[chosen]
     cross = band.ravel()[at[:, None] + np.array([0, -1, -width, 1, width])]
     centre, before, after = cross[:, :1], cross[:, 1:3], cross[:, 3:]
     curvature = 2 * centre - before - after

@@ -18,6 +18,8 @@ from xrayprep.copies.symmetry import RELATIVE, Pixels, orient
 
 _OVERLAP_SLACK = 0.02
 _MAX_REFUSALS = 2
+_STRONG_WEIGHT = 4
+_MIN_GUESSES = 32
 _CACHED_PER_WORKER = 3
 _TURNS = {0: "", 3: "turned", 5: "turned", 6: "turned", 1: "flipped", 2: "flipped"}
 
@@ -111,7 +113,7 @@ def find_copies(
         if Alignment.of(candidate, *shapes).overlap >= min_overlap - _OVERLAP_SLACK:
             candidates.append(candidate)
     confirm = partial(_confirm, load=lru_cache(_CACHED_PER_WORKER * workers)(load))
-    matches += _connect(candidates, confirm, groups, workers)
+    matches += _connect(candidates, confirm, groups, workers, _MIN_GUESSES + len(indices) // 10)
     return sorted(map(_lower_first, matches), key=lambda match: (match.first, match.second))
 
 
@@ -152,11 +154,13 @@ def _connect(
     confirm: Callable[[Candidate], Match | None],
     groups: _Groups,
     workers: int,
+    guesses: int,
 ) -> Iterator[Match]:
     """Confirm candidates in rounds, each of which tries only those that could join two groups.
 
-    A picture whose best candidates were all refused merely resembles others. Once that holds for
-    both ends of a candidate it is dropped, which bounds the decoding per picture.
+    Two limits bound the decoding in a set of look-alikes. A candidate is dropped once better ones
+    of both its pictures were refused. And each weak candidate uses up one of `guesses`, while
+    each that is confirmed earns two.
     """
     refusals: Counter[int] = Counter()
     while candidates:
@@ -166,8 +170,16 @@ def _connect(
         for candidate in candidates:
             ends = groups.find(candidate.first), groups.find(candidate.second)
             refused = min(refusals[candidate.first], refusals[candidate.second])
-            if ends[0] != ends[1] and refused < _MAX_REFUSALS:
-                (batch if hoped.join(*ends) else waiting).append(candidate)
+            if ends[0] == ends[1] or refused >= _MAX_REFUSALS:
+                continue
+            weak = candidate.weight < _STRONG_WEIGHT
+            if (guesses > 0 or not weak) and hoped.join(*ends):
+                batch.append(candidate)
+                guesses -= weak
+            else:
+                waiting.append(candidate)
+        if not batch:
+            return
         # Neighbours in the batch then tend to share a picture, which the cache still holds.
         batch.sort(
             key=lambda candidate: (hoped.find(groups.find(candidate.first)), candidate.first)
@@ -176,6 +188,7 @@ def _connect(
         for match, candidate in zip(results, batch, strict=True):
             if match:
                 groups.join(match.first, match.second)
+                guesses += 2 * (candidate.weight < _STRONG_WEIGHT)
                 yield match
             else:
                 refusals.update((candidate.first, candidate.second))
@@ -194,7 +207,9 @@ def _confirm(candidate: Candidate, load: Callable[[int], Pixels]) -> Match | Non
     equal = np.array_equal(one[::16], other[::16], equal_nan=True) and np.array_equal(
         one, other, equal_nan=True
     )
-    if not ((equal and not shifted) or same_grain(one, other, inverted=candidate.inverted)):
+    moved = shifted or candidate.symmetry != 0
+    whole = equal and not shifted
+    if not (whole or same_grain(one, other, inverted=candidate.inverted, moved=moved)):
         return None
     return Match(
         candidate.first,

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,12 +18,14 @@ from xrayprep.copies.fingerprints import Fingerprint
 from xrayprep.copies.landmarks import LANDMARK
 from xrayprep.copies.symmetry import MATRICES, RELATIVE
 
-Indices = NDArray[np.int64]
+Indices = NDArray[np.integer[Any]]
+Weights = NDArray[np.floating[Any]]
 
 _ROTATIONS = range(0, 64, 8)
 _MAX_DIFFERING_BITS = 32
+_MAX_LOOKALIKES = 4
 _MIN_VOTES = 2
-_MIN_WEIGHT = 1.0
+_MIN_WEIGHT = 0.99
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,17 +52,16 @@ class Candidate:
 def find_candidates(fingerprints: Sequence[Fingerprint], groups: Sequence[int]) -> list[Candidate]:
     """Return the likely alignments between pictures of different groups, the weightiest first."""
     landmarks = np.frombuffer(b"".join(each.landmarks for each in fingerprints), LANDMARK)
+    if not len(landmarks):
+        return []
     counts = [len(each.landmarks) // LANDMARK.itemsize for each in fingerprints]
     owner = np.repeat(np.arange(len(fingerprints)), counts)
-    group = np.asarray(groups, dtype=np.int64)[owner]
+    group = np.asarray(groups, dtype=np.int32)[owner]
     votes = []
     for level in np.flatnonzero(np.bincount(landmarks["level"])):
-        at = np.flatnonzero(landmarks["level"] == level)
-        one, other, distance = _similar_codes(landmarks["code"][at], group[at])
-        weight = _weights(one, other, distance, len(at))
+        at = np.flatnonzero(landmarks["level"] == level).astype(np.int32)
+        one, other, weight = _similar_codes(landmarks["code"][at], group[at])
         votes.append((at[one], at[other], weight))
-    if not votes:
-        return []
     one, other, weight = map(np.concatenate, zip(*votes, strict=True))
     keep = _enough_votes(owner[one] << 32 | owner[other], weight)
     one, other, weight = one[keep], other[keep], weight[keep]
@@ -67,12 +69,49 @@ def find_candidates(fingerprints: Sequence[Fingerprint], groups: Sequence[int]) 
     return sorted(found, key=lambda candidate: -candidate.weight)
 
 
-def _similar_codes(codes: NDArray[np.uint64], group: Indices) -> tuple[Indices, Indices, Indices]:
-    """Return pairs of codes that differ in few bits: lower index, higher index, bits."""
+def _similar_codes(codes: NDArray[np.uint64], group: Indices) -> tuple[Indices, Indices, Weights]:
+    """Return pairs of codes that differ in few bits: lower index, higher index, weight.
+
+    What many pictures share is more likely their design than their noise. So a pair weighs 1/n
+    if one of its codes resembles n others, unless none of them is as close.
+    """
+    least = np.full(len(codes), _MAX_DIFFERING_BITS, np.uint8)
+    lookalikes = np.zeros(len(codes), np.int64)
+    pairs = np.empty(0, np.int64)
+    for one, other, distance in _sorted_neighbours(codes):
+        # In a crowd of look-alikes, keeping only the improvements bounds the memory.
+        common = np.minimum(lookalikes[one], lookalikes[other]) >= _MAX_LOOKALIKES
+        closer = (distance <= least[one]) & (distance <= least[other])
+        keep = (group[one] != group[other]) & (closer | ~common)
+        one, other, distance = one[keep], other[keep], distance[keep]
+        new = np.sort((one << 28 | other) << 6 | distance)
+        if len(pairs):
+            new = new[pairs.take(pairs.searchsorted(new), mode="clip") != new]
+        pairs = np.concatenate([pairs, new])
+        pairs.sort(kind="stable")  # merges the two sorted runs
+        for end in _unpack(new)[:2]:
+            np.add.at(lookalikes, end, 1)
+            np.minimum.at(least, end, _unpack(new)[2])
+    one, other, distance = _unpack(pairs)
+    rivals = np.maximum(lookalikes[one], lookalikes[other]).astype(np.float32)
+    rivals[rivals > _MAX_LOOKALIKES] *= 4  # the count above stopped short
+    weight = 1 / rivals
+    closest = np.flatnonzero((distance == least[one]) & (distance == least[other]))
+    ends = np.stack([one[closest], other[closest]])
+    weight[closest] = 1 / np.bincount(ends.ravel())[ends].max(axis=0)
+    return one, other, weight
+
+
+def _unpack(pairs: NDArray[np.int64]) -> tuple[Indices, Indices, Indices]:
+    one, other = (pairs >> 34).astype(np.int32), (pairs >> 6 & 2**28 - 1).astype(np.int32)
+    return one, other, (pairs & 63).astype(np.uint8)
+
+
+def _sorted_neighbours(codes: NDArray[np.uint64]) -> Iterator[tuple[Indices, Indices, Indices]]:
+    """Yield each sort order's similar neighbours: lower index, higher index, bits apart."""
     index = np.arange(len(codes), dtype=np.uint64)
     index_mask = np.uint64(2 ** len(codes).bit_length() - 1)
-    pairs = []
-    for word in codes.T.copy():
+    for word in codes.T:
         for rotation in _ROTATIONS:
             # Sorting keys that carry their index is several times faster than an argsort.
             keys = word << rotation
@@ -87,36 +126,18 @@ def _similar_codes(codes: NDArray[np.uint64], group: Indices) -> tuple[Indices, 
             distance = differing[:, 0] + differing[:, 1]
             near = np.flatnonzero(distance <= _MAX_DIFFERING_BITS)
             one, other = order[near], order[near + 1]
-            packed = (np.minimum(one, other) << 28 | np.maximum(one, other)) << 6 | distance[near]
-            pairs.append(packed[group[one] != group[other]])
-    packed = np.concatenate(pairs)
-    packed.sort()
-    packed = packed[np.diff(packed, prepend=-1) != 0]
-    return packed >> 34, packed >> 6 & 2**28 - 1, packed & 63
+            yield np.minimum(one, other), np.maximum(one, other), distance[near]
 
 
-def _weights(one: Indices, other: Indices, distance: Indices, count: int) -> NDArray[np.float64]:
-    """Return each vote's weight: 1/n if a landmark resembles n others, or more if none as closely.
-
-    What many pictures share is more likely their design than their noise.
-    """
-
-    def share(among: NDArray[np.bool_]) -> NDArray[np.float64]:
-        rivals = np.bincount(one[among], minlength=count)
-        rivals += np.bincount(other[among], minlength=count)
-        return np.asarray(among / np.maximum(rivals[one], rivals[other]).clip(1))
-
-    least = np.full(count, _MAX_DIFFERING_BITS)
-    np.minimum.at(least, one, distance)
-    np.minimum.at(least, other, distance)
-    closest = (distance == least[one]) & (distance == least[other])
-    return np.maximum(share(closest), share(np.ones_like(closest)))
-
-
-def _enough_votes(key: Indices, weight: NDArray[np.float64]) -> NDArray[np.bool_]:
+def _enough_votes(key: Indices, weight: Weights) -> NDArray[np.bool_]:
     """Return which votes have a key with enough support to make a candidate."""
-    _, which, votes = np.unique(key, return_inverse=True, return_counts=True)
-    return np.asarray(((votes >= _MIN_VOTES) & (np.bincount(which, weight) >= _MIN_WEIGHT))[which])
+    order = np.argsort(key)
+    starts = np.flatnonzero(np.diff(key[order], prepend=-1))
+    votes = np.diff(starts, append=len(key))
+    enough = (votes >= _MIN_VOTES) & (np.add.reduceat(weight[order], starts) >= _MIN_WEIGHT)
+    supported = np.empty(len(key), np.bool_)
+    supported[order] = np.repeat(enough, votes)
+    return supported
 
 
 def _vote(
@@ -124,7 +145,7 @@ def _vote(
     others: NDArray[np.void],
     first: Indices,
     second: Indices,
-    weight: NDArray[np.float64],
+    weight: Weights,
 ) -> Iterator[Candidate]:
     """Gather pairs of similar landmarks that imply the same alignment of the same pictures."""
     symmetry = RELATIVE[ones["symmetry"], others["symmetry"]]
