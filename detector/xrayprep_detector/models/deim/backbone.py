@@ -38,7 +38,7 @@ def _chained_layer(inputs: int, stage: StageConfig, pconv: bool) -> nn.Module:
     if stage.light:
         return nn.Sequential(
             ConvNorm(inputs, stage.middle, activation="none"),
-            _relu_conv(stage.middle, stage.middle, 5, groups=stage.middle),
+            _relu_conv(stage.middle, stage.middle, 5, depthwise=True),
         )
     return _relu_conv(inputs, stage.middle, 3)
 
@@ -84,7 +84,7 @@ class HgNet(nn.Module):
         for stage in config.stages:
             parts = nn.Sequential()
             if self.stages:
-                parts.append(ConvNorm(width, width, 3, stride=2, groups=width, activation="none"))
+                parts.append(ConvNorm(width, width, 3, stride=2, depthwise=True, activation="none"))
             for index in range(stage.blocks):
                 parts.append(_Block(width, stage, config.layers, pconv=pconv, residual=index > 0))
                 width = stage.out

@@ -52,7 +52,7 @@ class Ccff(nn.Module):
         self.shrink = nn.ModuleList(
             nn.Sequential(
                 ConvNorm(width, width, activation="none"),
-                ConvNorm(width, width, 3, stride=2, groups=width, activation="none"),
+                ConvNorm(width, width, 3, stride=2, depthwise=True, activation="none"),
             )
             for _ in steps
         )

@@ -33,7 +33,7 @@ class Decoded(NamedTuple):
 
     def split(self, count: int) -> tuple[Decoded, Decoded]:
         """Return the first `count` queries, and the others."""
-        parts = (field.split([count, field.shape[2] - count], 2) for field in self)
+        parts = (torch.split(field, [count, field.shape[2] - count], 2) for field in self)
         first, second = zip(*parts, strict=True)
         return Decoded(*first), Decoded(*second)
 

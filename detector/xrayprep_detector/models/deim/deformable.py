@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from xrayprep_detector.models.kernels import sampling
 from xrayprep_detector.models.layers.conv import to_tokens
 from xrayprep_detector.models.layers.precision import full_precision, to_autocast
 
@@ -25,9 +26,11 @@ class Memory:
         self.tokens = torch.cat([to_tokens(x) for x in maps], 1).float()
         self.sizes = tuple((x.shape[2], x.shape[3]) for x in maps)
         self._points = list(points)
-        self._planes = [
-            x.float().contiguous().view(-1, x.shape[1] // heads, *x.shape[2:]) for x in maps
-        ]
+        self._planes = None
+        if not sampling.fits(self.tokens, heads):
+            self._planes = [
+                x.float().contiguous().view(-1, x.shape[1] // heads, *x.shape[2:]) for x in maps
+            ]
 
     def sample(self, locations: Tensor, weights: Tensor) -> Tensor:
         """Return each head's weighted sum of bilinear samples, (B, Q, C); outside is zero.
@@ -37,8 +40,10 @@ class Memory:
                 are those of the first level, then those of the next.
             weights: (B, Q, heads, P).
         """
+        if self._planes is None:
+            return sampling.sample(self.tokens, self.sizes, self._points, locations, weights)
         batch, queries = weights.shape[:2]
-        grids = (2 * locations - 1).transpose(1, 2).flatten(0, 1).split(self._points, 2)
+        grids = torch.split((2 * locations - 1).transpose(1, 2).flatten(0, 1), self._points, 2)
         samples = [
             functional.grid_sample(plane, grid, align_corners=False)
             for plane, grid in zip(self._planes, grids, strict=True)

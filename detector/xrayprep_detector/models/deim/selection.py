@@ -47,7 +47,7 @@ def anchors(sizes: tuple[tuple[int, int], ...]) -> tuple[NDArray[np.float32], ND
         side = np.full(row.shape, 0.05 * 2**level)
         levels.append(np.stack([(column + 0.5) / width, (row + 0.5) / height, side, side], -1))
     boxes = np.concatenate(levels)
-    return boxes.astype(np.float32), ((boxes > 0.01) & (boxes < 0.99)).all(-1)
+    return boxes.astype(np.float32), (boxes.min(-1) > 0.01) & (boxes.max(-1) < 0.99)
 
 
 class Proposals(NamedTuple):

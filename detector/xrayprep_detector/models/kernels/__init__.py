@@ -1,1 +1,5 @@
-"""Hand-written CPU and CUDA kernels, each imported only when its device needs it."""
+"""Numba and Triton kernels for the steps where torch's own are slow.
+
+Each has a plain torch form beside its caller, which other devices and traced graphs use, and
+which the tests hold it to.
+"""

@@ -1,18 +1,30 @@
-"""Compiling Numba kernels, and running them on as many threads as torch has."""
+"""Compiling Numba kernels, and running them on torch's CPU threads."""
 
 from __future__ import annotations
 
-import os
+import ctypes
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numba
 import torch
 from torch import Tensor
 
 Kernel: TypeAlias = Callable[..., None]
+
+_JOB = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+def usable(x: Tensor) -> bool:
+    """Return whether a CPU kernel can take `x`: real data of a known type, and nobody tracing."""
+    return (
+        x.is_cpu
+        and x.dtype in (torch.float32, torch.bfloat16)
+        and not torch.compiler.is_compiling()
+        and torch._C._get_tracing_state() is None
+    )
 
 
 def kernel(function: Kernel) -> Kernel:
@@ -25,25 +37,62 @@ def kernel(function: Kernel) -> Kernel:
     return compiled
 
 
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """Return one pool for each process, since a fork inherits no threads."""
-    return ThreadPoolExecutor(thread_name_prefix="xrayprep-kernel")
+def as_array(value: object) -> Any:
+    """Return a tensor's memory as an array, bfloat16 as int16; anything else as it is."""
+    if not isinstance(value, Tensor):
+        return value
+    value = value.detach()
+    return (value.view(torch.int16) if value.dtype == torch.bfloat16 else value).numpy()
 
 
-def launch(function: Kernel, tasks: int, *tensors: Tensor) -> None:
-    """Call `function(first, last, *arrays)` on ranges that cover `range(tasks)`.
+def pixels(x: Tensor) -> Tensor:
+    """Return a map (B, C, H, W) as contiguous (B, H, W, C); no copy if it is channels-last."""
+    return x.permute(0, 2, 3, 1).contiguous()
 
-    No two tasks may write to the same place. The result then does not depend on the number of
-    threads. Numba's own thread pool is avoided: it ignores torch's limit and outlives no fork.
+
+def launch(function: Kernel, tasks: int, *arguments: object) -> None:
+    """Call `function(first, last, *arguments)` on ranges that cover `range(tasks)`.
+
+    Tensors arrive as arrays. No two tasks may write to the same place; the result then does not
+    depend on the number of threads.
     """
-    arrays = [tensor.detach().numpy() for tensor in tensors]
-    threads = max(1, min(torch.get_num_threads(), tasks))
-    cuts = [tasks * index // threads for index in range(threads + 1)]
-    others = [
-        _pool(os.getpid()).submit(function, cuts[index], cuts[index + 1], *arrays)
-        for index in range(1, threads)
-    ]
-    function(cuts[0], cuts[1], *arrays)
-    for other in others:
-        other.result()
+    arrays = [as_array(argument) for argument in arguments]
+    threads = min(torch.get_num_threads(), tasks)
+    if threads <= 1:
+        function(0, tasks, *arrays)
+        return
+    shares = iter(range(threads))
+    errors: list[BaseException] = []
+
+    def work(_: object) -> None:
+        try:
+            for share in shares:
+                function(tasks * share // threads, tasks * (share + 1) // threads, *arrays)
+        except BaseException as error:  # It cannot pass through a C caller.
+            errors.append(error)
+
+    function(0, 0, *arrays)  # Compiles here, where Ctrl-C works.
+    if parallel := _openmp():
+        parallel(_JOB(work), None, torch.get_num_threads(), 0)
+    else:
+        with ThreadPoolExecutor(threads - 1) as pool:
+            pool.map(work, range(threads - 1))
+            work(None)
+    if errors:
+        raise errors[0]
+
+
+@cache
+def _openmp() -> Kernel | None:
+    """Return the entry to torch's own thread team, where its runtime has the GNU interface.
+
+    That team spins for a while after each operation, so any other threads would have to fight
+    it for the cores.
+    """
+    try:
+        parallel = ctypes.CDLL(torch._C.__file__).GOMP_parallel
+    except (OSError, AttributeError):
+        return None
+    parallel.argtypes = [_JOB, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
+    parallel.restype = None
+    return parallel

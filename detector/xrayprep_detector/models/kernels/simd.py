@@ -1,9 +1,11 @@
 # mypy: allow-untyped-defs, allow-untyped-calls, allow-untyped-decorators, allow-subclassing-any
+# mypy: disable-error-code="import-untyped"
 """A vector of 16 floats for Numba kernels.
 
 Numba's own vectoriser gives up on short loops over several arrays, which is all that our kernels
 consist of. These few operations say what is meant, and LLVM maps them onto whatever registers the
-processor has. `+` and `*` take two vectors, or a vector and a float32.
+processor has. `+`, `-` and `*` take two vectors, or a vector and a number. Arrays must be
+contiguous; one of int16 is read and written as bfloat16. No index is checked.
 
 Numba renews a cached kernel when that kernel's file changes, not when this one does: after an
 edit here, delete the `__pycache__` folder beside it.
@@ -16,13 +18,13 @@ import operator
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+_HALVES = ir.VectorType(ir.IntType(16), LANES)
 _FUSABLE = ("contract",)
 
 
@@ -55,43 +57,61 @@ def _widen(context, builder, value, kind):
 def _address(context, builder, signature, arguments):
     data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
     row = context.cast(builder, arguments[1], signature.args[1], types.intp)
-    return builder.gep(builder.bitcast(data, _FLOATS.as_pointer()), [row])
+    kind = _HALVES if signature.args[0].dtype == types.int16 else _FLOATS
+    return builder.gep(builder.bitcast(data, kind.as_pointer()), [row])
 
 
-def _is_table(array):
-    return isinstance(array, types.Array) and array.dtype == types.float32 and array.layout == "C"
+def _is_table(array, dtypes=(types.float32, types.int16)):
+    return isinstance(array, types.Array) and array.dtype in dtypes and array.layout == "C"
 
 
 @intrinsic
 def load(_, array, row):
-    """Return the `row`-th run of 16 floats in a contiguous array of any shape."""
+    """Return the `row`-th run of 16 numbers in an array of any shape."""
 
     def generate(context, builder, signature, arguments):
-        return builder.load(_address(context, builder, signature, arguments), align=4)
+        value = builder.load(_address(context, builder, signature, arguments), align=2)
+        if array.dtype == types.float32:
+            return value
+        bits = builder.shl(builder.zext(value, _INTEGERS), _constant(16, _INTEGERS))
+        return builder.bitcast(bits, _FLOATS)
 
     return (_VECTOR(array, row), generate) if _is_table(array) else None
 
 
+def _to_bfloat16(builder, value):
+    """Round to the nearest, and to even in a tie."""
+    bits, sixteen = builder.bitcast(value, _INTEGERS), _constant(16, _INTEGERS)
+    odd = builder.and_(builder.lshr(bits, sixteen), _constant(1, _INTEGERS))
+    rounded = builder.add(builder.add(bits, odd), _constant(0x7FFF, _INTEGERS))
+    bits = builder.select(builder.fcmp_unordered("uno", value, value), bits, rounded)
+    return builder.trunc(builder.lshr(bits, sixteen), _HALVES)
+
+
 @intrinsic
 def store(_, array, row, vector):
-    """Overwrite the `row`-th run of 16 floats."""
+    """Overwrite the `row`-th run of 16 numbers."""
 
     def generate(context, builder, signature, arguments):
-        builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
+        value = (
+            arguments[2] if array.dtype == types.float32 else _to_bfloat16(builder, arguments[2])
+        )
+        builder.store(value, _address(context, builder, signature, arguments), align=2)
 
     return (types.void(array, row, _VECTOR), generate) if _is_table(array) else None
 
 
 @intrinsic
 def accumulate(_, array, row, vector):
-    """Add to the `row`-th run of 16 floats."""
+    """Add to the `row`-th run of 16 numbers in a float32 array."""
 
     def generate(context, builder, signature, arguments):
         address = _address(context, builder, signature, arguments)
         updated = builder.fadd(builder.load(address, align=4), arguments[2], flags=_FUSABLE)
         builder.store(updated, address, align=4)
 
-    return (types.void(array, row, _VECTOR), generate) if _is_table(array) else None
+    exact = _is_table(array, [types.float32])
+    return (types.void(array, row, _VECTOR), generate) if exact else None
 
 
 @intrinsic
@@ -114,34 +134,57 @@ def total(_, vector):
     return types.float32(_VECTOR), generate
 
 
+def _exp(builder, x):
+    for comparison, limit in (("<", _constant(-40.0)), (">", _constant(40.0))):
+        x = builder.select(builder.fcmp_ordered(comparison, x, limit), limit, x)
+    # Adding this rounds to a whole number, and leaves that number's exponent in the low bits.
+    magic = _constant(1.5 * 2**23 + 127)
+    x = builder.fmul(x, _constant(math.log2(math.e)))
+    biased = builder.fadd(x, magic)
+    fraction = builder.fsub(x, builder.fsub(biased, magic))
+    # Taylor's series for 2^fraction on [-1/2, 1/2].
+    *terms, series = (_constant(math.log(2) ** power / math.factorial(power)) for power in range(7))
+    for term in reversed(terms):
+        series = builder.fadd(builder.fmul(series, fraction, flags=_FUSABLE), term, flags=_FUSABLE)
+    whole = builder.shl(builder.bitcast(biased, _INTEGERS), _constant(23, _INTEGERS))
+    return builder.fmul(series, builder.bitcast(whole, _FLOATS))
+
+
 @intrinsic
 def exp(_, vector):
-    """Return e^x for x ≤ 0 to float32 accuracy, with a floor of e^-40; NaN stays NaN.
+    """Return e^x to about float32 accuracy, with x held to [-40, 40]; NaN stays NaN.
 
     The floor keeps products clear of denormal numbers, which some processors take slowly.
     """
+    return _VECTOR(_VECTOR), lambda context, builder, signature, given: _exp(builder, given[0])
+
+
+@intrinsic
+def sigmoid(_, vector):
+    """Return 1 / (1 + e^-x)."""
 
     def generate(context, builder, signature, arguments):
-        (x,) = arguments
-        floor = _constant(-40.0)
-        x = builder.select(builder.fcmp_ordered("<", x, floor), floor, x)
-        x = builder.fmul(x, _constant(math.log2(math.e)))
-        rint = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(_FLOATS, [_FLOATS]), f"llvm.rint.v{LANES}f32"
-        )
-        whole = builder.call(rint, [x])
-        fraction = builder.fsub(x, whole)
-        series = _constant(0.0)  # Taylor's, for 2^fraction on [-1/2, 1/2].
-        for power in range(7, -1, -1):
-            term = _constant(math.log(2) ** power / math.factorial(power))
-            product = builder.fmul(series, fraction, flags=_FUSABLE)
-            series = builder.fadd(product, term, flags=_FUSABLE) if power < 7 else term
-        # Adding 2^23 leaves the biased exponent in the low bits, with no integer conversion.
-        biased = builder.bitcast(builder.fadd(whole, _constant(2.0**23 + 127)), _INTEGERS)
-        scale = builder.bitcast(builder.shl(biased, _constant(23, _INTEGERS)), _FLOATS)
-        return builder.fmul(series, scale)
+        one = _constant(1.0)
+        return builder.fdiv(one, builder.fadd(one, _exp(builder, builder.fneg(arguments[0]))))
 
     return _VECTOR(_VECTOR), generate
+
+
+def _comparison(symbol):
+    @intrinsic
+    def compare(_, left, right):
+        def generate(context, builder, signature, arguments):
+            holds = builder.fcmp_ordered(symbol, *arguments)
+            return builder.select(holds, _constant(1.0), _constant(0.0))
+
+        return _VECTOR(_VECTOR, _VECTOR), generate
+
+    return compare
+
+
+# Each gives 1 in the lanes where it holds, and 0 in the others.
+above = _comparison(">")
+equal = _comparison("==")
 
 
 def _define(operation, instruction):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
+from xrayprep_detector.models.kernels.summaries import summaries
 from xrayprep_detector.models.layers.conv import to_map, to_tokens
 from xrayprep_detector.models.layers.precision import full_precision
 
@@ -30,11 +31,11 @@ class Casab(nn.Module):
         height, width = x.shape[2:]
         tokens = to_tokens(x)
         with full_precision(x):
-            per_channel = self.channel_gate(tokens.mean(1).float() + tokens.amax(1).float())
+            by_channel, by_pixel = summaries(tokens)
+            per_channel = self.channel_gate(by_channel.sum(1))
             # The published fourth map is the sum over hundreds of channels, which saturates the
             # gate from the first step. Divided by their number, it is the mean again.
-            mean = tokens.mean(2)
-            summary = torch.stack([mean, tokens.amax(2), tokens.amin(2), mean], 2).float()
+            summary = torch.cat([by_pixel, by_pixel[..., :1]], 2)
             per_pixel = to_tokens(self.pixel_gate(to_map(summary, height, width)))
         gate = per_channel[:, None].to(x.dtype) + per_pixel.to(x.dtype)
         return to_map(tokens * gate, height, width)

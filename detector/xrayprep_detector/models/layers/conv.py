@@ -8,8 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from xrayprep_detector.models.kernels import norm as fused
+from xrayprep_detector.models.kernels.depthwise import DepthwiseConv
 from xrayprep_detector.models.layers.folding import Foldable, absorb, absorb_norm
-from xrayprep_detector.models.layers.precision import full_precision, to_autocast
+from xrayprep_detector.models.layers.precision import autocast_type, full_precision
 
 Activation: TypeAlias = Literal["silu", "relu-affine", "none"]
 
@@ -56,7 +58,8 @@ class BatchNorm(nn.BatchNorm2d):
 class ConvNorm(Foldable):
     """A convolution without bias, a batch norm and an activation.
 
-    The padding keeps the size of the map at stride 1, unless one is given.
+    The padding keeps the size of the map at stride 1, unless one is given. A depthwise one has
+    a square kernel and as many outputs as inputs.
     """
 
     def __init__(
@@ -67,14 +70,18 @@ class ConvNorm(Foldable):
         *,
         stride: int = 1,
         padding: int | tuple[int, int] | None = None,
-        groups: int = 1,
+        depthwise: bool = False,
         activation: Activation = "silu",
     ) -> None:
         super().__init__()
         rows, columns = (kernel, kernel) if isinstance(kernel, int) else kernel
         if padding is None:
             padding = ((rows - 1) // 2, (columns - 1) // 2)
-        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, padding, groups=groups, bias=False)
+        self.conv = (
+            DepthwiseConv(inputs, rows, stride)
+            if depthwise
+            else nn.Conv2d(inputs, outputs, kernel, stride, padding, bias=False)
+        )
         self.norm: nn.Module = BatchNorm(outputs)
         self.activation: nn.Module = nn.Identity()
         if activation != "none":
@@ -82,7 +89,18 @@ class ConvNorm(Foldable):
 
     def forward(self, x: Tensor) -> Tensor:
         """Return the activated map."""
-        out: Tensor = self.activation(self.norm(self.conv(x)))
+        return self.finish(self.conv(x))
+
+    def finish(self, x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+        """Normalise and activate the convolution's output; round to `dtype` after the norm."""
+        norm, activation, dtype = self.norm, self.activation, dtype or x.dtype
+        if isinstance(norm, BatchNorm) and fused.fits(x, norm):
+            if isinstance(activation, AffineRelu):
+                affine = (activation.gain, activation.bias)
+                return fused.norm_activation(x, norm, fused.AFFINE_RELU, dtype, *affine)
+            kind = fused.SILU if isinstance(activation, nn.SiLU) else fused.IDENTITY
+            return fused.norm_activation(x, norm, kind, dtype)
+        out: Tensor = activation(norm(x).to(dtype))
         return out
 
     def folded(self) -> ConvNorm:
@@ -119,9 +137,7 @@ class ImageConv(ConvNorm):
             x = functional.conv2d(
                 x.permute(0, 3, 1, 2), weight, conv.bias, conv.stride, conv.padding
             )
-            x = self.norm(x.contiguous(memory_format=torch.channels_last))
-        out: Tensor = self.activation(to_autocast(x))
-        return out
+        return self.finish(x.contiguous(memory_format=torch.channels_last), autocast_type(x))
 
 
 class RepUnit(Foldable):
@@ -159,4 +175,4 @@ def to_tokens(x: Tensor) -> Tensor:
 
 def to_map(tokens: Tensor, height: int, width: int) -> Tensor:
     """Return (B, H·W, C) as a channels-last map."""
-    return tokens.unflatten(1, (height, width)).permute(0, 3, 1, 2)
+    return torch.unflatten(tokens, 1, (height, width)).permute(0, 3, 1, 2)

@@ -18,6 +18,11 @@ def full_precision(like: Tensor) -> AbstractContextManager[object]:
     return torch.autocast(like.device.type, enabled=False) if _autocasting(like) else nullcontext()
 
 
+def autocast_type(like: Tensor) -> torch.dtype:
+    """Return the type that a convolution of `like` would have."""
+    return torch.get_autocast_dtype(like.device.type) if _autocasting(like) else like.dtype
+
+
 def to_autocast(x: Tensor) -> Tensor:
     """Return `x` in autocast's type, so that several layers share one conversion."""
-    return x.to(torch.get_autocast_dtype(x.device.type)) if _autocasting(x) else x
+    return x.to(autocast_type(x))

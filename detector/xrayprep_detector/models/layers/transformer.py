@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from xrayprep_detector.models.layers.precision import full_precision
+
 
 class Mlp(nn.Module):
     """Linear layers through the given widths, with SiLU between them."""
@@ -57,7 +59,10 @@ class SelfAttention(nn.Module):
             part.unflatten(-1, (self.heads, -1)).transpose(1, 2)
             for part in (*self.query_key(x + position).chunk(2, -1), self.value(x))
         )
-        attended = functional.scaled_dot_product_attention(query, key, value, visible)
+        if x.is_cpu and query.requires_grad:  # There, float32 has much the faster backward pass.
+            query, key, value = query.float(), key.float(), value.float()
+        with full_precision(x):
+            attended = functional.scaled_dot_product_attention(query, key, value, visible)
         out: Tensor = self.out(attended.transpose(1, 2).flatten(2))
         return out
 
@@ -71,5 +76,8 @@ def position_code(height: int, width: int, channels: int, device: torch.device) 
         angles = torch.arange(length, device=device)[:, None] * frequencies
         return torch.cat([angles.sin(), angles.cos()], -1)
 
-    rows, columns = torch.broadcast_tensors(waves(height)[:, None], waves(width)[None])
+    rows, columns = (
+        waves(height)[:, None].expand(-1, width, -1),
+        waves(width).expand(height, -1, -1),
+    )
     return torch.cat([rows, columns], -1).flatten(0, 1)

@@ -54,7 +54,7 @@ def _chunks(
 ) -> Iterator[tuple[Tensor, _Chunk]]:
     """Yield each chunk with the state (B, K, E, N) before it."""
     state = signal.new_zeros(*write.shape[:2], *rate.shape)
-    for pixels in orders.split(_CHUNK, 1):
+    for pixels in torch.split(orders, _CHUNK, 1):
         chunk = _solve(signal, step, rate, write, pixels, state)
         yield state, chunk
         state = chunk.states[:, :, -1].clone()
