@@ -20,7 +20,9 @@ from .images.reading import read_image as read_image
 from .jobs.augmenting import augment as augment
 from .jobs.converting import convert as convert
 from .jobs.converting import convert_labelme_to_coco as convert_labelme_to_coco
+from .jobs.counting import report as report
 from .jobs.counting import stats as stats
+from .jobs.drawing import draw as draw
 from .jobs.enhancing import enhance as enhance
 from .jobs.preparing import prepare as prepare
 from .jobs.simulating import simulate as simulate

@@ -11,6 +11,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
+from shapely.geometry.base import BaseGeometry
 
 from xrayprep.dataset.model import Annotation, Box
 from xrayprep.dataset.regions import polygons_of, region
@@ -65,10 +66,15 @@ def class_colour(index: int) -> Colour:
     return _PALETTE[index % len(_PALETTE)]
 
 
+def defect_region(annotation: Annotation) -> BaseGeometry:
+    """Return the area that a defect's shapes cover inside its box."""
+    pieces = [piece for shape in annotation.shapes for piece in polygons_of(region(shape))]
+    return shapely.union_all(pieces).intersection(shapely.box(*annotation.box))
+
+
 def rings_around(annotation: Annotation, distance: float) -> list[NDArray[np.float64]]:
     """Return closed (n, 2) paths that run `distance` pixels outside a defect, also in its holes."""
-    pieces = [piece for shape in annotation.shapes for piece in polygons_of(region(shape))]
-    whole = shapely.union_all(pieces).intersection(shapely.box(*annotation.box))
+    whole = defect_region(annotation)
     grown = whole.buffer(distance, 4, join_style="mitre" if annotation.box_only else "round")
     return [
         shapely.get_coordinates(ring)

@@ -17,6 +17,7 @@ from xrayprep_cli import (
     augment,
     convert,
     convert_labelme_to_coco,
+    draw,
     enhance,
     prepare,
     simulate,
@@ -35,6 +36,7 @@ _COMMANDS = (
     convert_labelme_to_coco,
     validate,
     stats,
+    draw,
     simulate,
 )
 _CLOSED_PIPE = 141

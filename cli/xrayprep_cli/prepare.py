@@ -6,7 +6,7 @@ import typer
 
 import xrayprep
 from xrayprep_cli import options
-from xrayprep_cli.console import CHECK_FAILED, print_findings, say
+from xrayprep_cli.console import CHECK_FAILED, print_findings, say, short
 from xrayprep_cli.summaries import (
     exit_if_bad,
     print_grouping,
@@ -75,6 +75,7 @@ def command(
         "grouping": result.split,
         "stats": result.stats,
         "validation": validation_json(result.validation),
+        "report": short(str(result.report)),
     }
     print_result(result, as_json=as_json, **more)
     if result.split:
@@ -83,6 +84,7 @@ def command(
         print_stats(result.stats)
     print_findings(result.validation.findings)
     say(f"validation of the output {verdict(result.validation)}")
+    say(f"report: {more['report']}")
     exit_if_bad(result.findings, run)
     if not result.validation.passed:
         raise typer.Exit(CHECK_FAILED)

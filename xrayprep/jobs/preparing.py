@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from xrayprep.augmentation import Augmentation
+from xrayprep.batch.files import check_sealed
 from xrayprep.checks.config import Rules
 from xrayprep.dataset.model import Dataset
 from xrayprep.enhancement.recipe import Recipe
@@ -15,6 +17,7 @@ from xrayprep.errors import FileError, UsageError
 from xrayprep.formats.registry import Format, format_named
 from xrayprep.images.writing import JPEG_QUALITY
 from xrayprep.jobs.augmenting import add_copies
+from xrayprep.jobs.counting import REPORT_NAME, report_prepared
 from xrayprep.jobs.enhancing import Enhancer, ImageFormat, enhancer
 from xrayprep.jobs.splitting import SplitReport, split_dataset
 from xrayprep.jobs.validating import Validation, validate
@@ -35,11 +38,13 @@ class Prepared(Result):
         split: How it divided the images, unless it kept the source's splits.
         stats: The output's figures.
         validation: The findings in the output, as read back from the disk.
+        report: The page that compares the output with the input.
     """
 
     split: SplitReport | None
     stats: Stats
     validation: Validation
+    report: Path
 
 
 def prepare(
@@ -59,7 +64,7 @@ def prepare(
     read: ReadOptions | None = None,
     run: RunOptions | None = None,
 ) -> Prepared:
-    """Split, enhance, augment `train`, write the dataset, then validate it.
+    """Split, enhance, augment `train`, write the dataset, then validate it and report.
 
     Args:
         source: What to read.
@@ -71,7 +76,7 @@ def prepare(
         format: `jpg` or `png` at 8 bits, or `tif` at 16.
         quality: JPEG quality.
         augmentation: How many copies of each training image, and how they differ.
-        seed: Decides the split and the copies.
+        seed: Decides the split, the copies and the report's sample.
         to: The label format.
         rules: Settings for the final validation.
         read: How to read the source.
@@ -81,6 +86,7 @@ def prepare(
     layout = format_named(to)
     chosen = None if recipe is None else enhancer(recipe, format, quality)
     check_apart(source, output)
+    check_sealed(Path(output, REPORT_NAME), force=run.force)
     dataset = for_format(load(source, read, skip_bad=True), layout)
     report = None
     if not keep_splits:
@@ -98,9 +104,9 @@ def prepare(
     validation = validate(
         result.output, rules=replace(rules, group_by=group_by or rules.group_by), run=run
     )
-    return Prepared(
-        **vars(result), split=report, stats=count(result.dataset), validation=validation
-    )
+    stats = count(result.dataset)
+    page = report_prepared(dataset, tasks, result, stats, validation, seed=seed, run=run)
+    return Prepared(**vars(result), split=report, stats=stats, validation=validation, report=page)
 
 
 def _originals(

@@ -1,0 +1,100 @@
+"""Small 8-bit pictures for the page: whole images, and close-ups of defects."""
+
+from __future__ import annotations
+
+import base64
+import math
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import shapely
+
+from xrayprep.dataset.model import Annotation
+from xrayprep.drawing import rings_around, window
+from xrayprep.enhancement.window import Window, normalise
+from xrayprep.images.pixels import Pixels
+from xrayprep.images.writing import encode_image
+
+_SIDE = 160
+_SMALLEST_CROP = 32
+_CONTEXT = 1.8
+"""A close-up's side, over the longer side of its defect."""
+_QUALITY = 85
+_MOST_VERTICES = 200
+
+
+class Preview(NamedTuple):
+    """A picture of at most 160 pixels a side.
+
+    Attributes:
+        jpeg: The file.
+        width: The pixels across that it shows of the image.
+        height: The pixels down that it shows.
+        outline: An SVG path around its defect, in those pixels; empty for a whole image.
+    """
+
+    jpeg: bytes
+    width: int
+    height: int
+    outline: str = ""
+
+    @property
+    def uri(self) -> str:
+        """The file as a data URI."""
+        return "data:image/jpeg;base64," + base64.b64encode(self.jpeg).decode()
+
+
+def thumbnail(pixels: Pixels) -> Preview:
+    """Return a whole grey image."""
+    return Preview(_small_jpeg(window(pixels)), pixels.shape[1], pixels.shape[0])
+
+
+def close_up(pixels: Pixels, defect: Annotation) -> Preview:
+    """Return a defect and its surroundings, windowed on the defect.
+
+    A window for the whole image, or even for the whole crop, would be spent on the part's
+    thickness and leave a faint defect a grey level or two.
+    """
+    left, top, right, bottom = defect.box
+    side = max(_SMALLEST_CROP, math.ceil(_CONTEXT * max(right - left, bottom - top)))
+    height, width = (min(side, each) for each in pixels.shape)
+    x = min(max(round((left + right - width) / 2), 0), pixels.shape[1] - width)
+    y = min(max(round((top + bottom - height) / 2), 0), pixels.shape[0] - height)
+    crop = pixels[y : y + height, x : x + width]
+    near = pixels[max(0, int(top) - 4) : int(bottom) + 5, max(0, int(left) - 4) : int(right) + 5]
+    limits = _window_on(near)
+    shown = cv2.convertScaleAbs(normalise(crop, limits), alpha=255) if limits else window(crop)
+    return Preview(_small_jpeg(shown), width, height, _outline(defect, x, y, side))
+
+
+def _window_on(pixels: Pixels) -> Window | None:
+    rows, columns = (math.ceil(side / _SIDE) for side in pixels.shape)
+    values = pixels[::rows, ::columns].astype(np.float64)
+    values = values[np.isfinite(values)]
+    low, high = np.percentile(values, (0.2, 99.8)).tolist() if values.size else (0, 0)
+    margin = 0.15 * (high - low)
+    return Window(low - margin, high + margin) if 0 < margin < math.inf else None
+
+
+def _outline(defect: Annotation, x: int, y: int, side: int) -> str:
+    rings = [
+        shapely.get_coordinates(shapely.LineString(ring).simplify(side / 300))
+        for ring in rings_around(defect, max(1.5, side / 40))
+    ]
+    if sum(map(len, rings)) > _MOST_VERTICES:
+        rings = [shapely.get_coordinates(shapely.box(*defect.box))]
+    return "".join(
+        "M" + " ".join(f"{px - x:.1f},{py - y:.1f}" for px, py in ring[:-1].tolist()) + "Z"
+        for ring in rings
+    )
+
+
+def _small_jpeg(shown: Pixels) -> bytes:
+    scale = _SIDE / max(shown.shape)
+    if scale >= 1:
+        # Few pixels, which the browser enlarges along with any artefact.
+        return encode_image(shown, ".jpg", quality=95 if scale >= 2 else _QUALITY)
+    height, width = (max(1, round(side * scale)) for side in shown.shape)
+    small = cv2.resize(shown, (width, height), interpolation=cv2.INTER_AREA)
+    return encode_image(small, ".jpg", quality=_QUALITY)
