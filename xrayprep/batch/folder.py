@@ -105,7 +105,8 @@ class OutputFolder:
         path = record.path
         if path not in self._intact or self.records[path].key != record.key:
             return False
-        self._note(replace(record, digest=self.records[path].digest))
+        made = self.records[path]
+        self._note(replace(record, digest=made.digest, measured=made.measured))
         return True
 
     def write(self, record: Record, data: bytes) -> None:

@@ -56,6 +56,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         group: Images that share a group stay in one split.
         recipe: The settings that enhanced it.
         steps: What else was done to its input, such as a flip or an inversion.
+        measured: What the work found in the pixels, such as the window that it showed.
     """
 
     path: str
@@ -68,6 +69,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     group: str | None = None
     recipe: dict[str, Any] | None = None
     steps: dict[str, Any] | None = None
+    measured: dict[str, Any] | None = None
 
 
 @dataclass

@@ -6,7 +6,7 @@ import functools
 import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -18,6 +18,7 @@ from xrayprep.enhancement.recipe import Recipe, load_recipe
 from xrayprep.errors import FileError, UsageError
 from xrayprep.findings import Finding, finding
 from xrayprep.formats.registry import FORMATS, Format, Placed, in_split
+from xrayprep.images.pixels import Pixels
 from xrayprep.images.writing import JPEG_QUALITY
 from xrayprep.output.making import input_name
 from xrayprep.output.options import Result, RunOptions
@@ -58,7 +59,10 @@ class Enhancer:
         """The pixel work."""
         dtype = np.uint16 if self.format == "tif" else np.uint8
         apply = functools.partial(enhancement.enhance_image, recipe=self.recipe, dtype=dtype)
-        return Step(msgspec.to_builtins(self.recipe), apply)
+        return Step(msgspec.to_builtins(self.recipe), apply, self._window)
+
+    def _window(self, pixels: Pixels) -> dict[str, Any]:
+        return {"window": list(enhancement.find_window(pixels, self.recipe.headroom))}
 
     def product(self, sample: Sample, placing: Callable[[Sample], Placed]) -> Product:
         """Return the enhanced image of a sample. One that already is this is only copied.

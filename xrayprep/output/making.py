@@ -42,6 +42,7 @@ def make(task: Task, folder: OutputFolder, encoding: str | None) -> Made:
     images: list[Placed] = []
     findings: list[Finding] = []
     results: dict[int, Pixels] = {}
+    measured: dict[int, dict[str, Any] | None] = {}
     written = 0
 
     @functools.cache
@@ -57,7 +58,12 @@ def make(task: Task, folder: OutputFolder, encoding: str | None) -> Made:
             return data
         if step := product.step:
             if id(step) not in results:
-                results[id(step)] = step.apply(decoded(grey=True))
+                raw = decoded(grey=True)
+                results[id(step)] = step.apply(raw)
+                measured[id(step)] = step.measure(raw) if step.measure else None
+                if _is_flat(results[id(step)]) and not _is_flat(raw):
+                    message = f"{product.placed.image} came out as one grey level"
+                    findings.append(finding("image-blank", sample.path, message))
             pixels = results[id(step)]
         else:
             pixels = decoded(grey=False)
@@ -86,7 +92,8 @@ def make(task: Task, folder: OutputFolder, encoding: str | None) -> Made:
         )
         if fresh := not folder.keep(record):
             try:
-                folder.write(record, encoded(product))
+                content = encoded(product)
+                folder.write(replace(record, measured=measured.get(id(product.step))), content)
             except (ValueError, MemoryError) as error:
                 message = f"cannot make {placed.image}: {error or 'not enough memory'}"
                 raise FileError(finding("image-unreadable", sample.path, message)) from error
@@ -102,6 +109,11 @@ def make(task: Task, folder: OutputFolder, encoding: str | None) -> Made:
             )
             images.append(placed._replace(sample=result))
     return Made(images, written, findings)
+
+
+def _is_flat(pixels: Pixels) -> bool:
+    # One row nearly always settles it.
+    return all(bool((part == pixels.flat[0]).all()) for part in (pixels[len(pixels) // 2], pixels))
 
 
 def input_name(path: Path, root: Path) -> str:

@@ -32,10 +32,12 @@ class Step:
     Attributes:
         settings: Recorded in the manifest; other settings mean that the file is made again.
         apply: From grey pixels to the result.
+        measure: From the same pixels to what the manifest should record of them.
     """
 
     settings: dict[str, Any]
     apply: Callable[[Pixels], Pixels]
+    measure: Callable[[Pixels], dict[str, Any]] | None = None
 
 
 @dataclass(frozen=True)

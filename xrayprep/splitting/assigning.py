@@ -14,8 +14,12 @@ Ratios = str | Sequence[float]
 """Such as `"7:2:1"`, or `(8, 2)` for no test split."""
 
 _IMAGES = ("images",)
-_IMAGE_WEIGHT = 2.0
-_EMPTY_COST = 1e6
+# With these, a split gives up about a tenth of the images sooner than go without a class.
+_IMAGE_WEIGHT = 60.0
+_GAP_COST = 2.0
+_EMPTY_COST = 1e4
+_FULL_WEIGHT_STRATA = 10
+_LEAST_GAIN = 1e-7
 _SWAP_KINDS = 24
 _ROUNDS = 200
 
@@ -108,14 +112,12 @@ class _Tally:
 
     def _cost(self, stratum: Hashable, split: int, held: int) -> float:
         total, share = self.totals[stratum], self.shares[split]
-        cost = (held - share * total) ** 2 / (total * math.sqrt(share))
-        # A gap in a larger split is worse, and a split without any image is worst.
-        gap = (
-            0
-            if held
-            else _EMPTY_COST * (1 + share) * (len(self.totals) if stratum == _IMAGES else 1)
-        )
-        return cost * (_IMAGE_WEIGHT if stratum == _IMAGES else 1) + gap
+        miss = (held / total - share) ** 2 / math.sqrt(share)
+        if stratum == _IMAGES:
+            return _IMAGE_WEIGHT * miss + (0 if held else _EMPTY_COST * (1 + share))
+        # However many classes there are, together they may bend the ratios only so far.
+        weight = min(1, _FULL_WEIGHT_STRATA / len(self.totals))
+        return weight * (miss + (0 if held else _GAP_COST * (1 + share)))
 
 
 _Members = dict[tuple[int, _Content], list[str]]
@@ -134,7 +136,7 @@ def _move(members: _Members, tally: _Tally) -> bool:
             while (
                 target != origin
                 and members[origin, content]
-                and tally.gain(dict(content), origin, target) > 1e-6
+                and tally.gain(dict(content), origin, target) > _LEAST_GAIN
             ):
                 _shift(members, tally, content, origin, target)
                 improved = True
@@ -152,7 +154,7 @@ def _swap(members: _Members, tally: _Tally) -> bool:
         for leaving, coming in itertools.product(kinds[origin], kinds[target]):
             changes = Counter(dict(leaving))
             changes.subtract(dict(coming))
-            if tally.gain(changes, origin, target) > 1e-6:
+            if tally.gain(changes, origin, target) > _LEAST_GAIN:
                 _shift(members, tally, leaving, origin, target)
                 _shift(members, tally, coming, target, origin)
                 return True

@@ -1,0 +1,9 @@
+- id: xrayprep-validate
+  name: xrayprep validate
+  description: Check images and labels, and look for leaks between splits.
+  entry: xrayprep validate
+  language: python
+  # Leaks are found between files, so the whole folder is checked rather than the changed files.
+  args: [data]
+  pass_filenames: false
+  always_run: true

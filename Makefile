@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test lint references
+
+demo: .venv/.demo
+	$(BIN)/xrayprep simulate -o demo/raw --count 20
+	$(BIN)/xrayprep prepare demo/raw -o demo/dataset
+	@echo "Open demo/dataset/report.html"
+
+test: .venv/.dev
+	$(BIN)/pytest -q
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# LabelMe is GPL and loads Qt, so the tests call it in an environment of its own.
+references: .venv-labelme/.installed
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.demo: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python $(PIP_INSTALL) -c constraints.txt -e ".[detector]"
+	touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python $(PIP_INSTALL) -c constraints.txt -e ".[dev]"
+	touch $@
+
+.venv-labelme/.installed:
+	$(PYTHON) -m venv .venv-labelme
+	.venv-labelme/bin/python $(PIP_INSTALL) labelme==6.3.1 supervision
+	touch $@

@@ -1,0 +1,193 @@
+import random
+
+import cv2
+import numpy as np
+import PIL.Image
+import PIL.ImageOps
+import pytest
+import tifffile
+
+from helpers import opened, save, texture
+from xrayprep import FileError, read_image
+from xrayprep.images import decode_image, encode_image, read_header
+
+
+def test_twelve_bits_in_a_16_bit_file_keep_every_level(tmp_path):
+    pixels = np.arange(1000, 4000, dtype=np.uint16).reshape(50, 60)
+    for name in ("a.tif", "a.png"):
+        image = read_image(save(tmp_path / name, pixels))
+        assert image.pixels.dtype == np.uint16
+        assert np.array_equal(image.pixels, pixels)
+        assert image.header.bits == 16
+
+
+@pytest.mark.parametrize("byteorder", "<>")
+@pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2", "u4", "i4", "f4", "f8"])
+def test_every_sample_type_reads_in_either_byte_order(tmp_path, dtype, byteorder):
+    pixels = (texture() // 40).astype(dtype)
+    image = read_image(save(tmp_path / "a.tif", pixels, byteorder=byteorder))
+    assert image.pixels.dtype == np.dtype(dtype)
+    assert np.array_equal(image.pixels, pixels)
+    assert image.pixels.flags.writeable
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"compression": "lzw"},
+        {"compression": "lzw", "predictor": True},
+        {"compression": "zlib"},
+        {"compression": "packbits"},
+        {"compression": "zstd", "tile": (16, 32)},
+        {"tile": (32, 32)},
+        {"rowsperstrip": 7},
+        {"bigtiff": True},
+    ],
+)
+def test_compressed_and_tiled_tiffs_read(tmp_path, options):
+    pixels = texture(w=71, h=53)
+    assert np.array_equal(read_image(save(tmp_path / "a.tif", pixels, **options)).pixels, pixels)
+
+
+def set_tag(path, name, value):
+    with tifffile.TiffFile(path, mode="r+b") as tiff:
+        tiff.pages[0].tags[name].overwrite(value)
+
+
+def test_an_unknown_codec_names_the_fix(tmp_path):
+    path = save(tmp_path / "a.tif", texture())
+    set_tag(path, "Compression", 32809)
+    with pytest.raises(FileError, match=r"a\.tif.*THUNDERSCAN.*LZW"):
+        read_image(path)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_white_is_zero_equals_its_twin_at_every_depth(tmp_path, dtype):
+    pixels = texture(dtype=dtype)
+    image = read_image(save(tmp_path / "a.tif", ~pixels, photometric="miniswhite"))
+    assert np.array_equal(image.pixels, pixels)
+    assert image.header.inverted
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp", ".tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_eight_bit_images_are_turned_as_pillow_turns_them(tmp_path, suffix, orientation):
+    exif = PIL.Image.Exif()
+    exif[274] = orientation
+    path = tmp_path / f"a{suffix}"
+    PIL.Image.fromarray(texture(dtype=np.uint8)).save(path, exif=exif, lossless=True)
+    with path.open("rb") as file:
+        expected = np.asarray(PIL.ImageOps.exif_transpose(PIL.Image.open(file)).convert("L"))
+    image = read_image(path)
+    assert np.array_equal(image.pixels, expected)
+    assert image.header == read_header(path)
+    assert (image.header.height, image.header.width) == expected.shape
+
+
+def test_a_16_bit_tiff_keeps_its_stored_rows_whatever_its_tag(tmp_path):
+    image = read_image(save(tmp_path / "a.tif", texture(), extratags=[(274, "H", 1, 6)]))
+    assert np.array_equal(image.pixels, texture())
+    assert (image.header.orientation, image.header.turned) == (6, False)
+
+
+@pytest.mark.parametrize("count", [3, 5])
+def test_a_stack_is_refused_unless_a_page_is_chosen(tmp_path, count):
+    pages = np.stack([texture(seed) for seed in range(count)])
+    path = save(tmp_path / "a.tif", pages, photometric="minisblack")
+    with pytest.raises(FileError, match=f"{count} pages.*--page"):
+        read_image(path)
+    with pytest.raises(FileError, match="no page 7"):
+        read_image(path, page=7)
+    assert np.array_equal(read_image(path, page=2).pixels, pages[2])
+    assert np.allclose(read_image(path, page="mean").pixels, pages.mean(axis=0))
+
+
+def test_a_thumbnail_is_not_a_page(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
+        tiff.write(texture(w=8, h=8, dtype=np.uint8), subfiletype=1)
+        tiff.write(texture())
+    assert np.array_equal(read_image(tmp_path / "a.tif").pixels, texture())
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".png", ".bmp"])
+def test_grey_stored_as_rgb_is_one_channel(tmp_path, suffix):
+    grey = texture(dtype=np.uint8 if suffix == ".bmp" else np.uint16)
+    path = save(tmp_path / f"a{suffix}", np.dstack([grey] * 3))
+    assert np.array_equal(read_image(path).pixels, grey)
+
+
+def test_colour_reads_as_rgb_and_as_opencvs_grey(tmp_path):
+    rgb = np.dstack([texture(seed) for seed in range(3)])
+    planar = save(
+        tmp_path / "a.tif", rgb.transpose(2, 0, 1), photometric="rgb", planarconfig="separate"
+    )
+    for path in (planar, save(tmp_path / "a.png", rgb[..., ::-1])):
+        assert np.array_equal(read_image(path).pixels, rgb)
+        grey = read_image(path, grey=True).pixels
+        assert np.abs(grey.astype(int) - cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)).max() <= 1
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".png", ".bmp"])
+@pytest.mark.parametrize("mode", ["P", "1"])
+def test_palette_and_bilevel_images_read_as_they_look(tmp_path, suffix, mode):
+    picture = PIL.Image.fromarray(texture(dtype=np.uint8)).convert("RGB")
+    picture = picture.quantize(16) if mode == "P" else picture.convert("1")
+    picture.save(tmp_path / f"a{suffix}")
+    assert np.array_equal(read_image(tmp_path / f"a{suffix}").pixels, picture.convert("L"))
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".png", ".jpg", ".bmp", ".webp"])
+def test_a_cut_file_is_an_error_even_from_its_header(tmp_path, suffix):
+    path = save(tmp_path / f"a{suffix}", texture(dtype=np.uint8))
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    for read in (read_image, read_header):
+        with pytest.raises(FileError, match=path.name):
+            read(path)
+
+
+def test_a_jpeg_with_a_hole_is_an_error_but_one_with_padding_reads(tmp_path):
+    data = save(tmp_path / "a.jpg", texture(dtype=np.uint8)).read_bytes()
+    with pytest.raises(FileError, match="premature end"):
+        decode_image(data[:800] + data[1800:], "a.jpg")
+    for padded in (data + b"trailer", data[:-2] + bytes(40) + data[-2:]):
+        assert np.array_equal(decode_image(padded, "a.jpg").pixels, opened(tmp_path / "a.jpg"))
+
+
+def test_a_header_past_the_limit_is_refused_before_decoding(tmp_path):
+    path = save(tmp_path / "a.tif", texture())
+    set_tag(path, "ImageWidth", 60_000)
+    set_tag(path, "ImageLength", 60_000)
+    with pytest.raises(FileError, match="60000×60000 pixels is past the limit"):
+        read_image(path)
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".png", ".jpg", ".bmp", ".webp"])
+def test_damaged_bytes_give_pixels_or_a_named_error(tmp_path, suffix):
+    data = save(tmp_path / f"a{suffix}", texture(w=24, h=16, dtype=np.uint8)).read_bytes()
+    rng = random.Random(0)
+    refused = 0
+    for _ in range(150):
+        damaged = bytearray(data)
+        for _ in range(3):
+            damaged[rng.randrange(min(len(data), 200))] = rng.choice([0, 1, 2, 9])
+        try:
+            pixels, header = decode_image(bytes(damaged), "name")
+            assert pixels.shape[:2] == (header.height, header.width)
+        except FileError as error:
+            assert str(error).startswith("name: cannot read the image: ")
+            refused += 1
+    assert refused
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".png", ".jpg"])
+def test_the_recipe_travels_inside_a_file_that_others_open(tmp_path, suffix):
+    path = tmp_path / f"a{suffix}"
+    path.write_bytes(encode_image(texture(dtype=np.uint8), suffix, recipe={"alpha": 0.5}))
+    assert read_header(path).recipe == {"alpha": 0.5}
+    assert np.array_equal(np.asarray(PIL.Image.open(path)), read_image(path).pixels)
+    assert np.array_equal(opened(path), read_image(path).pixels)
+
+
+def test_depth_is_never_cut_to_fit_a_format():
+    with pytest.raises(ValueError, match="uint16"):
+        encode_image(texture(), ".jpg")
