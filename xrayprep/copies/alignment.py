@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from xrayprep.copies.grain import cut_tiles
 from xrayprep.copies.search import Candidate
 from xrayprep.copies.symmetry import Pixels
 
-_REACH = 2
-_PROBE = 22
+_PROBE = 64
 _PROBES = 64
+_WHITENING = 0.9
+_CUTOFF = 0.35  # cycles per pixel; above it JPEG keeps little
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,32 +53,31 @@ class Alignment:
         )
 
     def refined(self, first: Pixels, second: Pixels, *, inverted: bool) -> Alignment:
-        """Return the alignment, within two pixels, at which most fine slopes have the same sign.
+        """Return the alignment that phase correlation prefers, up to about 20 pixels away.
 
-        A few landmarks of a halved picture may be a pixel out, which would hide a shared grain.
+        Landmarks on edges slide along them, and one pixel of error hides a shared grain.
         """
         parts = self.shared_parts(first, second)
-        if min(parts[0].shape) < _PROBE:
-            return self
-        one, other = (_slope_signs(cut_tiles(part, _PROBE, _PROBES, _PROBE)) for part in parts)
-        middle = other[:, _REACH:-_REACH, _REACH:-_REACH]
-        moved = sliding_window_view(one, middle.shape[1:], axis=(1, 2))
-        scores = np.einsum("tyxij,tij->yx", moved, -middle if inverted else middle)
-        if scores.max() <= scores[_REACH, _REACH]:
-            return self
-        row, column = divmod(int(scores.argmax()), len(scores))
-        return replace(
-            self, corner=(self.corner[0] + row - _REACH, self.corner[1] + column - _REACH)
-        )
+        size = min(_PROBE, *parts[0].shape)
+        one, other = (_whitened_spectra(cut_tiles(part, size, _PROBES, size)) for part in parts)
+        frequency = np.hypot(np.fft.fftfreq(size)[:, None], np.fft.rfftfreq(size))
+        cross = (one * other.conj()).sum(axis=0) * np.exp(-((frequency / _CUTOFF) ** 2))
+        scores = np.fft.irfft2(-cross if inverted else cross, (size, size))
+        peak = divmod(int(scores.argmax()), size)
+        moves = ((at + size // 2) % size - size // 2 for at in peak)
+        return replace(self, corner=tuple(a + b for a, b in zip(self.corner, moves, strict=True)))
 
     def _spans(self) -> list[tuple[int, int]]:
         axes = zip(self.first, self.second, self.corner, strict=True)
         return [(max(0, at), max(0, at, min(a, at + b))) for a, b, at in axes]
 
 
-def _slope_signs(tiles: Pixels) -> Pixels:
-    """Return the signs of the mixed derivative, which ramps and stripes leave at zero."""
+def _whitened_spectra(tiles: Pixels) -> Pixels:
+    """Return each tile's spectrum, flattened so that noise has a say beside the edges."""
+    window = np.hanning(tiles.shape[1]).astype(np.float32)
     with np.errstate(all="ignore"):
-        down = tiles[:, 2:] - tiles[:, :-2]
-        mixed = down[:, :, 2:] - down[:, :, :-2]
-    return np.asarray((mixed > 0).astype(np.float32) - (mixed < 0))
+        tiles = tiles - tiles.mean(axis=(1, 2), keepdims=True)
+        tiles /= np.abs(tiles).max(where=np.isfinite(tiles), initial=0)
+        tiles[~np.isfinite(tiles)] = 0
+    spectra = np.fft.rfft2(tiles.astype(np.float32, copy=False) * np.outer(window, window))
+    return np.asarray(spectra / (np.abs(spectra) + 1e-12) ** _WHITENING)

@@ -114,11 +114,12 @@ def _noise_agrees(coarse: Pixels, finest: Pixels, grainy: NDArray[np.bool_]) -> 
     if typical > 0.7 and _quantile(coarse[grainy], 0.2) > 0.5 and worst > (0.4 if many else 0.55):
         return True
     # Strong JPEG leaves weak agreement, and so does a detector's fixed pattern. But JPEG takes the
-    # finest grain first, whereas a fixed pattern is shared alike at every frequency.
-    lead = typical - _quantile(finest[grainy], 0.5)
-    return bool(
-        grainy.mean() >= (0.15 if many else 0.4) and len(coarse) > 100 and worst > 0 and lead > 0.35
-    )
+    # finest grain first, whereas a fixed pattern is shared alike at every frequency. Misaligned by
+    # a pixel, its finest grain is opposed, which must not pass for absent.
+    lead = typical - abs(_quantile(finest[grainy], 0.5))
+    if many:
+        return bool(worst > 0 and lead > 0.35 and grainy.mean() >= 0.15)
+    return bool(worst > 0 and lead > 0.42 and grainy.mean() >= 0.4 and len(coarse) > 100)
 
 
 def _partly_relit(one: Pixels, other: Pixels, agreement: Pixels) -> bool:

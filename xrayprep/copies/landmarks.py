@@ -33,11 +33,12 @@ _FULL_SIZE_AREA = 400**2  # larger pictures are halved first
 _HALVED_AREA = 1300**2  # and again, until they are no larger than this
 _SEARCHED_AREA = 720**2
 _COUNT_RANGE = (24, 128)  # landmarks per level
+_OVERVIEW_SIDE = 110
 _SIGMA = 1.2
 _SPACING = 2.75  # pixels between samples: about where the band stops resembling itself
 _SURROUNDINGS = (15, 15)
 _MARGIN = 10
-_BOLD = 12  # landmarks chosen by strength alone, for copies whose noise is erased
+_BOLD = 12  # landmarks of the thumbnail, chosen by strength alone
 _FLOOR = 0.3
 _MIN_PROMINENCE = 0.15
 _STRUCTURE_PENALTY = 3
@@ -66,7 +67,8 @@ _MOMENTS = _PLACES / np.linalg.norm(_PLACES, axis=1, keepdims=True)
 def find_landmarks(pixels: Pixels) -> NDArray[np.void]:
     """Return the landmarks of a finite uint8, uint16 or float32 picture, as `LANDMARK` records.
 
-    Two scales are searched, so that pictures of somewhat different size have one in common.
+    Two scales are searched, so that pictures of somewhat different size have one in common. A
+    thumbnail adds a few landmarks of the picture's shapes, for copies whose noise was erased.
     """
     height, width = pixels.shape
     finest = _finest_level(height, width)
@@ -74,15 +76,18 @@ def find_landmarks(pixels: Pixels) -> NDArray[np.void]:
     corner = complex(columns.start - (width - 1) / 2, rows.start - (height - 1) / 2)
     plane = pixels[rows, columns]
     found = [np.empty(0, LANDMARK)]
-    for level in range(finest + 2):
-        if min(plane.shape) < MIN_SIDE:
-            break
+    level = 0
+    while min(plane.shape) >= MIN_SIDE:
+        in_grain = finest <= level <= finest + 1
+        overview = level > finest and min(plane.shape) < _OVERVIEW_SIDE
         if level >= finest:
             plane = plane.astype(np.float32, copy=False)
+        if in_grain or overview:
             count = int(np.clip(math.sqrt(plane.size) / 4, *_COUNT_RANGE))
-            found.append(_level_landmarks(plane, count, _BOLD * (level > finest), level, corner))
-        if level <= finest:
-            plane = cv2.pyrDown(plane)
+            found.append(_level_landmarks(plane, count * in_grain, _BOLD * overview, level, corner))
+        if overview:
+            break
+        plane, level = cv2.pyrDown(plane), level + 1
     return np.concatenate(found, dtype=LANDMARK)
 
 
@@ -127,7 +132,10 @@ def _structure(smoother: Pixels) -> Pixels:
 def _peaks(
     band: Pixels, structure: Pixels, count: int, bold: int
 ) -> tuple[NDArray[np.complex64], NDArray[np.bool_]]:
-    """Return the most prominent extrema as x + iy, to a fraction of a pixel, and which are dark."""
+    """Return the `count` most prominent and `bold` strongest extrema, and which are dark.
+
+    Places are x + iy, to a fraction of a pixel.
+    """
     height, width = band.shape
     strength = np.abs(band)
     is_peak = strength > 0
@@ -135,18 +143,15 @@ def _peaks(
     margin = min(_MARGIN, min(height, width) // 6)
     is_peak[:margin] = is_peak[-margin:] = is_peak[:, :margin] = is_peak[:, -margin:] = False
     at = np.flatnonzero(is_peak)
-    if len(at):
+    chosen = _greatest(strength.ravel()[at], bold)
+    if count and len(at):
         activity = cv2.blur(strength, _SURROUNDINGS).ravel()[at]
         # Without a floor, the lone blips that JPEG leaves in flat areas would win.
         floor = _FLOOR * np.partition(activity, len(at) // 2)[len(at) // 2]
         penalty = _STRUCTURE_PENALTY * structure[at // width // 4, at % width // 4]
         prominence = strength.ravel()[at] / (activity + floor + penalty)
-        best = np.argpartition(-prominence, min(count, len(at)) - 1)[:count]
-        chosen = np.zeros(len(at), np.bool_)
-        chosen[best] = prominence[best] > _MIN_PROMINENCE
-        if bold:
-            chosen[np.argpartition(-strength.ravel()[at], min(bold, len(at)) - 1)[:bold]] = True
-        at = at[chosen]
+        chosen |= _greatest(prominence, count) & (prominence > _MIN_PROMINENCE)
+    at = at[chosen]
     cross = band.ravel()[at[:, None] + np.array([0, -1, -width, 1, width])]
     centre, before, after = cross[:, :1], cross[:, 1:3], cross[:, 3:]
     curvature = 2 * centre - before - after
@@ -156,6 +161,14 @@ def _peaks(
     xy[:, 0] += column
     xy[:, 1] += row
     return xy.view(np.complex64)[:, 0], centre[:, 0] < 0
+
+
+def _greatest(values: Pixels, count: int) -> NDArray[np.bool_]:
+    """Return a mask of the `count` greatest values."""
+    mask = np.full(len(values), count >= len(values))
+    if 0 < count < len(values):
+        mask[np.argpartition(values, -count)[-count:]] = True
+    return mask
 
 
 def _describe(

@@ -105,14 +105,15 @@ def find_copies(
     indices = [distinct[digest] for digest in sorted(distinct)]
     matches += _exact_turns(fingerprints, indices, groups)
 
+    least = min_overlap - _OVERLAP_SLACK
     candidates = []
     known = [groups.find(index) for index in indices]
     for found in find_candidates([fingerprints[index] for index in indices], known):
         candidate = replace(found, first=indices[found.first], second=indices[found.second])
         shapes = fingerprints[candidate.first].shape, fingerprints[candidate.second].shape
-        if Alignment.of(candidate, *shapes).overlap >= min_overlap - _OVERLAP_SLACK:
+        if Alignment.of(candidate, *shapes).overlap >= least:
             candidates.append(candidate)
-    confirm = partial(_confirm, load=lru_cache(_CACHED_PER_WORKER * workers)(load))
+    confirm = partial(_confirm, load=lru_cache(_CACHED_PER_WORKER * workers)(load), least=least)
     matches += _connect(candidates, confirm, groups, workers, _MIN_GUESSES + len(indices) // 10)
     return sorted(map(_lower_first, matches), key=lambda match: (match.first, match.second))
 
@@ -195,12 +196,25 @@ def _connect(
         candidates = waiting
 
 
-def _confirm(candidate: Candidate, load: Callable[[int], Pixels]) -> Match | None:
+def _confirm(candidate: Candidate, load: Callable[[int], Pixels], least: float) -> Match | None:
+    """Compare pixels where the landmarks say, and failing that, where the pixels themselves do."""
     first, second = load(candidate.first), load(candidate.second)
     turned = orient(second, candidate.symmetry)
-    alignment = Alignment.of(candidate, first.shape, second.shape)
-    alignment = alignment.refined(first, turned, inverted=candidate.inverted)
-    one, other = alignment.shared_parts(first, turned)
+    proposed = Alignment.of(candidate, first.shape, second.shape)
+    if min(proposed.shared_parts(first, turned)[0].shape) < TILE:
+        return None
+    if match := _compare(candidate, proposed, first, turned):
+        return match
+    refined = proposed.refined(first, turned, inverted=candidate.inverted)
+    if refined == proposed or refined.overlap < least:
+        return None
+    return _compare(candidate, refined, first, turned)
+
+
+def _compare(
+    candidate: Candidate, alignment: Alignment, first: Pixels, second: Pixels
+) -> Match | None:
+    one, other = alignment.shared_parts(first, second)
     if min(one.shape) < TILE:
         return None
     shifted = not first.size == second.size == one.size
