@@ -69,6 +69,16 @@ def make_shape(
     return shape
 
 
+def ring_shape(ring: Sequence[float]) -> Shape:
+    """Return a polygon, or a rectangle if the ring is a box's corners clockwise from top left."""
+    if len(ring) == 8:
+        left, top, _, _, right, bottom = ring[:6]
+        corners = [left, top, right, top, right, bottom, left, bottom]
+        if left < right and top < bottom and list(ring) == corners:
+            return make_shape("rectangle", ring)
+    return make_shape("polygon", ring)
+
+
 def annotate(label: str, shapes: Sequence[Shape], **fields: Any) -> Annotation:
     """Return one defect made of `shapes`, with their bounds as its box."""
     return Annotation(label, _union([bounds(shape) for shape in shapes]), tuple(shapes), **fields)

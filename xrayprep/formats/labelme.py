@@ -9,7 +9,7 @@ import itertools
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -206,8 +206,12 @@ def place(sample: Sample) -> Placed:
     return Placed(sample, image, posixpath.splitext(image)[0] + ".json")
 
 
-def label_file(placed: Placed, dataset: Dataset) -> bytes:
-    """Return a file that LabelMe 5.4 and later opens."""
+def label_files(placed: Sequence[Placed], dataset: Dataset) -> Iterator[bytes]:
+    """Yield files that LabelMe 5.4 and later opens."""
+    return map(_label_file, placed)
+
+
+def _label_file(placed: Placed) -> bytes:
     sample = placed.sample
     annotations = sorted((*sample.defects, *sample.reserved), key=lambda each: each.index)
     stated = [(each.shapes[0].extra or {}).get("group_id") for each in annotations]
@@ -266,4 +270,4 @@ def _encode_shape(shape: Shape, annotation: Annotation, group: int | None) -> di
     }
 
 
-FORMAT = Format("labelme", recognise, read, place, label_file, None, None)
+FORMAT = Format("labelme", recognise, read, place, label_files, None, None)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from xrayprep.dataset.model import Dataset, Sample
+from xrayprep.dataset.model import Annotation, Dataset, Sample
 from xrayprep.errors import UsageError, near_match
 from xrayprep.findings import Finding, finding
 from xrayprep.sources.reading import Entry, Reading
@@ -39,18 +40,22 @@ class Format:
         recognise: Returns a file that shows the source to be in this format, or None.
         read: Yields an entry per labelled image, and reports whatever it cannot use.
         place: Returns where a sample's files go in the format's own layout.
-        label_file: Returns one image's label file, if the format has such files.
+        label_files: Yields each image's label file in turn, if the format has such files.
         index_files: Returns the files that describe the whole dataset, by relative path.
         losses: Yields a `not-kept` finding for each kind of thing that it cannot hold, if any.
+        place_apart: Replaces `place` if that gives images of two splits one path.
+        cautions: Yields findings about the new files, given them and those of earlier batches.
     """
 
     name: str
     recognise: Callable[[Reading], Path | None]
     read: Callable[[Reading], Iterable[Entry]]
     place: Callable[[Sample], Placed]
-    label_file: Callable[[Placed, Dataset], bytes] | None
+    label_files: Callable[[Sequence[Placed], Dataset], Iterator[bytes]] | None
     index_files: Callable[[Sequence[Placed], Dataset], dict[str, bytes]] | None
     losses: Callable[[Dataset], Iterable[Finding]] | None
+    place_apart: Callable[[Sample], Placed] | None = None
+    cautions: Callable[[Sequence[Placed], Sequence[Placed]], Iterable[Finding]] | None = None
 
 
 def format_named(name: str) -> Format:
@@ -74,3 +79,15 @@ def not_kept(dataset: Dataset, count: Callable[[Sample], int], what: str) -> Ite
         first, total = hit[0][0], sum(number for _, number in hit)
         where = f"{total} in {len(hit)} image{'s' * (len(hit) > 1)}"
         yield finding("not-kept", first.label_path or first.path, f"{what} ({where})")
+
+
+def defects_not_kept(
+    dataset: Dataset, tests: Mapping[str, Callable[[Annotation], bool]]
+) -> Iterator[Finding]:
+    """Yield a finding for each kind of loss whose test some defect meets."""
+    for what, test in tests.items():
+        yield from not_kept(dataset, functools.partial(_count, test), what)
+
+
+def _count(test: Callable[[Annotation], bool], sample: Sample) -> int:
+    return sum(map(test, sample.defects))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import posixpath
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -215,6 +216,27 @@ def _without_extras(sample: Sample) -> Sample:
 
     annotations = sample.annotations and tuple(map(bare, sample.annotations))
     return replace(sample, annotations=annotations, extra=None)
+
+
+def splits_apart(plan: Plan) -> Plan:
+    """Return the plan with a folder per split, if its layout has none and a name needs one."""
+    if not (plan.format and (place_apart := plan.format.place_apart)):
+        return plan
+    splits: dict[str, str | None] = {}
+    images = [each.placed for task in plan.tasks for each in task.products if each.role == "image"]
+    if all(
+        splits.setdefault(fold(posixpath.splitext(image)[0]), sample.split) == sample.split
+        for sample, image, _ in images
+    ):
+        return plan
+
+    def apart(product: Product) -> Product:
+        placed = place_apart(product.placed.sample)
+        placed = placed._replace(label=product.placed.label and placed.label)
+        return dataclasses.replace(product, placed=placed) if product.role == "image" else product
+
+    tasks = [Task(task.sample, [apart(each) for each in task.products]) for task in plan.tasks]
+    return dataclasses.replace(plan, tasks=tasks)
 
 
 def check_names(tasks: Sequence[Task]) -> None:

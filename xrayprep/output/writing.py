@@ -16,7 +16,7 @@ from xrayprep.findings import Finding, finding
 from xrayprep.formats.registry import Format, Placed, format_named
 from xrayprep.output.making import input_name, make
 from xrayprep.output.options import Result, RunOptions
-from xrayprep.output.plan import Plan, check_names, paths_of
+from xrayprep.output.plan import Plan, check_names, paths_of, splits_apart
 from xrayprep.sources.listing import absolute
 from xrayprep.sources.loading import inspect
 from xrayprep.sources.options import ReadOptions, StrPath
@@ -41,6 +41,7 @@ def write_plan(plan: Plan, output: StrPath, run: RunOptions) -> Result:
         InputError: An image turns out to be bad, and the dataset may not go without it.
     """
     check_apart(plan.dataset, output)
+    plan = splits_apart(plan)
     check_names(plan.tasks)
     if not plan.tasks:
         raise InputError(f"{plan.dataset.root}: no usable image", plan.dataset.findings)
@@ -76,6 +77,7 @@ def write_plan(plan: Plan, output: StrPath, run: RunOptions) -> Result:
         failures = [each for each in outcomes if isinstance(each, Finding)]
         findings = [
             *plan.dataset.findings,
+            *(layout.cautions(expected, earlier) if layout and layout.cautions else ()),
             *failures,
             *(item for each in made for item in each.findings),
         ]
@@ -118,10 +120,13 @@ def write_labels(
     folder: OutputFolder,
 ) -> None:
     """Write the new images' label files, then the files that list them with the earlier ones."""
-    for each in placed:
-        if layout and layout.label_file and each.label:
-            record = Record(each.label, "label", input=folder.records[each.image].input)
-            folder.write(record, layout.label_file(each, dataset))
+    if layout and layout.label_files:
+        # The earlier images are not written again, but the new files must be like theirs.
+        files = layout.label_files([*placed, *earlier], dataset)
+        for each, data in zip(placed, files, strict=False):
+            if each.label:
+                record = Record(each.label, "label", input=folder.records[each.image].input)
+                folder.write(record, data)
     for path, data in index_files(layout, [*earlier, *placed], dataset).items():
         folder.write(Record(path, "index"), data)
 
@@ -197,7 +202,7 @@ def _earlier_batches(
         if (image := input_name(sample.path, folder.root)) in kept:
             label = (
                 sample.label_path
-                and layout.label_file
+                and layout.label_files
                 and input_name(sample.label_path, folder.root)
             )
             earlier.append(Placed(sample, image, label or None))

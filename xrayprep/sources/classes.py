@@ -43,7 +43,10 @@ def settle_classes(
         name: None if any(_matches(new, pattern) for pattern in options.drop) else new
         for name, new in renamed.items()
     }
-    table = mapping.values() if options.labels is None else _listed(options)
+    listed = [name for name in listed_classes(options) if name not in RESERVED_LABELS]
+    # A list that gives YOLO's ids their names holds the old ones.
+    given = options.labels is not None and (names != listed or not known)
+    table = listed if given else mapping.values()
     return tuple(dict.fromkeys(n for n in table if n and n not in RESERVED_LABELS)), mapping
 
 
@@ -57,11 +60,18 @@ def _renamed(name: str, options: ReadOptions) -> str:
     return next((new for old, new in options.rename.items() if fnmatchcase(name, old)), name)
 
 
-def _listed(options: ReadOptions) -> Iterable[str]:
+def listed_classes(options: ReadOptions) -> Sequence[str]:
+    """Return the names that `options.labels` gives, in a list or a YOLO `data.yaml`."""
     if not isinstance(options.labels, str | os.PathLike):
         return options.labels or ()
+    path = Path(options.labels)
     try:
-        names = read_class_list(Path(options.labels), options.encoding)
+        if path.suffix.lower() in (".yaml", ".yml"):
+            from xrayprep.formats.yolo.description import read_description
+
+            names = list(read_description(path, options.encoding).names.values())
+        else:
+            names = read_class_list(path, options.encoding)
     except FileError as error:
         raise UsageError(f"--labels {error}") from error
     if not names:

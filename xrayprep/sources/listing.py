@@ -95,6 +95,8 @@ def list_source(source: StrPath | Iterable[StrPath], options: ReadOptions) -> Li
         InputError: A single path does not exist.
     """
     base = None if options.images is None else absolute(options.images)
+    if isinstance(source, str | os.PathLike) and _is_description(source):
+        source = absolute(source).parent
     if not isinstance(source, str | os.PathLike):
         listing = Listing(base or Path.cwd())
         paths = _named([absolute(path) for path in source], listing)
@@ -138,6 +140,11 @@ def walk(folder: Path, findings: list[Finding]) -> Iterator[str]:
                 pending.append((entry.path, (*above, real)))
             elif is_link or entry.is_file():  # A dead link is listed, so that it is reported.
                 yield entry.path
+
+
+def _is_description(path: StrPath) -> bool:
+    """Return whether a path is a YOLO dataset's YAML file, which stands for its folder."""
+    return os.fspath(path).lower().endswith((".yaml", ".yml")) and os.path.isfile(path)
 
 
 def _is_image(path: str) -> bool:

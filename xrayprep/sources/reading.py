@@ -64,6 +64,8 @@ class Reading:
         extra: Dataset-wide keys to carry along; a reader sets them.
         doubtful: Folded stems of images that may have labels which could not be read. Such an
             image is never taken as sound.
+        names: Images' paths less the layout's own folders; a reader sets them.
+        splits: The splits that lists of images give, labelled or not; a reader sets them.
     """
 
     listing: Listing
@@ -71,6 +73,8 @@ class Reading:
     classes: list[str] | None = None
     extra: dict[str, Any] | None = None
     doubtful: set[str] = field(default_factory=set)
+    names: dict[Path, str] = field(default_factory=dict)
+    splits: dict[Path, str] = field(default_factory=dict)
     _headers: dict[Path, Header] = field(default_factory=dict)
 
     def text(self, path: Path) -> str:

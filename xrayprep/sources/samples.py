@@ -47,8 +47,9 @@ def bare_sample(image: Path, reading: Reading) -> Sample:
     """Return the sample of an image that has no label file, or raise `FileError`."""
     header = reading.header(image)
     _report_orientation(image, header, reading)
-    name = reading.listing.relative(image)
-    return Sample(name=name, path=image, header=header, page=reading.options.page)
+    name = reading.names.get(image) or reading.listing.relative(image)
+    split = reading.splits.get(image)
+    return Sample(name=name, path=image, header=header, page=reading.options.page, split=split)
 
 
 def labelled_sample(
@@ -64,7 +65,7 @@ def labelled_sample(
         sample,
         name=entry.name or sample.name,
         label_path=entry.label_path,
-        split=entry.split,
+        split=entry.split or sample.split,
         group=entry.group,
         source=entry.source,
         extra=entry.extra,

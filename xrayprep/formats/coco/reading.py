@@ -13,7 +13,7 @@ import msgspec
 
 from xrayprep.batch.manifest import stays_inside
 from xrayprep.dataset.model import Annotation, Shape, Source
-from xrayprep.dataset.shapes import ShapeError, annotate, make_shape
+from xrayprep.dataset.shapes import ShapeError, annotate, make_shape, ring_shape
 from xrayprep.errors import FileError
 from xrayprep.formats.coco import rle
 from xrayprep.formats.coco.writing import FORMAT_VERSION
@@ -297,13 +297,4 @@ def _shapes(segmentation: list[list[float] | float] | _Rle | None) -> list[Shape
     rings = [ring for ring in segmentation or () if isinstance(ring, list)]
     # Some writers forget the outer list.
     rings.append([number for number in segmentation or () if isinstance(number, float)])
-    return [make_shape("rectangle" if _is_upright(r) else "polygon", r) for r in rings if r]
-
-
-def _is_upright(ring: list[float]) -> bool:
-    """Return whether a ring is a box's corners as we write them, clockwise from top left."""
-    if len(ring) != 8:
-        return False
-    left, top, _, _, right, bottom = ring[:6]
-    corners = [left, top, right, top, right, bottom, left, bottom]
-    return left < right and top < bottom and ring == corners
+    return [ring_shape(ring) for ring in rings if ring]

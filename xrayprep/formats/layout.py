@@ -1,0 +1,124 @@
+"""Folder conventions of the formats whose label files are known by their place: VOC and YOLO."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from xrayprep.errors import FileError
+from xrayprep.findings import finding
+from xrayprep.images.header import IMAGE_SUFFIXES
+from xrayprep.sources.listing import absolute, fold
+from xrayprep.sources.reading import Reading, split_named
+
+IMAGE_FOLDERS = frozenset({"images", "image", "imgs", "img", "jpegimages", "pngimages"})
+LABEL_FOLDERS = frozenset({"labels", "label", "annotations", "annotation", "xmls", "xml", "txt"})
+_LAYOUT_FOLDERS = IMAGE_FOLDERS | LABEL_FOLDERS
+
+_Parts = tuple[str, ...]
+
+
+class Pairing:
+    """Finds a label file's image: its namesake beside it, or in the matching image folder."""
+
+    def __init__(self, reading: Reading) -> None:
+        given = reading.options.images
+        self._roots = (reading.listing.root, *([absolute(given)] if given else []))
+        self._keys = functools.cache(self._folder_keys)
+        self._images: dict[tuple[_Parts, str], list[Path]] = defaultdict(list)
+        for image in reading.listing.images:
+            folder, name = os.path.split(image)
+            stem = fold(os.path.splitext(name)[0])
+            for key in self._keys(folder):
+                self._images[key, stem].append(image)
+
+    def _folder_keys(self, text: str) -> list[_Parts]:
+        """Return what a folder has in common with its counterpart, from strict to loose."""
+        folder = Path(text)
+        inside = [root for root in self._roots if folder.is_relative_to(root)]
+        parts = [fold(part) for part in folder.parts]
+        own = parts[len(inside[-1].parts) :] if inside else parts
+        return [
+            ("beside", text),
+            ("twin", *("*" if part in _LAYOUT_FOLDERS else part for part in parts)),
+            ("near", *(part for part in own if part not in _LAYOUT_FOLDERS)),
+        ]
+
+    def candidates(self, label: Path, name: str | None = None) -> list[Path]:
+        """Return the images in a label file's place that have its name, or else `name`."""
+        folder, file = os.path.split(label)
+        name = name or os.path.splitext(file)[0]
+        for stem in dict.fromkeys((name, _without_image_suffix(name))):
+            for key in self._keys(folder):
+                if found := self._images.get((key, fold(stem))):
+                    return found if len(found) == 1 else _spelt(found, name)
+        return []
+
+    def image(self, label: Path, stated: str = "") -> Path | None:
+        """Return a label file's image, or None if there is none in its place.
+
+        Its own name counts first: the name inside goes stale when a pair of files is renamed.
+
+        Raises:
+            FileError: Several images could be it.
+        """
+        name = stated.rpartition("/")[2]
+        found = self.candidates(label) or (self.candidates(label, name) if name else [])
+        if len(found) > 1 and len(found := _spelt(found, name)) > 1:
+            message = f"{len(found)} images could be its own: {', '.join(map(str, found[:4]))}"
+            raise FileError(finding("image-ambiguous", label, message))
+        return found[0] if found else None
+
+
+def _without_image_suffix(name: str) -> str:
+    return os.path.splitext(name)[0] if name.lower().endswith(IMAGE_SUFFIXES) else name
+
+
+def _spelt(images: list[Path], name: str) -> list[Path]:
+    """Keep the images with exactly this name, with or without a suffix, if there are any."""
+    return [image for image in images if name in (image.name, image.stem)] or images
+
+
+def in_label_folder(path: Path, reading: Reading) -> bool:
+    """Return whether a file lies below a folder of the source that is named for labels."""
+    folders = (reading.listing.root.name, *reading.listing.relative(path).split("/")[:-1])
+    return any(folder.lower() in LABEL_FOLDERS for folder in folders)
+
+
+def name_images(reading: Reading) -> None:
+    """Name every image by its path less the image folder, which a writer adds again."""
+    for image in reading.listing.images:
+        *folders, file = reading.listing.relative(image).split("/")
+        for index, folder in enumerate(folders):
+            if folder.lower() in IMAGE_FOLDERS:
+                reading.names[image] = "/".join([*folders[:index], *folders[index + 1 :], file])
+                break
+
+
+def folders_above(folder: Path) -> Iterator[Path]:
+    """Yield a folder, then its parents for as long as they are part of the same layout."""
+    yield folder
+    while folder.name.lower() in _LAYOUT_FOLDERS or split_named(folder.name):
+        folder = folder.parent
+        yield folder
+
+
+def assign_split(images: Iterable[Path], split: str, source: Path, reading: Reading) -> None:
+    """Put images in a split. One that is in another already stays there, and is a leak."""
+    for image in images:
+        if (first := reading.splits.setdefault(image, split)) != split:
+            message = f"it is in {first}, and {source.name} lists it for {split} as well"
+            reading.report("leak", image, message, other=source)
+
+
+def listed_lines(path: Path, reading: Reading) -> list[str]:
+    """Return the paths in a list of images, with `/`, and report a list that cannot be read."""
+    try:
+        lines = reading.text(path).replace("\\", "/").splitlines()
+    except FileError as error:
+        reading.listing.findings.append(error.finding)
+        return []
+    return [text for line in lines if (text := line.strip())]

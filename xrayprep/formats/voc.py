@@ -1,0 +1,282 @@
+"""Pascal VOC XML. Its boxes are one-based and inclusive: `[10,10,4,4]` is 11, 11, 14, 14."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from xrayprep.dataset.model import SPLITS, Annotation, Dataset, Sample
+from xrayprep.dataset.shapes import ShapeError, annotate, make_shape
+from xrayprep.errors import FileError
+from xrayprep.findings import Finding
+from xrayprep.formats import layout
+from xrayprep.formats.registry import Format, Placed, defects_not_kept, in_split, not_kept
+from xrayprep.sources.classes import read_class_list
+from xrayprep.sources.listing import fold
+from xrayprep.sources.reading import Entry, Reading, split_named
+from xrayprep.text import malformed, read_text
+
+_ROOT = re.compile(r"<(?:\w+:)?annotation[\s>/]", re.IGNORECASE)
+_DECLARED = re.compile(r"""\s*<\?xml[^>]*?encoding\s*=\s*["']([\w.-]+)""")
+_UNWRITABLE = re.compile("[\x00-\x1f\x85\u2028\u2029\ufffe\uffff]")
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_CARRIED = {"pose": "Unspecified", "truncated": "0", "occluded": "0"}
+"""An object's elements that are only carried along, and the values that say nothing."""
+
+_UNREAD = ("part", "polygon", "attributes")
+_CLASS_LIST = "labels.txt"
+
+
+def recognise(reading: Reading) -> Path | None:
+    """Return the first VOC file, even a damaged one."""
+    for path in reading.listing.with_suffix(".xml"):
+        with contextlib.suppress(FileError):
+            text = read_text(path, "latin-1")
+            if _ROOT.search(text) or (not text.strip() and layout.in_label_folder(path, reading)):
+                return path
+    return None
+
+
+def read(reading: Reading) -> Iterator[Entry]:
+    """Yield an entry per VOC file, and report every other XML file."""
+    pairing = layout.Pairing(reading)
+    layout.name_images(reading)
+    entries = []
+    for path in reading.listing.with_suffix(".xml"):
+        try:
+            root = _parse(path, reading)
+            if root.tag == "annotation":
+                entries.append(_entry(root, path, pairing, reading))
+                continue
+            reading.report("file-ignored", path, "it is not a Pascal VOC file")
+        except FileError as error:
+            reading.listing.findings.append(error.finding)
+        for each in (path, *pairing.candidates(path)):
+            reading.doubt(each)
+    _read_image_sets(entries, reading)
+    if (listed := reading.listing.root / _CLASS_LIST) in reading.listing.with_suffix(".txt"):
+        # The list only orders the classes, so the labels are good without it.
+        with contextlib.suppress(FileError):
+            reading.classes = read_class_list(listed, reading.options.encoding)
+    yield from entries
+
+
+def _parse(path: Path, reading: Reading) -> Element:
+    """Return a file's root element, with every tag in lower case and without its namespace."""
+    try:
+        try:
+            text = read_text(path)
+        except FileError:
+            # The XML parser itself cannot read multi-byte code pages such as GBK.
+            declared = _DECLARED.match(read_text(path, "latin-1"))
+            own = declared and codecs.lookup(declared[1]).name
+            text = read_text(path, own if own and own != "utf-8" else reading.options.encoding)
+        if "<!DOCTYPE" in text:  # Only there can entities be declared; the guard is much slower.
+            from defusedxml import ElementTree as Defused
+
+            root = Defused.fromstring(text.lstrip())
+        else:
+            root = ElementTree.fromstring(text.lstrip())
+    except LookupError as error:
+        raise malformed(path, "it declares an unknown encoding") from error
+    except (ElementTree.ParseError, UnicodeError) as error:
+        raise malformed(path, f"it is not well-formed XML: {error}") from error
+    except ValueError as error:
+        raise malformed(path, "it declares XML entities, which are refused") from error
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2].lower()
+    return root
+
+
+def _text(parent: Element | None, tag: str) -> str:
+    return "" if parent is None else parent.findtext(tag, "").strip()
+
+
+def _entry(root: Element, path: Path, pairing: layout.Pairing, reading: Reading) -> Entry:
+    stated = _text(root, "filename").replace("\\", "/")
+    entry = Entry(label_path=path, stated=stated or path.stem, image=pairing.image(path, stated))
+    with contextlib.suppress(ValueError, OverflowError):  # Many tools leave the size out.
+        width, height = (round(float(_text(root.find("size"), n))) for n in ("width", "height"))
+        entry.size = (width, height) if width > 0 and height > 0 else None
+    for index, element in enumerate(root.iter("object")):
+        if not len(element) and not (element.text or "").strip():
+            continue
+        try:
+            entry.annotations.append(_annotation(element, index))
+        except ShapeError as error:
+            name = f"{label!r}: " if (label := _text(element, "name")) else ""
+            reading.report(error.code, path, f"{name}{error}", shape=index)
+            entry.dropped = True
+    return entry
+
+
+def _annotation(element: Element, index: int) -> Annotation:
+    if not (label := _text(element, "name")):
+        raise ShapeError("shape-malformed", "the object has no <name>")
+    boxes = element.findall("bndbox")
+    if len(boxes) != 1:
+        raise ShapeError("shape-malformed", f"the object has {len(boxes)} <bndbox> elements, not 1")
+    xmin, ymin, xmax, ymax = (_number(boxes[0], tag) for tag in _CORNERS)
+    (left, right), (top, bottom) = _edges(xmin, xmax), _edges(ymin, ymax)
+    extra = {
+        tag: value
+        for tag, usual in _CARRIED.items()
+        if (value := _text(element, tag)) and value.lower() != usual.lower()
+    } | {tag: "" for tag in _UNREAD if element.find(tag) is not None}
+    return annotate(
+        label,
+        [make_shape("rectangle", (left, top, right, bottom))],
+        index=index,
+        difficult=_text(element, "difficult").lower() in ("1", "1.0", "true", "yes"),
+        extra=extra or None,
+    )
+
+
+def _number(box: Element, tag: str) -> float:
+    text = _text(box, tag)
+    try:
+        return float(text)
+    except ValueError:
+        cause = "has a comma; write decimals with a point" if "," in text else "is not a number"
+        raise ShapeError("shape-malformed", f"<{tag}> {text[:40]!r} {cause}") from None
+
+
+def _edges(first: float, last: float) -> tuple[float, float]:
+    """Return the edges of a run of pixels that are counted from 1."""
+    if first > last + 1:  # By less than that, it is a box under one pixel wide.
+        first, last = last, first
+    # Tools that count from 0 write 0 at the border, which is no overshoot.
+    return 0.0 if 0 <= first < 1 else round(first - 1, 9), last
+
+
+def _read_image_sets(entries: list[Entry], reading: Reading) -> None:
+    """Take the splits from `ImageSets/Main`, whose lines name label files or images."""
+    lists: dict[Path, list[tuple[str, Path]]] = defaultdict(list)
+    for path in reading.listing.with_suffix(".txt"):
+        sets = path.parent.parent if path.parent.name.lower() == "main" else path.parent
+        split = "trainval" if path.stem.lower() == "trainval" else split_named(path.stem)
+        if split and sets.name.lower() == "imagesets":
+            lists[sets.parent].append((split, path))
+    if not lists:
+        return
+    owners = {entry.label_path: entry.image for entry in entries}
+    owners |= {image: image for image in reading.listing.images}
+    known: dict[Path, dict[str, Path | None]] = defaultdict(dict)
+    for file, image in owners.items():
+        if home := next((folder for folder in file.parents if folder in lists), None):
+            for name in (file.name, file.stem, _identifier(file.relative_to(home).as_posix())):
+                known[home].setdefault(fold(name), image)
+            known[home][fold(_identifier(file.relative_to(home).as_posix()))] = image
+    for home, found in lists.items():
+        for split, path in sorted(found, key=lambda each: (*SPLITS, "trainval").index(each[0])):
+            images = []
+            for line in layout.listed_lines(path, reading):
+                name = next(
+                    (n for n in (fold(line), fold(_identifier(line))) if n in known[home]), ""
+                )
+                if not name:
+                    reading.report("image-missing", path, f"it lists {line!r}, which is not there")
+                elif image := known[home][name]:
+                    images.append(image)
+            if split == "trainval":
+                split = "train"
+                images = [image for image in images if reading.splits.get(image) != "val"]
+            layout.assign_split(images, split, path, reading)
+
+
+def _identifier(relative: str) -> str:
+    """Return a file's line in an image set: its path less the layout's folder and its suffix."""
+    first, _, rest = relative.partition("/")
+    in_layout = rest and first.lower() in layout.IMAGE_FOLDERS | layout.LABEL_FOLDERS
+    return posixpath.splitext(rest if in_layout else relative)[0]
+
+
+def place(sample: Sample) -> Placed:
+    """Put the image under `JPEGImages` and its labels under `Annotations`."""
+    return _placed(sample, sample.name)
+
+
+def place_apart(sample: Sample) -> Placed:
+    """Like `place`, but with a folder per split."""
+    return _placed(sample, in_split(sample))
+
+
+def _placed(sample: Sample, name: str) -> Placed:
+    return Placed(sample, f"JPEGImages/{name}", f"Annotations/{posixpath.splitext(name)[0]}.xml")
+
+
+def label_files(placed: Sequence[Placed], dataset: Dataset) -> Iterator[bytes]:
+    """Yield each image's XML file."""
+    for sample, image, _ in placed:
+        root = Element("annotation")
+        folder, name = posixpath.split(image)
+        _add(root, folder=folder, filename=name)
+        _add(SubElement(root, "size"), width=sample.width, height=sample.height, depth=1)
+        _add(root, segmented=0)
+        for annotation in sample.defects:
+            extra = annotation.extra or {}
+            element = SubElement(root, "object")
+            _add(element, name=annotation.label)
+            _add(element, **{tag: extra.get(tag, usual) for tag, usual in _CARRIED.items()})
+            _add(element, difficult=int(annotation.difficult))
+            left, top, right, bottom = annotation.box
+            corners = (
+                f"{n:.9f}".rstrip("0").rstrip(".") for n in (left + 1, top + 1, right, bottom)
+            )
+            _add(SubElement(element, "bndbox"), **dict(zip(_CORNERS, corners, strict=True)))
+        ElementTree.indent(root)
+        # Character references, since many readers open the file in the locale's encoding.
+        yield ElementTree.tostring(root, "us-ascii") + b"\n"
+
+
+def _add(parent: Element, **children: object) -> None:
+    for tag, value in children.items():
+        SubElement(parent, tag).text = _writable(str(value))
+
+
+def _writable(text: str) -> str:
+    return _UNWRITABLE.sub("_", text).strip() or "_" * len(text)
+
+
+def index_files(placed: Sequence[Placed], dataset: Dataset) -> dict[str, bytes]:
+    """Return the class list, and an image set per split."""
+    lines: dict[str, list[str]] = defaultdict(list)
+    lines[_CLASS_LIST] = [_writable(name) for name in dataset.classes]
+    for sample, image, _ in placed:
+        if sample.split:
+            lines[f"ImageSets/Main/{sample.split}.txt"].append(_identifier(image))
+    return {
+        path: "".join(f"{line}\n" for line in each).encode(errors="replace")
+        for path, each in lines.items()
+    }
+
+
+def losses(dataset: Dataset) -> Iterator[Finding]:
+    """Yield what VOC cannot hold."""
+    yield from defects_not_kept(
+        dataset,
+        {
+            "VOC holds boxes only, so outlines are lost": lambda each: not each.box_only,
+            "VOC has no crowd mark": lambda each: each.crowd,
+            "VOC class names lose outer spaces and control characters": (
+                lambda each: _writable(each.label) != each.label
+            ),
+            "an object's <part>, <polygon> and <attributes> are not written": (
+                lambda each: (
+                    dataset.format == "voc" and any(t in (each.extra or ()) for t in _UNREAD)
+                )
+            ),
+        },
+    )
+    what = "VOC has no place for `__ignore__` and `_background_` shapes"
+    yield from not_kept(dataset, lambda sample: len(sample.reserved), what)
+
+
+FORMAT = Format("voc", recognise, read, place, label_files, index_files, losses, place_apart)

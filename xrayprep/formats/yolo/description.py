@@ -1,0 +1,197 @@
+"""What describes a YOLO dataset as a whole: class names and splits, in YAML or plain lists."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import yaml
+
+from xrayprep.dataset.model import SPLITS
+from xrayprep.errors import FileError
+from xrayprep.formats import layout
+from xrayprep.images.header import IMAGE_SUFFIXES
+from xrayprep.sources.classes import read_class_list
+from xrayprep.sources.reading import Reading, split_named
+from xrayprep.text import malformed, read_text
+
+_USUAL_YAML = ("data.yaml", "data.yml", "dataset.yaml", "dataset.yml")
+_CLASS_LISTS = ("classes.txt", "obj.names", "labels.txt", "class_names.txt")
+_NAMES_KEY = re.compile(r"""\bnames["']?\s*:""", re.IGNORECASE)
+_MAX_YAML_CHARACTERS = 2**20
+_NOTHING = ("", "~", "null", "Null", "NULL", "None")
+
+
+class Description(NamedTuple):
+    """One file's class names by id, and the folders or lists that it gives for each split."""
+
+    path: Path
+    names: dict[int, str]
+    splits: dict[str, list[str]]
+    base: str = ""
+
+
+class _Yaml(msgspec.Struct):
+    names: list[str] | dict[int, str]
+    nc: int | str = ""
+    path: str = ""
+
+
+def is_class_list(path: Path) -> bool:
+    """Return whether a file is named like a list of classes."""
+    return path.name.lower() in _CLASS_LISTS or path.suffix.lower() == ".names"
+
+
+def yaml_files(reading: Reading) -> Iterator[Path]:
+    """Yield the YAML files that describe a dataset, rather than a model or a training run."""
+    for path in reading.listing.with_suffix(".yaml", ".yml"):
+        try:
+            if _NAMES_KEY.search(read_text(path, "latin-1")):
+                yield path
+        except FileError:
+            continue
+
+
+def descriptions(labels: list[Path], reading: Reading) -> list[Description]:
+    """Return the source's descriptions, the most authoritative first.
+
+    Raises:
+        FileError: One cannot be used, so that no class id can be trusted.
+    """
+    listing, taken = reading.listing, set(labels)
+    usual = (path for path in listing.with_suffix(".yaml", ".yml") if path.name in _USUAL_YAML)
+    lists = [
+        p for p in listing.with_suffix(".txt", ".names") if is_class_list(p) and p not in taken
+    ]
+    paths = {*usual, *yaml_files(reading), *lists}
+    if not paths:  # The source may be one split, or some piped files.
+        folders = {listing.scanned} if listing.scanned else {label.parent for label in labels}
+        above = {each for folder in folders for each in layout.folders_above(folder)}
+        named = (folder / name for folder in above for name in (*_USUAL_YAML, *_CLASS_LISTS))
+        paths = set(filter(os.path.isfile, named)) - taken
+    ranked = sorted(
+        paths, key=lambda p: (len(p.parts), is_class_list(p), p.name not in _USUAL_YAML, p)
+    )
+    return [read_description(path, reading.options.encoding) for path in ranked]
+
+
+def read_description(path: Path, encoding: str | None) -> Description:
+    """Read a `data.yaml` or a class list, or raise `FileError`."""
+    if path.suffix.lower() not in (".yaml", ".yml"):
+        return Description(path, dict(enumerate(read_class_list(path, encoding))), {})
+    content = _load(read_text(path, encoding), path)
+    if "kpt_shape" in content:
+        raise malformed(path, "it describes keypoints, which would be mistaken for outlines")
+    try:
+        file = msgspec.convert({"names": []} | content, _Yaml, strict=False)
+        splits = {
+            split: msgspec.convert([value] if isinstance(value, str) else value, list[str])
+            for key, value in content.items()
+            if (split := split_named(key))
+        }
+    except msgspec.ValidationError as error:
+        raise malformed(path, f"it is not a valid dataset description: {error}") from error
+    listed = sorted(file.names.items()) if isinstance(file.names, dict) else enumerate(file.names)
+    names = dict(listed)
+    if not all(name.strip() for name in names.values()):
+        raise malformed(path, "one of its `names` is empty")
+    if names and str(file.nc) not in ("", str(len(names))):
+        raise malformed(path, f"`nc` is {file.nc}, but `names` has {len(names)} entries")
+    return Description(path, names, splits, file.path)
+
+
+def _load(text: str, path: Path) -> dict[str, Any]:
+    """Return the top-level keys that have a value, in lower case."""
+    if len(text) > _MAX_YAML_CHARACTERS:
+        raise malformed(path, f"it is past the limit of {_MAX_YAML_CHARACTERS:,} characters")
+    try:
+        # This loader builds nothing but text, lists and dicts, so `no` and `010` stay names.
+        # An alias shares its value, and nothing here walks deeper than two levels.
+        content = yaml.load(text, yaml.BaseLoader)
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
+        raise malformed(path, f"it is not valid YAML: {' '.join(str(error).split())}") from error
+    except RecursionError as error:
+        raise malformed(path, "its YAML is nested too deeply") from error
+    if not isinstance(content, dict):
+        raise malformed(path, "it has no `names`")
+    return {key.lower(): value for key, value in content.items() if value not in _NOTHING}
+
+
+def read_splits(found: list[Description], labels: list[Path], reading: Reading) -> None:
+    """Assign images to splits by the descriptions, or else by Darknet's `train.txt` and such."""
+    listing, taken = reading.listing, set(labels)
+    if listing.scanned is None:
+        return
+    own = [each for each in found if each.splits and each.path.is_relative_to(listing.root)]
+    if not own:
+        own = [
+            Description(path, {}, {split: [path.name]})
+            for path in listing.with_suffix(".txt")
+            if path not in taken and (split := split_named(path.stem))
+        ]
+    # Several descriptions in one folder are alternatives, such as folds.
+    rivals = {each.path.parent: each for each in reversed(own) if each.names}
+    own = [each for each in own if not each.names or rivals[each.path.parent] is each]
+    places: dict[str, list[Path]] = {}
+    for image in listing.images if own else ():
+        place = str(image)
+        while len(place) >= len(str(listing.root)) and place != os.path.dirname(place):
+            places.setdefault(place, []).append(image)
+            place = os.path.dirname(place)
+    for split in SPLITS:
+        for each in own:
+            stated = each.splits.get(split, [])
+            # YOLO demands a `val`, so an unsplit dataset names the same images twice.
+            if split != "test" and stated == each.splits.get("val") == each.splits.get("train"):
+                continue
+            for item in dict.fromkeys(stated):
+                images = _images_at(item.replace("\\", "/"), each, split, places, reading)
+                layout.assign_split(images, split, each.path, reading)
+
+
+def _images_at(
+    stated: str, owner: Description, split: str, places: dict[str, list[Path]], reading: Reading
+) -> list[Path]:
+    """Return the images in a folder or a list that a description names."""
+    home = owner.path.parent
+    bases = [
+        os.path.join(home, owner.base.replace("\\", "/")),
+        str(home),
+        str(reading.listing.root),
+    ]
+    for place in _guesses(stated, bases):
+        if place in places:
+            return places[place]
+        if place.lower().endswith(".txt") and os.path.isfile(place):
+            return list(_listed(Path(place), bases, places, reading))
+    if split == "train" and not reading.listing.images:
+        message = f"its images ({stated}) are not in its folder; name their folder as the source"
+        reading.report("image-missing", owner.path, f"{message}, with --labels {owner.path}")
+    return []  # Exports name all three splits, whether or not they have them.
+
+
+def _listed(
+    path: Path, bases: list[str], places: dict[str, list[Path]], reading: Reading
+) -> Iterator[Path]:
+    bases = [str(path.parent), *bases]
+    for line in layout.listed_lines(path, reading):
+        if line.lower().endswith(IMAGE_SUFFIXES):
+            if place := next((each for each in _guesses(line, bases) if each in places), None):
+                yield from places[place]
+            else:
+                reading.report("image-missing", path, f"it lists {line!r}, which is not there")
+
+
+def _guesses(stated: str, bases: list[str]) -> Iterator[str]:
+    """Yield a path from each base, then ever shorter tails of it, since datasets get moved."""
+    parts = stated.rstrip("/").split("/")[-64:]
+    for start in range(len(parts)):
+        # The tail `images` of an absent `../test/images` would claim another split's folder.
+        if start and split_named(parts[start - 1]):
+            return
+        for base in bases:
+            yield os.path.normpath(os.path.join(base, "/".join(parts[start:])))
