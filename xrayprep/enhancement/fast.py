@@ -54,7 +54,11 @@ _PYRAMID_VARIANCE = 1.0
 
 
 def enhance_image(
-    image: Plane, recipe: Recipe = RECIPES["default"], *, dtype: DTypeLike = np.uint8
+    image: Plane,
+    recipe: Recipe = RECIPES["default"],
+    *,
+    dtype: DTypeLike = np.uint8,
+    window: Window | None = None,
 ) -> Plane:
     """Enhance a radiograph: window, fusion, emphasis, unsharp mask and blend.
 
@@ -65,6 +69,7 @@ def enhance_image(
             infinity count as black, and plus infinity as white.
         recipe: The stages and their settings.
         dtype: `np.uint8` or `np.uint16`.
+        window: The values to show; by default `find_window(image, recipe.headroom)`.
 
     Returns:
         A new array of the image's shape, scaled to the full range of `dtype`.
@@ -74,10 +79,11 @@ def enhance_image(
     """
     image = check_image(image)
     white_level(dtype)  # Refuse a wrong type before the work.
+    window = window or find_window(image, recipe.headroom)
     if min(image.shape) < _LEAST_SIDE:
-        return quantise(enhance_stages(image, recipe)["blend"], dtype)
+        return quantise(enhance_stages(image, recipe, window=window)["blend"], dtype)
     _keep_freed_memory()
-    plan = _Plan(image, recipe)
+    plan = _Plan(image, recipe, window)
     enhanced = np.empty(image.shape, dtype)
     for rows in _strips(image.shape):
         plan.render(rows, enhanced[rows])
@@ -143,10 +149,10 @@ class _Plan:
     the two terms, unless its blur is too narrow for half resolution.
     """
 
-    def __init__(self, image: Plane, recipe: Recipe) -> None:
+    def __init__(self, image: Plane, recipe: Recipe, window: Window) -> None:
         self.image = image
         self.recipe = recipe
-        self.window = find_window(image, recipe.headroom)
+        self.window = window
         self.fine_gain = 1 + recipe.emphasis_fine_gain if recipe.emphasis else 1.0
         self.narrow_mask = recipe.unsharp and recipe.unsharp_sigma < _LEAST_REDUCED_SIGMA
         self.folded_amount = recipe.unsharp_amount if recipe.unsharp and not self.narrow_mask else 0

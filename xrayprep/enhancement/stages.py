@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from xrayprep.enhancement.fusion import fuse_virtual_exposures
 from xrayprep.enhancement.pyramid import Plane, blur, collapse, expand, laplacian_pyramid, reduce
 from xrayprep.enhancement.recipe import RECIPES, Recipe
-from xrayprep.enhancement.window import find_window, normalise
+from xrayprep.enhancement.window import Window, find_window, normalise
 
 
 def emphasise(image: Plane, recipe: Recipe = RECIPES["default"]) -> Plane:
@@ -72,7 +72,9 @@ def quantise(image: Plane, dtype: DTypeLike = np.uint8) -> Plane:
     return rounded.astype(dtype)
 
 
-def enhance_stages(image: Plane, recipe: Recipe = RECIPES["default"]) -> dict[str, Plane]:
+def enhance_stages(
+    image: Plane, recipe: Recipe = RECIPES["default"], *, window: Window | None = None
+) -> dict[str, Plane]:
     """Run a recipe step by step and keep every intermediate image.
 
     This is for inspection: `enhance_image` reaches the last of them in far less time and memory.
@@ -80,12 +82,13 @@ def enhance_stages(image: Plane, recipe: Recipe = RECIPES["default"]) -> dict[st
     Args:
         image: 2-D array of any integer or float type.
         recipe: The stages and their settings.
+        window: The values to show; by default `find_window(image, recipe.headroom)`.
 
     Returns:
         Float32 brightness under `original`, then those of `fusion`, `emphasis` and `unsharp`
         that are switched on, then `blend`.
     """
-    result = original = normalise(image, find_window(image, recipe.headroom))
+    result = original = normalise(image, window or find_window(image, recipe.headroom))
     stages = {"original": original}
     if recipe.fusion:
         result = stages["fusion"] = fuse_virtual_exposures(result, recipe)

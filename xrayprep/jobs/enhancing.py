@@ -62,7 +62,7 @@ class Enhancer:
         return Step(msgspec.to_builtins(self.recipe), apply, self._window)
 
     def _window(self, pixels: Pixels) -> dict[str, Any]:
-        return {"window": list(enhancement.find_window(pixels, self.recipe.headroom))}
+        return {"window": enhancement.find_window(pixels, self.recipe.headroom)}
 
     def product(self, sample: Sample, placing: Callable[[Sample], Placed]) -> Product:
         """Return the enhanced image of a sample. One that already is this is only copied.

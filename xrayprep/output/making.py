@@ -59,8 +59,8 @@ def make(task: Task, folder: OutputFolder, encoding: str | None) -> Made:
         if step := product.step:
             if id(step) not in results:
                 raw = decoded(grey=True)
-                results[id(step)] = step.apply(raw)
-                measured[id(step)] = step.measure(raw) if step.measure else None
+                found = measured[id(step)] = step.measure(raw) if step.measure else None
+                results[id(step)] = step.apply(raw, **found or {})
                 if _is_flat(results[id(step)]) and not _is_flat(raw):
                     message = f"{product.placed.image} came out as one grey level"
                     findings.append(finding("image-blank", sample.path, message))

@@ -33,11 +33,11 @@ class Step:
     Attributes:
         settings: Recorded in the manifest; other settings mean that the file is made again.
         apply: From grey pixels to the result.
-        measure: From the same pixels to what the manifest should record of them.
+        measure: From the same pixels to further arguments of `apply`, which the manifest records.
     """
 
     settings: dict[str, Any]
-    apply: Callable[[Pixels], Pixels]
+    apply: Callable[..., Pixels]
     measure: Callable[[Pixels], dict[str, Any]] | None = None
 
 
