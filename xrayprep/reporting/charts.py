@@ -70,7 +70,7 @@ def aspect_histogram(stages: Sequence[Boxes]) -> Histogram:
     """Return the distribution of width over height; the end bins hold all beyond 16."""
     octaves = [np.log2(boxes.sizes[:, 0] / boxes.sizes[:, 1]) for boxes in stages]
     labels = [f"1:{2**-power}" if power < 0 else f"{2**power}:1" for power in range(-4, 5)]
-    return _histogram(octaves, -4, labels)
+    return _histogram(octaves, -4, [f"≤{labels[0]}", *labels[1:-1], f"≥{labels[-1]}"])
 
 
 def _histogram(octaves: Sequence[Floats], low: int, labels: Sequence[str]) -> Histogram:
@@ -101,7 +101,7 @@ def position_maps(stages: Sequence[Boxes], aspect: float) -> list[PositionMap]:
     columns, rows = round(side * min(aspect, 1)), round(side / max(aspect, 1))
     maps = []
     for boxes in stages:
-        counts = np.histogram2d(*boxes.centres.T, (columns, rows), ((0, 1), (0, 1)))[0]
+        counts, _ = np.histogramdd(boxes.centres, (columns, rows), ((0, 1), (0, 1)))
         cells = [(x, y, int(counts[x, y])) for x, y in np.argwhere(counts).tolist()]
         maps.append(PositionMap(columns, rows, cells, int(counts.max())))
     return maps

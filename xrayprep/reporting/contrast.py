@@ -130,7 +130,7 @@ def _strongest_region(residual: Floats, box: Mask, known: Mask) -> tuple[int, Ma
         smooth = cv2.GaussianBlur(np.where(known, residual, 0), (0, 0), sigma)
         for signed in (smooth, -smooth):
             peak = signed[box].max()
-            candidates += [box & (signed >= share * peak) for share in (0.35, 0.5, 0.65)]
+            candidates += [box & (signed >= share * peak) for share in (0.5, 0.65)]
 
     def score(region: Mask) -> float:
         values = residual[region & known]

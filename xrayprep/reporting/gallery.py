@@ -11,7 +11,7 @@ import numpy as np
 
 from xrayprep.reporting.sampling import View
 
-_MOST_PICTURES = 200
+_MOST_PICTURES = 160
 _PICTURES_PER_CLASS = 12
 
 
@@ -24,7 +24,7 @@ class Seen(NamedTuple):
 
     @property
     def ratios(self) -> list[float]:
-        """Its ratio at each stage; none unless all are known, so that like is compared with like."""
+        """Its ratio at each stage; none unless all are known, so that the stages compare."""
         known = [view.cnr for view in self.views if view.cnr is not None]
         return known if len(known) == len(self.views) else []
 

@@ -128,6 +128,10 @@ def _counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
+def _ratio(value: float | None) -> str:
+    return "–" if value is None else f"{value:,.{(value < 1) + (value < 100)}f}"
+
+
 @functools.cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
@@ -141,7 +145,7 @@ def _template() -> jinja2.Template:
         shorten=shorten,
         counted=_counted,
         number="{:,.0f}".format,
-        ratio=lambda value: "–" if value is None else f"{value:,.{int(value < 100)}f}",
+        ratio=_ratio,
         percent="{:.2f}%".format,
         ratio_position=charts.ratio_position,
     )

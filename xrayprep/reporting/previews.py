@@ -11,7 +11,7 @@ import numpy as np
 import shapely
 
 from xrayprep.dataset.model import Annotation
-from xrayprep.drawing import rings_around, window
+from xrayprep.drawing import defect_region, rings_around, window
 from xrayprep.enhancement.window import Window, normalise
 from xrayprep.images.pixels import Pixels
 from xrayprep.images.writing import encode_image
@@ -20,6 +20,7 @@ _SIDE = 160
 _SMALLEST_CROP = 32
 _CONTEXT = 1.8
 """A close-up's side, over the longer side of its defect."""
+_NEAR = 4
 _QUALITY = 85
 _MOST_VERTICES = 200
 
@@ -62,15 +63,18 @@ def close_up(pixels: Pixels, defect: Annotation) -> Preview:
     x = min(max(round((left + right - width) / 2), 0), pixels.shape[1] - width)
     y = min(max(round((top + bottom - height) / 2), 0), pixels.shape[0] - height)
     crop = pixels[y : y + height, x : x + width]
-    near = pixels[max(0, int(top) - 4) : int(bottom) + 5, max(0, int(left) - 4) : int(right) + 5]
-    limits = _window_on(near)
+    limits = _window_on(crop, defect, x, y)
     shown = cv2.convertScaleAbs(normalise(crop, limits), alpha=255) if limits else window(crop)
-    return Preview(_small_jpeg(shown), width, height, _outline(defect, x, y, side))
+    return Preview(_small_jpeg(shown), width, height, _outline(defect, x, y, max(crop.shape)))
 
 
-def _window_on(pixels: Pixels) -> Window | None:
-    rows, columns = (math.ceil(side / _SIDE) for side in pixels.shape)
-    values = pixels[::rows, ::columns].astype(np.float64)
+def _window_on(crop: Pixels, defect: Annotation, x: int, y: int) -> Window | None:
+    """Return the range of the pixels on and right beside a defect; the crop starts at x, y."""
+    ys, xs = (np.arange(0, side, math.ceil(side / _SIDE)) for side in crop.shape)
+    near = defect_region(defect).buffer(_NEAR)
+    shapely.prepare(near)
+    chosen = shapely.intersects_xy(near, xs[None] + x + 0.5, ys[:, None] + y + 0.5)
+    values = crop[np.ix_(ys, xs)][chosen].astype(np.float64)
     values = values[np.isfinite(values)]
     low, high = np.percentile(values, (0.2, 99.8)).tolist() if values.size else (0, 0)
     margin = 0.15 * (high - low)
@@ -80,7 +84,7 @@ def _window_on(pixels: Pixels) -> Window | None:
 def _outline(defect: Annotation, x: int, y: int, side: int) -> str:
     rings = [
         shapely.get_coordinates(shapely.LineString(ring).simplify(side / 300))
-        for ring in rings_around(defect, max(1.5, side / 40))
+        for ring in rings_around(defect, max(1.5, side / 60))
     ]
     if sum(map(len, rings)) > _MOST_VERTICES:
         rings = [shapely.get_coordinates(shapely.box(*defect.box))]
