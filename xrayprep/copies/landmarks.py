@@ -23,6 +23,7 @@ LANDMARK = np.dtype(
         ("level", np.uint8),  # how many times the picture was halved
         ("symmetry", np.uint8),  # turns the surroundings to the orientation of `code`
         ("dark", np.bool_),
+        ("bold", np.bool_),  # of the thumbnail's shapes rather than the grain
     ]
 )
 
@@ -113,13 +114,14 @@ def _level_landmarks(
     smooth = cv2.GaussianBlur(plane, (7, 7), _SIGMA)
     smoother = cv2.blur(smooth, (7, 7))
     band = cv2.subtract(smooth, smoother, dst=smooth)
-    spots, dark = _peaks(band, _structure(smoother), count, bold)
+    spots, dark, is_bold = _peaks(band, _structure(smoother), count, bold)
     landmarks = np.empty(len(spots), LANDMARK)
     if len(spots):
         landmarks["code"], landmarks["symmetry"] = _describe(band, spots, dark)
         landmarks["xy"] = (spots * 2**level + corner).view(np.float32).reshape(-1, 2)
         landmarks["level"] = level
         landmarks["dark"] = dark
+        landmarks["bold"] = is_bold
     return landmarks
 
 
@@ -131,10 +133,10 @@ def _structure(smoother: Pixels) -> Pixels:
 
 def _peaks(
     band: Pixels, structure: Pixels, count: int, bold: int
-) -> tuple[NDArray[np.complex64], NDArray[np.bool_]]:
-    """Return the `count` most prominent and `bold` strongest extrema, and which are dark.
+) -> tuple[NDArray[np.complex64], NDArray[np.bool_], NDArray[np.bool_]]:
+    """Return the `count` most prominent and `bold` strongest extrema.
 
-    Places are x + iy, to a fraction of a pixel.
+    Each has a place x + iy, to a fraction of a pixel, and flags for being dark and being bold.
     """
     height, width = band.shape
     strength = np.abs(band)
@@ -143,14 +145,16 @@ def _peaks(
     margin = min(_MARGIN, min(height, width) // 6)
     is_peak[:margin] = is_peak[-margin:] = is_peak[:, :margin] = is_peak[:, -margin:] = False
     at = np.flatnonzero(is_peak)
-    chosen = _greatest(strength.ravel()[at], bold)
+    strongest = _greatest(strength.ravel()[at], bold)
+    prominent = np.zeros_like(strongest)
     if count and len(at):
         activity = cv2.blur(strength, _SURROUNDINGS).ravel()[at]
         # Without a floor, the lone blips that JPEG leaves in flat areas would win.
         floor = _FLOOR * np.partition(activity, len(at) // 2)[len(at) // 2]
         penalty = _STRUCTURE_PENALTY * structure[at // width // 4, at % width // 4]
         prominence = strength.ravel()[at] / (activity + floor + penalty)
-        chosen |= _greatest(prominence, count) & (prominence > _MIN_PROMINENCE)
+        prominent = _greatest(prominence, count) & (prominence > _MIN_PROMINENCE)
+    chosen = strongest | prominent
     at = at[chosen]
     cross = band.ravel()[at[:, None] + np.array([0, -1, -width, 1, width])]
     centre, before, after = cross[:, :1], cross[:, 1:3], cross[:, 3:]
@@ -160,7 +164,7 @@ def _peaks(
     row, column = np.divmod(at, width)
     xy[:, 0] += column
     xy[:, 1] += row
-    return xy.view(np.complex64)[:, 0], centre[:, 0] < 0
+    return xy.view(np.complex64)[:, 0], centre[:, 0] < 0, ~prominent[chosen]
 
 
 def _greatest(values: Pixels, count: int) -> NDArray[np.bool_]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,9 +18,9 @@ from xrayprep.copies.search import Candidate, find_candidates
 from xrayprep.copies.symmetry import RELATIVE, Pixels, orient
 
 _OVERLAP_SLACK = 0.02
-_MAX_REFUSALS = 2
+_MAX_REFUSALS = 3
 _STRONG_WEIGHT = 4
-_MIN_GUESSES = 32
+_GUESSED_PIXELS = 16 * 2048**2  # small pictures are cheap to decode, and so get more guesses
 _CACHED_PER_WORKER = 3
 _TURNS = {0: "", 3: "turned", 5: "turned", 6: "turned", 1: "flipped", 2: "flipped"}
 
@@ -114,7 +115,9 @@ def find_copies(
         if Alignment.of(candidate, *shapes).overlap >= least:
             candidates.append(candidate)
     confirm = partial(_confirm, load=lru_cache(_CACHED_PER_WORKER * workers)(load), least=least)
-    matches += _connect(candidates, confirm, groups, workers, _MIN_GUESSES + len(indices) // 10)
+    area = sum(math.prod(fingerprints[index].shape) for index in indices) // max(1, len(indices))
+    guesses = len(indices) // 10 + max(16, min(512, _GUESSED_PIXELS // max(1, area)))
+    matches += _connect(candidates, confirm, groups, workers, guesses)
     return sorted(map(_lower_first, matches), key=lambda match: (match.first, match.second))
 
 

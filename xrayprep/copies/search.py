@@ -23,6 +23,8 @@ Weights = NDArray[np.floating[Any]]
 
 _ROTATIONS = range(0, 64, 8)
 _MAX_DIFFERING_BITS = 32
+_MAX_BOLD_BITS = 16  # edges resemble one another far more than patches of noise do
+_BOLD_WEIGHT = 0.4
 _MAX_LOOKALIKES = 4
 _MIN_VOTES = 2
 _MIN_WEIGHT = 0.99
@@ -58,10 +60,12 @@ def find_candidates(fingerprints: Sequence[Fingerprint], groups: Sequence[int]) 
     owner = np.repeat(np.arange(len(fingerprints)), counts)
     group = np.asarray(groups, dtype=np.int32)[owner]
     votes = []
-    for level in np.flatnonzero(np.bincount(landmarks["level"])):
-        at = np.flatnonzero(landmarks["level"] == level).astype(np.int32)
-        one, other, weight = _similar_codes(landmarks["code"][at], group[at])
-        votes.append((at[one], at[other], weight))
+    kinds = 2 * landmarks["level"] + landmarks["bold"]
+    for kind in np.flatnonzero(np.bincount(kinds)):
+        at = np.flatnonzero(kinds == kind).astype(np.int32)
+        bits = _MAX_BOLD_BITS if kind % 2 else _MAX_DIFFERING_BITS
+        one, other, weight = _similar_codes(landmarks["code"][at], group[at], bits)
+        votes.append((at[one], at[other], weight * (_BOLD_WEIGHT if kind % 2 else 1)))
     one, other, weight = map(np.concatenate, zip(*votes, strict=True))
     keep = _enough_votes(owner[one] << 32 | owner[other], weight)
     one, other, weight = one[keep], other[keep], weight[keep]
@@ -69,16 +73,18 @@ def find_candidates(fingerprints: Sequence[Fingerprint], groups: Sequence[int]) 
     return sorted(found, key=lambda candidate: -candidate.weight)
 
 
-def _similar_codes(codes: NDArray[np.uint64], group: Indices) -> tuple[Indices, Indices, Weights]:
-    """Return pairs of codes that differ in few bits: lower index, higher index, weight.
+def _similar_codes(
+    codes: NDArray[np.uint64], group: Indices, bits: int
+) -> tuple[Indices, Indices, Weights]:
+    """Return pairs of codes that differ in at most `bits`: lower index, higher index, weight.
 
     What many pictures share is more likely their design than their noise. So a pair weighs 1/n
     if one of its codes resembles n others, unless none of them is as close.
     """
-    least = np.full(len(codes), _MAX_DIFFERING_BITS, np.uint8)
+    least = np.full(len(codes), bits, np.uint8)
     lookalikes = np.zeros(len(codes), np.int64)
     pairs = np.empty(0, np.int64)
-    for one, other, distance in _sorted_neighbours(codes):
+    for one, other, distance in _sorted_neighbours(codes, bits):
         # In a crowd of look-alikes, keeping only the improvements bounds the memory.
         common = np.minimum(lookalikes[one], lookalikes[other]) >= _MAX_LOOKALIKES
         closer = (distance <= least[one]) & (distance <= least[other])
@@ -107,7 +113,9 @@ def _unpack(pairs: NDArray[np.int64]) -> tuple[Indices, Indices, Indices]:
     return one, other, (pairs & 63).astype(np.uint8)
 
 
-def _sorted_neighbours(codes: NDArray[np.uint64]) -> Iterator[tuple[Indices, Indices, Indices]]:
+def _sorted_neighbours(
+    codes: NDArray[np.uint64], bits: int
+) -> Iterator[tuple[Indices, Indices, Indices]]:
     """Yield each sort order's similar neighbours: lower index, higher index, bits apart."""
     index = np.arange(len(codes), dtype=np.uint64)
     index_mask = np.uint64(2 ** len(codes).bit_length() - 1)
@@ -124,7 +132,7 @@ def _sorted_neighbours(codes: NDArray[np.uint64]) -> Iterator[tuple[Indices, Ind
             ranked = codes.take(order, axis=0)
             differing = np.bitwise_count(ranked[1:] ^ ranked[:-1])
             distance = differing[:, 0] + differing[:, 1]
-            near = np.flatnonzero(distance <= _MAX_DIFFERING_BITS)
+            near = np.flatnonzero(distance <= bits)
             one, other = order[near], order[near + 1]
             yield np.minimum(one, other), np.maximum(one, other), distance[near]
 
