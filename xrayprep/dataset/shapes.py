@@ -95,6 +95,14 @@ def bounds(shape: Shape) -> Box:
     return _extent(shape.points)
 
 
+def box_differs(annotation: Annotation) -> bool:
+    """Return whether a defect's stated box is over a pixel off its outline, as COCO allows."""
+    if any(shape.kind in ("circle", "line", "linestrip", "point") for shape in annotation.shapes):
+        return False  # These are cut by their box at the image's edge.
+    own = _union([bounds(shape) for shape in annotation.shapes])
+    return any(abs(a - b) > 1 for a, b in zip(own, annotation.box, strict=True))
+
+
 def clip(annotation: Annotation, width: int, height: int) -> Annotation | None:
     """Return the part of a defect inside an image, or None if there is none.
 

@@ -196,7 +196,9 @@ _EXPRESSED = {"group_id", "flags", "difficult"}
 
 def _count_extras(sample: Sample) -> int:
     def carries(extra: dict[str, Any] | None) -> bool:
-        flags = set((extra or {}).get("flags") or ()) - {"iscrowd", "difficult"}
+        flags = (extra or {}).get("flags")
+        if isinstance(flags, dict):
+            flags = set(flags) - {"iscrowd", "difficult"}
         return bool(extra) and bool(flags or set(extra or ()) - _EXPRESSED)
 
     owners: list[Sample | Annotation | Shape] = [
