@@ -1,9 +1,9 @@
-"""The one geometry: turning, flipping, shifting and cropping an image with its annotations."""
+"""The one geometry: turning, flipping, shifting, cropping and scaling images and annotations."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgspec
 import numpy as np
@@ -13,9 +13,16 @@ from xrayprep.dataset.model import Annotation, Box, Sample, Shape
 from xrayprep.dataset.shapes import clip, visible_shapes
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from xrayprep.images.pixels import Pixels
 
+Boxes: TypeAlias = "NDArray[np.float64]"
+"""Left, top, right and bottom of N boxes, (N, 4)."""
+
 _FILL_SAMPLES = 64
+_LINEAR_SHRINK = 1.5
+"""Up to this factor, linear interpolation still gives every pixel a fair weight."""
 
 
 class Transform(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -62,8 +69,8 @@ def transform_image(pixels: Pixels, transform: Transform) -> Pixels:
     result[top:bottom, left:right] = moved[
         top - transform.dy : bottom - transform.dy, left - transform.dx : right - transform.dx
     ]
-    fill = _median(pixels)
-    result[:top] = result[bottom:] = result[:, :left] = result[:, right:] = fill
+    if (left, top, right, bottom) != (0, 0, width, height):
+        result[:top] = result[bottom:] = result[:, :left] = result[:, right:] = _median(pixels)
     return result
 
 
@@ -149,3 +156,46 @@ def transform_sample(sample: Sample, transform: Transform) -> Sample:
         annotations=annotations if sample.labelled else None,
         reserved=transform_annotations(sample.reserved, transform, *before),
     )
+
+
+def transform_boxes(boxes: Boxes, transform: Transform, width: int, height: int) -> Boxes:
+    """Return moved boxes, not clipped."""
+    moved = [transform_box(box, transform, width, height) for box in boxes.tolist()]
+    return np.array(moved, np.float64).reshape(-1, 4)
+
+
+def scale_image(pixels: Pixels, size: tuple[int, int]) -> Pixels:
+    """Return an 8-bit, 16-bit or float image at another width and height, of the same type.
+
+    Strong shrinking averages over areas, so that a small pore fades but is never skipped.
+    """
+    height, width = pixels.shape[:2]
+    if size == (width, height):
+        return pixels
+    import cv2
+
+    skips = width > _LINEAR_SHRINK * size[0] or height > _LINEAR_SHRINK * size[1]
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if skips else cv2.INTER_LINEAR)
+
+
+def scale_boxes(boxes: Boxes, before: tuple[int, int], after: tuple[int, int]) -> Boxes:
+    """Return boxes as they lie after scaling their image from one width and height to another."""
+    return boxes * np.tile(np.divide(after, before), 2)
+
+
+def rotate(pixels: Pixels, boxes: Boxes, degrees: float) -> tuple[Pixels, Boxes]:
+    """Turn a grey image anticlockwise about its centre; boxes grow to hold their corners."""
+    import cv2
+
+    height, width = pixels.shape
+    # OpenCV counts from pixel centres, and boxes from pixel corners.
+    matrix = cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), degrees, 1)
+    turned = cv2.warpAffine(pixels, matrix, (width, height), borderValue=float(_median(pixels)))
+    corners = boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]] - 0.5
+    corners = corners @ matrix[:, :2].T + matrix[:, 2] + 0.5
+    return turned, np.concatenate([corners.min(1), corners.max(1)], 1)
+
+
+def clip_boxes(boxes: Boxes, width: int, height: int) -> Boxes:
+    """Return boxes cut to an image; one that lies outside it is left without area."""
+    return boxes.clip(0, (width, height, width, height))

@@ -23,6 +23,7 @@ from xrayprep_cli import (
     simulate,
     split,
     stats,
+    train,
     validate,
 )
 from xrayprep_cli.console import BAD_INPUT, print_error, print_findings
@@ -38,6 +39,7 @@ _COMMANDS = (
     stats,
     draw,
     simulate,
+    train,
 )
 _CLOSED_PIPE = 141
 

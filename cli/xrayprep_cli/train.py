@@ -1,0 +1,154 @@
+"""`xrayprep train`."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import xrayprep
+from xrayprep_cli import detector_options, options
+from xrayprep_cli.console import print_findings, print_json, say, short, show
+
+if TYPE_CHECKING:
+    from xrayprep.batch.runner import Progress
+    from xrayprep_detector import TrainResult
+    from xrayprep_detector.training.record import Epoch, Watcher
+
+_BAR_STEPS = 1000
+
+
+@options.grouped(read=options.reading, run=options.running)
+def command(
+    *,
+    src: options.Src,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="RUN", help="The folder to write.")
+    ],
+    model: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="wheel-n (the default on a CPU), wheel-s (on a GPU), deim-n or deim-s.",
+        ),
+    ] = None,
+    epochs: Annotated[
+        int | None, typer.Option(metavar="N", help="Passes over the training images.")
+    ] = None,
+    limit: Annotated[
+        str | None,
+        typer.Option(
+            "--time", metavar="15m", help="Fit the whole command into this time: 90s, 15m, 1h30m."
+        ),
+    ] = None,
+    image_size: Annotated[
+        int | None,
+        typer.Option(metavar="PIXELS", help="The input's long side, a multiple of 32."),
+    ] = None,
+    batch: Annotated[
+        int | None, typer.Option(metavar="N", help="Images per step, over all processes.")
+    ] = None,
+    recipe: Annotated[
+        str | None,
+        typer.Option(metavar="default|paper", help="The optimiser, schedule and augmentation."),
+    ] = None,
+    learning_rate: Annotated[
+        float | None, typer.Option(metavar="RATE", help="The peak rate, instead of the recipe's.")
+    ] = None,
+    device: detector_options.Device = "auto",
+    precision: detector_options.Precision = "auto",
+    seed: Annotated[
+        int | None, typer.Option(help="With --epochs on a CPU, the same seed gives the same bytes.")
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Continue the run in RUN, with its own settings.")
+    ] = False,
+    allow_leaks: Annotated[
+        bool,
+        typer.Option("--allow-leaks", help="Do not check the splits; the checkpoint records it."),
+    ] = False,
+    group_by: options.GroupBy = None,
+    config: options.Config = None,
+    cache: Annotated[
+        int, typer.Option(min=0, metavar="MB", help="Memory for decoded images.")
+    ] = 2048,
+    read: "xrayprep.ReadOptions",
+    run: "xrayprep.RunOptions",
+    as_json: options.Json = False,
+) -> None:
+    """Train a defect detector; what is not given is chosen and printed."""
+    started = time.monotonic()
+    detector_options.require_extra()
+    from msgspec.structs import replace
+
+    import xrayprep_detector
+    from xrayprep_detector.training.settings import parse_duration
+
+    settings = xrayprep_detector.TrainOptions(
+        model=model,
+        recipe=recipe,
+        epochs=epochs,
+        time=None if limit is None else parse_duration(limit),
+        image_size=image_size,
+        batch=batch,
+        learning_rate=learning_rate,
+        seed=seed,
+        allow_leaks=allow_leaks or None,
+    )
+    rules = options.rules_for(src, config)
+    with options.watched(run) as run:
+        result = xrayprep_detector.train(
+            options.source(src),
+            output,
+            settings,
+            resume=resume,
+            device=device,
+            precision=precision,
+            cache_bytes=cache << 20,
+            rules=replace(rules, group_by=group_by or rules.group_by),
+            read=read,
+            run=run,
+            watcher=_watcher(run.progress),
+            started=started,
+        )
+    if result:
+        print_findings(result.findings)
+        (print_json if as_json else _print_result)(result)
+
+
+def _watcher(bar: "Progress | None") -> "Watcher":
+    from xrayprep_detector.training.record import Watcher
+
+    begun = False
+
+    def step(progress: float, _: float) -> None:
+        nonlocal begun
+        if bar:
+            # A bar starts anew whenever it is told of a first item.
+            bar("train", max(2, round(progress * _BAR_STEPS)) if begun else 1, _BAR_STEPS)
+            begun = True
+
+    return Watcher(note=lambda line: say(short(line)), step=step, epoch=_print_epoch)
+
+
+def _print_epoch(epoch: "Epoch", left: float) -> None:
+    scores = "" if epoch.ap50 is None else f"  AP50 {epoch.ap50:.3f}  AP {epoch.ap:.3f}"
+    skipped = f"  {epoch.skipped} step(s) skipped" * bool(epoch.skipped)
+    say(f"epoch {epoch.epoch:>3}  {_clock(left)} left  loss {epoch.loss:.2f}{scores}{skipped}")
+
+
+def _print_result(result: "TrainResult") -> None:
+    show(f"trained {result.epochs} epoch(s), {result.steps} step(s), in {_clock(result.seconds)}")
+    for name, scores in ((result.validated_on, result.val), ("test", result.test)):
+        if scores:
+            show(
+                f"{name}: AP50 {scores.ap50:.3f}, AP {scores.ap:.3f}; at threshold "
+                f"{scores.threshold:.2f}, recall {scores.recall:.3f} with "
+                f"{scores.false_calls_per_image:.2f} false calls per image"
+            )
+    show(f"model: {short(str(result.best))}")
+
+
+def _clock(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"

@@ -1,0 +1,11 @@
+from .card import ModelCard as ModelCard
+from .detecting import Outcome as Outcome
+from .detecting import detect as detect
+from .detector import Detection as Detection
+from .detector import Detector as Detector
+from .evaluating import Evaluation as Evaluation
+from .evaluating import evaluate as evaluate
+from .training.job import TrainResult as TrainResult
+from .training.job import train as train
+from .training.recipe import TrainingRecipe as TrainingRecipe
+from .training.settings import TrainOptions as TrainOptions

@@ -1,0 +1,86 @@
+"""Pictures of a run and of an evaluation, as PNG bytes. No display is needed."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from xrayprep.text import printable
+from xrayprep_detector.metrics import Curves, Scores
+
+if TYPE_CHECKING:
+    from xrayprep_detector.training.record import Epoch
+
+_STYLES = ("-", "--", ":", "-.")
+_COLOURS = 10
+
+
+def training_curves(history: Sequence[Epoch]) -> bytes:
+    """Plot the loss, the validation scores and the learning rate by epoch."""
+    figure = Figure((12, 3.6))
+    figure.subplots_adjust(0.05, 0.14, 0.99, 0.9, wspace=0.25)
+    loss, scores, rate = figure.subplots(1, 3, sharex=True)
+    epochs = [each.epoch for each in history]
+    loss.plot(epochs, [each.loss for each in history], ".-")
+    rate.plot(epochs, [each.learning_rate for each in history], ".-")
+    checked = [each for each in history if each.ap50 is not None]
+    for key, name in (("ap50", "AP50"), ("ap", "AP"), ("recall", "recall")):
+        values = [getattr(each, key) for each in checked]
+        scores.plot([each.epoch for each in checked], values, ".-", label=name)
+    scores.set_ylim(0, 1.02)
+    scores.legend(loc="upper left")
+    for axes, title in ((loss, "Training loss"), (scores, "Validation"), (rate, "Learning rate")):
+        axes.set(title=title, xlabel="epoch")
+        axes.grid(alpha=0.3)
+    return _png(figure)
+
+
+def precision_recall(scores: Scores, curves: Curves) -> bytes:
+    """Plot each class's precision against its recall, and mark the threshold."""
+    figure = Figure((8, 4.8), layout="constrained")
+    axes = figure.subplots()
+    for index, (name, precision) in enumerate(curves.items()):
+        style = _STYLES[index // _COLOURS % len(_STYLES)]
+        label = f" {_plain(name)}: {scores.classes[name].ap50:.3f}"
+        axes.plot(np.linspace(0, 1, len(precision)), precision, style, label=label)
+    label = f" all, at threshold {scores.threshold:.2f}"
+    axes.plot(scores.recall, scores.precision, "ko", label=label)
+    axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.02))
+    axes.set_title(f"AP50 {scores.ap50:.3f} on {scores.images} images")
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside right upper")
+    return _png(figure)
+
+
+def confusion_matrix(scores: Scores) -> bytes:
+    """Plot the counts by true and detected class, shaded by their share of the row."""
+    counts, names = np.array(scores.confusion), [_plain(name) for name in scores.classes]
+    shares = counts / counts.sum(1, keepdims=True).clip(1)
+    side = min(3.5 + 0.45 * len(counts), 30)
+    figure = Figure((side, side), layout="constrained")
+    axes = figure.subplots()
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    for row, column in np.argwhere(counts):
+        colour = "white" if shares[row, column] > 0.5 else "black"
+        axes.text(column, row, counts[row, column], ha="center", va="center", color=colour)
+    axes.set_xticks(range(len(counts)), [*names, "(missed)"], rotation=45, ha="right")
+    axes.set_yticks(range(len(counts)), [*names, "(no defect)"])
+    axes.set(xlabel="detected", ylabel="true", title=f"At threshold {scores.threshold:.2f}")
+    return _png(figure)
+
+
+def _plain(name: str) -> str:
+    return printable(name).replace("$", r"\$")
+
+
+def _png(figure: Figure) -> bytes:
+    file = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure.savefig(file, format="png", dpi=100)
+    return file.getvalue()

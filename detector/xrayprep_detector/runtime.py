@@ -1,0 +1,104 @@
+"""Running a network with torch: the device, the precision, and the engine behind `Detector`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from xrayprep.errors import InputError, UsageError
+from xrayprep.sources.options import StrPath
+from xrayprep_detector.card import ModelCard
+from xrayprep_detector.checkpoint import read_checkpoint
+from xrayprep_detector.engine import Found, Precision
+from xrayprep_detector.models import Network, build_model, count_flops
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Where a network runs, and in which type: `float32` or `bfloat16`."""
+
+    device: torch.device
+    precision: Precision
+
+    def autocast(self) -> torch.autocast:
+        """Return the context for a forward pass."""
+        return torch.autocast(self.device.type, torch.bfloat16, self.precision == "bfloat16")
+
+    def place(self, network: Network) -> Network:
+        """Move a network to the device, in the layout that convolutions are fastest in."""
+        return network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+
+
+def choose_runtime(device: str = "auto", precision: Precision = "auto") -> Runtime:
+    """Resolve `auto`: CUDA if there is one, and bfloat16 where the hardware computes in it.
+
+    float16 is not offered, since its range is too small for box decoding.
+
+    Raises:
+        UsageError: The device or the precision is not available.
+    """
+    if precision not in ("auto", "float32", "bfloat16"):
+        raise UsageError(f"--precision must be auto, float32 or bfloat16, not {precision!r}")
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        chosen = torch.device(device)
+        torch.zeros(1, device=chosen).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).partition("\n")[0].partition(". ")[0]
+        raise UsageError(f"--device {device} is not available: {cause}") from None
+    if precision == "auto":
+        precision = "bfloat16" if _has_bfloat16(chosen) else "float32"
+    return Runtime(chosen, precision)
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+@dataclass(frozen=True)
+class TorchEngine:
+    """An `Engine` around a network that is in evaluation mode and on the runtime's device."""
+
+    network: Network
+    runtime: Runtime
+
+    @property
+    def description(self) -> str:
+        """The device and the precision."""
+        return f"{self.runtime.device}, {self.runtime.precision}"
+
+    def run(self, images: NDArray[np.float32]) -> list[Found]:
+        """Return each image's detections, with boxes as fractions of its sides."""
+        with torch.no_grad(), self.runtime.autocast():
+            predictions = self.network.predict(torch.from_numpy(images).to(self.runtime.device))
+        scores, labels, boxes = (each.cpu().numpy() for each in predictions)
+        return list(map(Found, boxes.astype(np.float64), scores.astype(np.float64), labels))
+
+    def cost(self, width: int, height: int) -> tuple[int, int]:
+        """Return the parameters, and the floating-point operations for one image."""
+        parameters = sum(each.numel() for each in self.network.parameters())
+        return parameters, count_flops(self.network, height, width)
+
+
+def load_engine(
+    path: StrPath, device: str, precision: Precision, max_detections: int | None
+) -> tuple[ModelCard, TorchEngine]:
+    """Return a checkpoint's settings and its network, folded for inference."""
+    runtime = choose_runtime(device, precision)
+    card, weights = read_checkpoint(path)
+    if max_detections is not None:
+        card = replace(card, config=replace(card.config, queries=max_detections))
+    try:
+        with torch.random.fork_rng(devices=[]):
+            network = build_model(card.config, len(card.classes))
+        network.load_state_dict(weights)
+    except (RuntimeError, UsageError) as error:
+        raise InputError(f"{path}: the checkpoint's weights do not fit its settings") from error
+    return card, TorchEngine(runtime.place(network.fold()), runtime)

@@ -1,0 +1,1 @@
+"""Training a detector: data, augmentation, recipes, the loop and the run folder."""

@@ -1,0 +1,186 @@
+"""Augmented training batches, each a pure function of the seed and its place in the run.
+
+No generator lives from one batch to the next. So a resumed run needs no random state, and the
+number of threads or processes that make batches has no bearing on what is in them.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xrayprep import geometry
+from xrayprep.geometry import Boxes, Transform
+from xrayprep_detector.models.config import STRIDE
+from xrayprep_detector.preprocessing import WHITE, boxes_of
+from xrayprep_detector.training.images import ImageStore
+from xrayprep_detector.training.settings import Plan
+
+_ORDER, _BATCH, _IMAGE = range(3)
+_LEAST_VISIBLE = 0.2
+"""The share of a box that must stay in view for its label to stay."""
+_LEAST_SIDE = 1.0
+_CELL_JITTER = 0.3
+_MIXUP_SHARES = (0.45, 0.55)
+
+
+class Example(NamedTuple):
+    """An image (H, W) from 0 to 1, with its defects' boxes in pixels and their class indices."""
+
+    pixels: NDArray[np.float32]
+    boxes: Boxes
+    labels: NDArray[np.int64]
+
+
+class Batches:
+    """The batches of one run.
+
+    Attributes:
+        per_epoch: Steps in an epoch. The last batch is filled up from the epoch's first images.
+    """
+
+    def __init__(
+        self, store: ImageStore, classes: Sequence[str], canvas: tuple[int, int], plan: Plan
+    ) -> None:
+        self._store = store
+        self._canvas = canvas
+        self._plan = plan
+        self._settings = plan.recipe.augmentation
+        self.per_epoch = math.ceil(len(store) / plan.batch)
+        self._defects = []
+        for sample in store.samples:
+            single = np.array([not each.crowd for each in sample.defects], bool)
+            labels = np.array([classes.index(each.label) for each in sample.defects], np.int64)
+            self._defects.append((boxes_of(sample)[single], labels[single]))
+
+    def make(self, step: int, progress: float, rank: int = 0, ranks: int = 1) -> list[Example]:
+        """Return one process's share of the batch for a step, counted from 0."""
+        settings, seed, batch = self._settings, self._plan.seed, self._plan.batch
+        epoch, position = divmod(step, self.per_epoch)
+        order = _order(seed, epoch, len(self._store))
+        varied = settings.varied[0] <= progress < settings.varied[1]
+        dense = settings.dense[0] <= progress < settings.dense[1]
+        strength = varied * min(1, (epoch + 1) / max(1, settings.ramp_epochs))
+
+        shared = np.random.default_rng([seed, _BATCH, step])
+        scale = shared.choice(settings.batch_scales) if varied else 1
+        width, height = (max(1, round(side * scale / STRIDE)) * STRIDE for side in self._canvas)
+        examples = []
+        for slot in range(position * batch + rank, (position + 1) * batch, ranks):
+            rng = np.random.default_rng([seed, _IMAGE, epoch, slot])
+            index = int(order[slot % len(order)])
+            if dense and rng.random() < settings.mosaic:
+                examples.append(self._mosaic(index, (width, height), scale, strength, rng))
+            else:
+                zoom = scale * _draw(settings.zoom, rng) ** strength
+                examples.append(self._window(index, (width, height), zoom, strength, rng))
+        if dense and len(examples) > 1 and shared.random() < settings.mixup:
+            share = shared.uniform(*_MIXUP_SHARES)
+            return [_blend(each, examples[at - 1], share) for at, each in enumerate(examples)]
+        return examples
+
+    def _window(
+        self, index: int, size: tuple[int, int], zoom: float, tone: float, rng: np.random.Generator
+    ) -> Example:
+        """Return a view of `size` into an image that is mirrored, magnified and toned."""
+        image, (boxes, labels) = self._store[index], self._defects[index]
+        flip_x, flip_y = rng.random(2) < (0.5, 0.5 * self._settings.flip_y)
+        flip = Transform(flip_x=bool(flip_x), flip_y=bool(flip_y))
+        boxes = geometry.scale_boxes(boxes, image.original, image.size)
+        boxes = geometry.transform_boxes(boxes, flip, *image.size)
+
+        width, height = (max(1, round(side / zoom)) for side in size)
+        spare = np.subtract(image.size, (width, height))
+        low, high = np.minimum(spare, 0), np.maximum(spare, 0)
+        if len(boxes) and rng.random() < self._settings.focus:
+            # Between these corners the window holds the whole box, or lies wholly inside it.
+            box = boxes[rng.integers(len(boxes))]
+            low, high = np.sort([box[2:] - (width, height), box[:2]], 0).clip(low, high)
+        left, top = (round(each) for each in rng.uniform(low, high))
+        crop = Transform.crop(left, top, width, height)
+
+        both = Transform(False, flip.flip_x, flip.flip_y, crop.dx, crop.dy, crop.size)
+        levels = geometry.scale_image(geometry.transform_image(image.levels, both), size)
+        boxes = geometry.transform_boxes(boxes, crop, *image.size)
+        boxes = geometry.scale_boxes(boxes, (width, height), size)
+        pixels = np.divide(levels, WHITE, dtype=np.float32)
+        return _in_view(Example(_toned(pixels, tone * self._settings.tone, rng), boxes, labels))
+
+    def _mosaic(
+        self, first: int, size: tuple[int, int], scale: float, tone: float, rng: np.random.Generator
+    ) -> Example:
+        """Return a grid of windows into several images, which gives a step more to learn from."""
+        grid, settings = self._plan.grid, self._settings
+        columns, rows = (_cuts(side, grid, rng) for side in size)
+        pixels = np.empty(size[::-1], np.float32)
+        others = rng.integers(len(self._store), size=grid**2 - 1).tolist()
+        indices = rng.permutation([first, *others]).tolist()
+        boxes, labels = [], []
+        cells = itertools.product(columns, rows)
+        for index, ((left, right), (top, bottom)) in zip(indices, cells, strict=True):
+            zoom = scale * _draw(settings.mosaic_zoom, rng)
+            cell = self._window(index, (right - left, bottom - top), zoom, tone, rng)
+            pixels[top:bottom, left:right] = cell.pixels
+            boxes.append(geometry.transform_boxes(cell.boxes, Transform(dx=left, dy=top), *size))
+            labels.append(cell.labels)
+        whole = Example(pixels, np.concatenate(boxes), np.concatenate(labels))
+        if not settings.rotation:
+            return whole
+        degrees = rng.uniform(-settings.rotation, settings.rotation)
+        return _in_view(Example(*geometry.rotate(whole.pixels, whole.boxes, degrees), whole.labels))
+
+
+@functools.lru_cache(maxsize=2)
+def _order(seed: int, epoch: int, count: int) -> NDArray[np.int64]:
+    return np.random.default_rng([seed, _ORDER, epoch]).permutation(count)
+
+
+def _draw(limits: tuple[float, float], rng: np.random.Generator) -> float:
+    """Return a factor between the limits, halving being as likely as doubling."""
+    return math.exp(rng.uniform(math.log(limits[0]), math.log(limits[1])))
+
+
+def _cuts(side: int, cells: int, rng: np.random.Generator) -> list[tuple[int, int]]:
+    inner = np.arange(1, cells) + rng.uniform(-_CELL_JITTER, _CELL_JITTER, cells - 1)
+    return list(itertools.pairwise([0, *(round(each * side / cells) for each in inner), side]))
+
+
+def _toned(
+    pixels: NDArray[np.float32], amount: float, rng: np.random.Generator
+) -> NDArray[np.float32]:
+    """Change gamma, contrast and brightness in place, as another exposure would."""
+    if not amount:
+        return pixels
+    gamma, contrast, brightness = rng.uniform(-amount, amount, 3).tolist()
+    pixels **= math.exp(gamma)
+    gain = math.exp(contrast)
+    offset = float(pixels.mean()) * (1 - gain) + brightness / 4
+    pixels *= gain
+    pixels += offset
+    return pixels.clip(0, 1, out=pixels)
+
+
+def _in_view(example: Example) -> Example:
+    """Cut the boxes to the image, and drop those of which the cut leaves only a sliver."""
+    height, width = example.pixels.shape
+    clipped = geometry.clip_boxes(example.boxes, width, height)
+    before, after = (each[:, 2:] - each[:, :2] for each in (example.boxes, clipped))
+    # A defect larger than the view is measured against the view.
+    most = np.minimum(before, (width, height))
+    kept = after.prod(1) > _LEAST_VISIBLE * most.prod(1)
+    kept &= (after >= np.minimum(before, _LEAST_SIDE)).all(1)
+    return Example(example.pixels, clipped[kept], example.labels[kept])
+
+
+def _blend(one: Example, other: Example, share: float) -> Example:
+    return Example(
+        (one.pixels * share + other.pixels * (1 - share)).astype(np.float32),
+        np.concatenate([one.boxes, other.boxes]),
+        np.concatenate([one.labels, other.labels]),
+    )

@@ -1,0 +1,249 @@
+"""Training a detector, from a dataset to a run folder."""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+from pathlib import Path
+from time import monotonic
+
+import msgspec
+import torch
+from msgspec.structs import replace
+
+from xrayprep._version import __version__
+from xrayprep.batch.manifest import MANIFEST_NAME, read_manifest
+from xrayprep.checks.config import Rules
+from xrayprep.dataset.model import SPLITS, Dataset, Sample
+from xrayprep.errors import InputError
+from xrayprep.findings import Finding
+from xrayprep.images.writing import JPEG_QUALITY
+from xrayprep.output.options import RunOptions
+from xrayprep.output.writing import check_apart
+from xrayprep.sources.listing import absolute
+from xrayprep.sources.loading import load, refuse_bad
+from xrayprep.sources.options import ReadOptions, Src, StrPath
+from xrayprep_detector.card import MARK_LENGTH, ModelCard, Provenance
+from xrayprep_detector.checkpoint import unpack
+from xrayprep_detector.engine import Precision
+from xrayprep_detector.metrics import Scores
+from xrayprep_detector.preprocessing import check_one_recipe, preprocessing_for
+from xrayprep_detector.reports import json_bytes
+from xrayprep_detector.training import folder as files
+from xrayprep_detector.training.images import DEFAULT_CACHE_BYTES, ImageStore
+from xrayprep_detector.training.learner import Learner
+from xrayprep_detector.training.loop import Loop
+from xrayprep_detector.training.record import RunState, Watcher
+from xrayprep_detector.training.settings import Plan, TrainOptions, make_plan
+from xrayprep_detector.training.splits import check_trainable, divide, in_split
+from xrayprep_detector.training.team import Team, join_team
+
+_FEW_STEPS = 100
+
+
+class TrainResult(msgspec.Struct, frozen=True, kw_only=True):
+    """What a run made.
+
+    Attributes:
+        best: The checkpoint that did best on the validation images.
+        last: The checkpoint after the last step.
+        plan: The settings, with every choice made.
+        epochs: Epochs trained.
+        steps: Batches trained.
+        skipped: Steps that were dropped for a loss that was not finite.
+        seconds: The time that it took.
+        validated_on: `val`, or `train` if no validation image had a defect.
+        val: The best checkpoint's scores on those images.
+        test: Its scores on the test split, which chose nothing; None without one.
+        findings: Warnings, and the bad files that were left out.
+    """
+
+    best: Path
+    last: Path
+    plan: Plan
+    epochs: int
+    steps: int
+    skipped: int
+    seconds: float
+    validated_on: str
+    val: Scores
+    test: Scores | None
+    findings: tuple[Finding, ...]
+
+
+def train(
+    source: Src,
+    output: StrPath,
+    options: TrainOptions | None = None,
+    *,
+    resume: bool = False,
+    device: str = "auto",
+    precision: Precision = "auto",
+    cache_bytes: int = DEFAULT_CACHE_BYTES,
+    rules: Rules | None = None,
+    read: ReadOptions | None = None,
+    run: RunOptions | None = None,
+    watcher: Watcher | None = None,
+    started: float | None = None,
+) -> TrainResult | None:
+    """Train a detector and write `output/best.safetensors`.
+
+    Args:
+        source: Labelled images in any format. Splits that are there are used.
+        output: The run's folder.
+        options: The model, the length of the run and so on.
+        resume: Continue the run in `output`, if there is one.
+        device: `cpu`, `cuda` and so on; `auto` prefers CUDA.
+        precision: `auto` is bfloat16 where the hardware has it, and otherwise float32.
+        cache_bytes: Memory for decoded images; those beyond it are decoded at each use.
+        rules: What counts as a leak, and which images show one part.
+        read: How to read the source.
+        run: Workers, progress, and what to do about bad input and existing files.
+        watcher: Callbacks that follow the run.
+        started: The `time.monotonic()` from which a time limit counts; by default, now.
+
+    Returns:
+        The result; under `torchrun`, None in all but the first process.
+
+    Raises:
+        InputError: The data are bad, leak, mix recipes or differ from the resumed run's.
+        OutputError: The folder holds files that may not be replaced.
+    """
+    started = monotonic() if started is None else started
+    options, run, root = options or TrainOptions(), run or RunOptions(), absolute(output)
+    check_apart(source, output)
+    dataset = load(source, read, skip_bad=True)
+    with (
+        join_team(device, precision) as team,
+        files.open_run(root, resume=resume, run=run) if team.leads else nullcontext() as folder,
+        torch.random.fork_rng(devices=[]),
+    ):
+        watcher = watcher if watcher and team.leads else Watcher()
+        saved = team.share(folder.saved_state() if folder and resume else b"")
+        earlier, tensors = unpack(saved, RunState, root / files.RESUME) if saved else (None, {})
+        options = options.continuing(earlier.plan.options) if earlier else options
+        dataset, remarks = divide(
+            dataset,
+            seed=options.seed or 0,
+            allow_leaks=bool(options.allow_leaks),
+            rules=rules or Rules(),
+            run=run,
+        )
+        on_cpu, images = team.runtime.device.type == "cpu", in_split(dataset, "train")
+        plan = make_plan(options, images, on_cpu=on_cpu, processes=team.size)
+        state, stores, findings = _start(dataset, plan, cache_bytes, run)
+        if earlier:
+            state = _continued(earlier, state, root)
+            remarks.append(f"resuming after step {state.steps}, at {state.progress:.0%}")
+        elif resume:
+            remarks.append(f"there is nothing to resume in {root}; starting anew")
+        for line in (*remarks, *_choices(state, stores, team)):
+            watcher.note(line)
+
+        learner = Learner(state.plan, len(state.card.classes), team)
+        began, workers = started - state.seconds, run.workers or max(2, run.runner.count // 2)
+        loop = Loop(state, learner, stores, team, folder, watcher, workers, began)
+        if earlier:
+            loop.restore(tensors)
+        del saved, tensors
+        test = loop.run()
+        if not (folder and state.best):
+            return None
+        if options.time and state.steps < _FEW_STEPS and not options.epochs:
+            watcher.note(f"warning: --time left room for only {state.steps} step(s)")
+        result = TrainResult(
+            best=root / files.BEST,
+            last=root / files.LAST,
+            plan=state.plan,
+            epochs=len(state.history),
+            steps=state.steps,
+            skipped=state.skipped,
+            seconds=round(monotonic() - began, 1),
+            validated_on=state.card.training.validated_on,
+            val=state.best.scores,
+            test=test,
+            findings=findings,
+        )
+        names = {split: [each.name for each in stores[split].samples] for split in SPLITS}
+        folder.write(files.SPLITS, json_bytes(names))
+        folder.write(files.SUMMARY, json_bytes(result))
+        return result
+
+
+def _start(
+    dataset: Dataset, plan: Plan, cache_bytes: int, run: RunOptions
+) -> tuple[RunState, dict[str, ImageStore], tuple[Finding, ...]]:
+    """Read every image, and return the state before the first step."""
+    check_one_recipe(dataset.samples)
+    images = in_split(dataset, "train")
+    preprocessing = preprocessing_for(images, plan.image_size, _jpeg_quality(images[0]))
+    stores, findings = {}, list(dataset.findings)
+    for split in SPLITS:
+        stores[split] = store = ImageStore(
+            in_split(dataset, split),
+            preprocessing,
+            encoding=dataset.encoding,
+            runner=run.runner,
+            cache_bytes=cache_bytes,
+        )
+        cache_bytes -= store.cached_bytes
+        findings += store.findings
+    refuse_bad(findings, skip_bad=run.skip_bad)
+    check_trainable(replace(dataset, samples=tuple(stores["train"].samples)))
+    validated_on = "val" if any(each.defects for each in stores["val"].samples) else "train"
+    stores["val"] = stores[validated_on]
+    training = Provenance(
+        xrayprep=__version__,
+        seed=plan.seed,
+        allow_leaks=bool(plan.options.allow_leaks),
+        validated_on=validated_on,
+        images=tuple(sorted({digest[:MARK_LENGTH] for digest in stores["train"].digests})),
+    )
+    card = ModelCard(
+        name=plan.name,
+        config=plan.config,
+        classes=dataset.classes,
+        preprocessing=preprocessing,
+        training=training,
+    )
+    data = stores["train"].fingerprint() + stores["val"].fingerprint()
+    return RunState(plan=plan, card=card, data=data), stores, tuple(dict.fromkeys(findings))
+
+
+def _continued(earlier: RunState, fresh: RunState, root: Path) -> RunState:
+    if (earlier.data, earlier.card.classes) != (fresh.data, fresh.card.classes):
+        raise InputError(f"cannot resume {root}: its images, labels or splits have changed since")
+    if earlier.plan.batch != fresh.plan.batch:
+        raise InputError(f"cannot resume {root}: the processes cannot share its batch evenly")
+    return earlier
+
+
+def _jpeg_quality(sample: Sample) -> int:
+    """Return the quality that an enhanced image was saved at, if its manifest is still there."""
+    for parent in sample.path.parents if sample.header.recipe else ():
+        if (parent / MANIFEST_NAME).is_file():
+            records = read_manifest(parent / MANIFEST_NAME).records
+            if record := records.get(sample.path.relative_to(parent).as_posix()):
+                return int((record.steps or {}).get("quality", JPEG_QUALITY))
+    return JPEG_QUALITY
+
+
+def _choices(state: RunState, stores: dict[str, ImageStore], team: Team) -> list[str]:
+    """Describe the run for whoever watches it."""
+    plan, card, options = state.plan, state.card, state.plan.options
+    width, height = card.preprocessing.canvas
+    counts = ", ".join(f"{len(store)} {split}" for split, store in stores.items() if len(store))
+    kind = "enhanced" if card.preprocessing.enhancement else "raw"
+    limits = (options.epochs and f"{options.epochs} epochs", options.time and f"{options.time:g} s")
+    processes = f", {team.size} processes" * (team.size > 1)
+    lines = [
+        f"images: {counts}; {kind}; {len(card.classes)} class(es)",
+        f"model: {plan.name}, {width}×{height}, at most {plan.config.queries} detections per image",
+        f"device: {team.runtime.device}, {team.runtime.precision}{processes}",
+        f"recipe: {plan.recipe.name}, batch {plan.batch}, learning rate {options.learning_rate:g}, "
+        + " or ".join(str(limit) for limit in limits if limit),
+    ]
+    if options.allow_leaks:
+        lines.append("warning: the splits are not checked for leaks, so scores may flatter")
+    if card.training.validated_on == "train":
+        lines.append("warning: no validation image has a defect; scoring on the training images")
+    return lines

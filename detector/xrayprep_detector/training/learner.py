@@ -1,0 +1,159 @@
+"""One network under training: its optimisers, the average of its weights, and a single step."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from xrayprep_detector.models import Network, Target, build_model
+from xrayprep_detector.models.boxes import xyxy_to_cxcywh
+from xrayprep_detector.runtime import Runtime
+from xrayprep_detector.training.batches import Example
+from xrayprep_detector.training.muon import Muon, suits_muon
+from xrayprep_detector.training.recipe import Optimiser
+from xrayprep_detector.training.settings import Plan
+from xrayprep_detector.training.team import Team
+
+
+class Learner:
+    """A network and all that changes as it learns.
+
+    Attributes:
+        network: The weights that the optimisers move.
+        average: Their running average, which is what gets validated and saved.
+    """
+
+    def __init__(self, plan: Plan, classes: int, team: Team) -> None:
+        self._plan = plan
+        self._team = team
+        torch.manual_seed(plan.seed)
+        self.network = team.runtime.place(build_model(plan.config, classes)).train()
+        self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
+        self._optimisers = _optimisers(self.network, plan.recipe.optimiser, team.runtime)
+        self._parameters = list(self.network.parameters())
+        self._buffers = list(self.network.buffers())
+        self._spare_buffers = [each.clone() for each in self._buffers]
+        self._live, self._averaged = _floats(self.network), _floats(self.average)
+        self._forward: nn.Module = self.network
+        if team.size > 1:
+            self._forward = DistributedDataParallel(self.network)
+
+    def rate(self, step: int, progress: float) -> float:
+        """Return the learning rate of a step, counted from 1."""
+        recipe = self._plan.recipe
+        return recipe.optimiser.learning_rate * recipe.schedule.rate(step, progress)
+
+    def step(self, batch: Sequence[Example], step: int, progress: float) -> dict[str, float] | None:
+        """Learn from a batch and return its loss terms.
+
+        If the loss or the gradient is not finite in any process, all return None, and leave
+        the weights, the norms' statistics, the optimisers and the average as they were.
+        """
+        recipe, team = self._plan.recipe, self._team
+        seeds = np.random.SeedSequence([self._plan.seed, step, team.rank])
+        _seed(team.runtime.device, int(seeds.generate_state(1)[0]))
+        torch._foreach_copy_(self._spare_buffers, self._buffers)
+        with team.runtime.autocast():
+            terms: dict[str, Tensor] = self._forward(*_tensors(batch, team.runtime.device))
+        losses = torch.stack(list(terms.values()))
+        losses.sum().backward()  # type: ignore[no-untyped-call]
+        norm = nn.utils.clip_grad_norm_(self._parameters, recipe.optimiser.clip, foreach=True)
+        losses = team.mean(losses.detach())
+        if sound := bool((losses.sum() + norm).isfinite()):
+            for optimiser in self._optimisers:
+                for group in optimiser.param_groups:
+                    group["lr"] = self.rate(step, progress)
+                optimiser.step()
+            torch._foreach_lerp_(self._averaged, self._live, 1 - recipe.schedule.decay(step))
+        else:
+            torch._foreach_copy_(self._buffers, self._spare_buffers)
+        for parameter in self._parameters:
+            parameter.grad = None
+        return dict(zip(terms, losses.tolist(), strict=True)) if sound else None
+
+    def state(self) -> dict[str, Tensor]:
+        """Return every tensor that `restore` needs."""
+        tensors = prefixed("network", self.network.state_dict())
+        tensors |= prefixed("average", self.average.state_dict())
+        for name, parameter in self.network.named_parameters():
+            for optimiser in self._optimisers:
+                tensors |= prefixed(f"optimiser/{name}", optimiser.state.get(parameter, {}))
+        return tensors
+
+    def restore(self, tensors: Mapping[str, Tensor]) -> None:
+        """Go back to a `state`."""
+        self.network.load_state_dict(under("network", tensors))
+        self.average.load_state_dict(under("average", tensors))
+        names = {parameter: name for name, parameter in self.network.named_parameters()}
+        for optimiser in self._optimisers:
+            for parameter in (each for group in optimiser.param_groups for each in group["params"]):
+                # A fused update needs its state in the memory layout of the parameter.
+                optimiser.state[parameter] = {
+                    key: torch.empty_like(parameter).copy_(value)
+                    if value.shape == parameter.shape
+                    else value.to(parameter.device, copy=True)
+                    for key, value in under(f"optimiser/{names[parameter]}", tensors).items()
+                }
+
+
+def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return tensors under names that start with `prefix/`."""
+    return {f"{prefix}/{name}": tensor for name, tensor in tensors.items()}
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return what `prefixed` was given."""
+    start = f"{prefix}/"
+    return {name[len(start) :]: each for name, each in tensors.items() if name.startswith(start)}
+
+
+def _floats(network: Network) -> list[Tensor]:
+    return [each for each in network.state_dict().values() if each.is_floating_point()]
+
+
+def _seed(device: torch.device, seed: int) -> None:
+    if device.type == "cpu":
+        # `manual_seed` also queues a call, with its traceback, for each absent accelerator.
+        torch.default_generator.manual_seed(seed)
+    else:
+        torch.manual_seed(seed)
+
+
+def _tensors(batch: Sequence[Example], device: torch.device) -> tuple[Tensor, list[Target]]:
+    images = torch.from_numpy(np.stack([each.pixels for each in batch])[:, None])
+    sides = np.tile(batch[0].pixels.shape[::-1], 2)
+    targets = [
+        Target(torch.from_numpy(labels), xyxy_to_cxcywh(torch.from_numpy(boxes / sides).float()))
+        for _, boxes, labels in batch
+    ]
+    return images.to(device), targets
+
+
+def _optimisers(
+    network: Network, settings: Optimiser, runtime: Runtime
+) -> list[torch.optim.Optimizer]:
+    matrices: list[nn.Parameter] = []
+    decayed: list[nn.Parameter] = []
+    spared: list[nn.Parameter] = []
+    for group in network.parameter_groups():
+        decays = group.decay or (settings.decay_biases and group.kind == "bias")
+        for parameter in group.parameters:
+            by_muon = settings.kind == "muon" and group.decay and suits_muon(parameter)
+            (matrices if by_muon else decayed if decays else spared).append(parameter)
+    rate, decay = settings.learning_rate, settings.weight_decay
+    adamw = torch.optim.AdamW(
+        [{"params": decayed, "weight_decay": decay}, {"params": spared, "weight_decay": 0.0}],
+        rate,
+        settings.betas,
+        fused=runtime.device.type in ("cpu", "cuda"),
+    )
+    if not matrices:
+        return [adamw]
+    dtype = torch.bfloat16 if runtime.precision == "bfloat16" else torch.float32
+    muon = Muon(matrices, lr=rate, momentum=settings.betas[0], weight_decay=decay, dtype=dtype)
+    return [adamw, muon]

@@ -1,0 +1,210 @@
+"""The training loop: it paces the schedule, and decides when to validate and to save."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+from time import monotonic
+
+from msgspec.structs import replace
+from torch import Tensor
+
+from xrayprep.batch.runner import map_ordered
+from xrayprep.errors import XrayprepError
+from xrayprep_detector.detector import Detector
+from xrayprep_detector.metrics import Scores, score, truth_of
+from xrayprep_detector.runtime import TorchEngine
+from xrayprep_detector.training.batches import Batches, Example
+from xrayprep_detector.training.folder import RunFolder
+from xrayprep_detector.training.images import ImageStore
+from xrayprep_detector.training.learner import Learner, prefixed, under
+from xrayprep_detector.training.record import Epoch, RunState, Validated, Watcher
+from xrayprep_detector.training.team import Team
+
+MAX_SKIPPED_IN_A_ROW = 10
+
+_TRAINED_PER_VALIDATED = 6
+"""Images trained on for each one validated. A prediction costs under a third of a training
+pass, so validation stays near 5% of a run, by a rule that does not depend on the clock."""
+_SAVING_SHARE = 0.02
+_DRAWING_SECONDS = 60
+_LONGEST_UNSAVED_SECONDS = 600
+_CLOSING_SECONDS = 2.5
+"""Time for the last plot and for the process to end."""
+
+
+@dataclass
+class Loop:
+    """A run from its present state to its end.
+
+    Attributes:
+        state: What is done; it is updated in place.
+        learner: The network.
+        stores: The `train`, `val` and `test` images.
+        team: The processes.
+        folder: Where to save; None in all but the first process.
+        watcher: Whom to tell.
+        workers: Threads that make batches ahead of time.
+        began: The `monotonic` time at which the run would have begun had it never stopped.
+    """
+
+    state: RunState
+    learner: Learner
+    stores: Mapping[str, ImageStore]
+    team: Team
+    folder: RunFolder | None
+    watcher: Watcher
+    workers: int
+    began: float
+    _best: dict[str, Tensor] = field(default_factory=dict)
+    _step_seconds: float = float("inf")
+    _validating_seconds: float | None = None
+    _saving_seconds: float = 0.0
+    _saved_at: float = field(default_factory=monotonic)
+    _drawn_at: float = field(default_factory=monotonic)
+
+    def restore(self, tensors: Mapping[str, Tensor]) -> None:
+        """Take up the tensors that were saved with the state."""
+        self.learner.restore(tensors)
+        self._best = under("best", tensors)
+
+    def run(self) -> Scores | None:
+        """Train to the end, and return the best weights' scores on the test images, if any."""
+        state = self.state
+        card, plan = state.card, state.plan
+        batches = Batches(self.stores["train"], card.classes, card.preprocessing.canvas, plan)
+        total = plan.options.epochs and plan.options.epochs * batches.per_epoch
+        start, start_progress = monotonic(), state.progress
+        paced_at, failures = start, 0
+        with closing(self._ahead(batches, total)) as ahead:
+            while state.progress < 1:
+                before = monotonic()
+                terms = self.learner.step(next(ahead), state.steps + 1, state.progress)
+                failures = 0 if terms else failures + 1
+                self._count(terms, failures)
+                now = monotonic()
+                self._step_seconds = min(1.05 * self._step_seconds, now - before)
+                state.progress = self.team.agree(self._paced(total, paced_at, now))
+                paced_at = now
+                left = (now - start) * (1 - state.progress) / (state.progress - start_progress)
+                self.watcher.step(state.progress, left)
+                if state.steps % batches.per_epoch == 0 or state.progress >= 1:
+                    self._end_epoch(-(-state.steps // batches.per_epoch), left)
+                elif now - self._saved_at > _LONGEST_UNSAVED_SECONDS:
+                    self._save()
+        if not self.folder:
+            return None
+        self._save()
+        self.folder.draw(state)
+        if not (len(self.stores["test"]) and state.best):
+            return None
+        self.learner.average.load_state_dict(self._best)
+        return self._score(self.stores["test"], state.best.scores.threshold)
+
+    def _ahead(self, batches: Batches, total: int | None) -> Generator[list[Example], None, None]:
+        def places() -> Iterator[tuple[int, float]]:
+            for step in itertools.count(self.state.steps):
+                # With a time limit, the clock is read when a batch is ordered, a few steps early.
+                timed = self.state.progress if self.state.plan.options.time else 0.0
+                yield step, max(timed, step / total if total else 0.0)
+
+        def make(place: tuple[int, float]) -> list[Example]:
+            return batches.make(*place, self.team.rank, self.team.size)
+
+        yield from map_ordered(make, places(), workers=self.workers)
+
+    def _count(self, terms: dict[str, float] | None, failures: int) -> None:
+        state = self.state
+        state.steps += 1
+        state.skipped += terms is None
+        state.summed += terms is not None
+        for name, value in (terms or {}).items():
+            state.sums[name] = state.sums.get(name, 0.0) + value
+        if failures >= MAX_SKIPPED_IN_A_ROW:
+            raise XrayprepError(
+                f"the loss was not finite in {failures} steps in a row, up to step {state.steps}; "
+                "start again with a lower --learning-rate or with --precision float32"
+            )
+
+    def _paced(self, total: int | None, before: float, now: float) -> float:
+        """Return the progress after a step: by the count or by the clock, whichever is further."""
+        state, limit = self.state, self.state.plan.options.time
+        progress = state.steps / total if total else 0.0
+        if limit:
+            # What is left of the schedule is spread over what is left of the time, so that
+            # progress never goes back when the estimate of the closing work changes.
+            remaining = self.began + limit - self._closing_seconds() - before
+            used = (now - before) / remaining if remaining > now - before else 1.0
+            progress = max(progress, 1 - (1 - state.progress) * (1 - used))
+        return min(progress, 1.0)
+
+    def _closing_seconds(self) -> float:
+        """Estimate the time from the last step to the end, with a margin."""
+        validated, tested = len(self.stores["val"]), len(self.stores["test"])
+        each = self._step_seconds * self.team.size / self.state.plan.batch / 2
+        if self._validating_seconds is not None:
+            each = 1.5 * self._validating_seconds / validated
+        work = each * (validated + tested) + 2 * self._saving_seconds + self._step_seconds
+        return work + _CLOSING_SECONDS
+
+    def _end_epoch(self, number: int, left: float) -> None:
+        state, last = self.state, self.state.progress >= 1
+        terms = {name: total / state.summed for name, total in state.sums.items()}
+        state.sums, state.summed = {}, 0
+        if not self.folder:
+            return
+        epoch = Epoch(
+            epoch=number,
+            steps=state.steps,
+            seconds=round(monotonic() - self.began, 1),
+            learning_rate=self.learner.rate(state.steps, state.progress),
+            loss=sum(terms.values()),
+            terms=terms,
+            skipped=state.skipped,
+        )
+        trained = (state.steps - (state.latest.steps if state.latest else 0)) * state.plan.batch
+        if last or trained >= _TRAINED_PER_VALIDATED * len(self.stores["val"]):
+            s = self._validate()
+            epoch = replace(epoch, ap50=s.ap50, ap=s.ap, recall=s.recall, precision=s.precision)
+        state.history.append(epoch)
+        # Only epochs so short that saving would slow the run go unsaved.
+        if not last and self._saving_seconds <= _SAVING_SHARE * (monotonic() - self._saved_at):
+            self._save()
+            if monotonic() - self._drawn_at > _DRAWING_SECONDS:
+                self.folder.draw(state)
+                self._drawn_at = monotonic()
+        self.watcher.epoch(epoch, left)
+
+    def _validate(self) -> Scores:
+        state, start = self.state, monotonic()
+        scores = self._score(self.stores["val"], None)
+        state.latest = Validated(state.steps, scores)
+        if state.best is None or _merit(scores) >= _merit(state.best.scores):
+            state.best = state.latest
+            weights = self.learner.average.state_dict()
+            self._best = {name: each.to("cpu", copy=True) for name, each in weights.items()}
+        self._validating_seconds = monotonic() - start
+        return scores
+
+    def _score(self, store: ImageStore, threshold: float | None) -> Scores:
+        card = self.state.card
+        detector = Detector(card, TorchEngine(self.learner.average, self.team.runtime))
+        images = map_ordered(store.__getitem__, range(len(store)), workers=self.workers)
+        founds = list(detector.find(images, self.state.plan.batch // self.team.size))
+        truths = [truth_of(sample, card.classes) for sample in store.samples]
+        return score(truths, founds, card.classes, threshold)[0]
+
+    def _save(self) -> None:
+        start = monotonic()
+        if self.folder:
+            self.state.seconds = start - self.began
+            self.folder.save(self.state, self.learner.state() | prefixed("best", self._best))
+        self._saved_at = monotonic()
+        self._saving_seconds = self._saved_at - start
+
+
+def _merit(scores: Scores) -> float:
+    """Rank checkpoints by both APs: AP50 alone saturates, and AP alone is noisy on loose boxes."""
+    return scores.ap50 + scores.ap

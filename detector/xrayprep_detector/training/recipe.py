@@ -1,0 +1,216 @@
+"""How a model family is trained: optimiser, schedule and augmentation.
+
+Positions in a run are shares of it, from 0 to 1, so that a run of any length, counted in epochs
+or in minutes, goes through the whole schedule.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+import msgspec
+
+from xrayprep.errors import UsageError, near_match
+from xrayprep_detector.models.config import DeimConfig, ModelConfig
+
+
+class Optimiser(msgspec.Struct, frozen=True, kw_only=True):
+    """The update rule.
+
+    Attributes:
+        kind: `adamw` for every parameter, or `muon` for the hidden matrices and AdamW for the rest.
+        learning_rate: The peak rate.
+        betas: AdamW's averaging factors; the first is also Muon's momentum.
+        weight_decay: Decoupled decay, which spares norms and the scan's dynamics.
+        decay_biases: Whether biases decay.
+        clip: The largest norm of the whole gradient.
+    """
+
+    kind: Literal["adamw", "muon"]
+    learning_rate: float
+    betas: tuple[float, float]
+    weight_decay: float
+    decay_biases: bool = False
+    clip: float
+
+
+class Schedule(msgspec.Struct, frozen=True, kw_only=True):
+    """The course of the learning rate, and of the average of the weights.
+
+    Attributes:
+        warmup_steps: Steps of warm-up, unless `warmup_share` of the run comes first.
+        warmup_share: The most of a run that warm-up may take.
+        warmup_power: 1 for a linear rise, 2 for a quadratic one.
+        cosine: Where the rate starts to fall, and where it has reached `floor`.
+        floor: The last rate, as a share of the peak.
+        settle_steps: Past this step the rate also falls as 1/√step, so that the high rate that
+            suits a short run does not unsettle a long one.
+        ema_decay: The average's decay in the long run.
+        ema_ramp: The time constant, in steps, with which it approaches that.
+        ema_share: The average never looks back over more than this share of the steps so far.
+    """
+
+    warmup_steps: int
+    warmup_share: float
+    warmup_power: float = 1
+    cosine: tuple[float, float]
+    floor: float
+    settle_steps: int | None = None
+    ema_decay: float = 0.9999
+    ema_ramp: float = 1
+    ema_share: float
+
+    def rate(self, step: int, progress: float) -> float:
+        """Return the share of the peak rate for a step, counted from 1."""
+        warm = min(1, max(step / self.warmup_steps, progress / self.warmup_share))
+        start, end = self.cosine
+        fallen = min(1, max(0, (progress - start) / (end - start)))
+        cosine = self.floor + (1 - self.floor) * (1 + math.cos(math.pi * fallen)) / 2
+        settled = min(1, math.sqrt((self.settle_steps or step) / step))
+        return math.pow(warm, self.warmup_power) * cosine * settled
+
+    def decay(self, step: int) -> float:
+        """Return the weight that the average keeps at a step, counted from 1."""
+        span = self.ema_share * step
+        return min(self.ema_decay * -math.expm1(-step / self.ema_ramp), span / (1 + span))
+
+
+class Augmentation(msgspec.Struct, frozen=True, kw_only=True):
+    """How training images vary. Every image may be mirrored left to right.
+
+    Attributes:
+        flip_y: Mirror top and bottom too.
+        varied: The part of the run with changes of zoom, tone and batch size.
+        dense: The part of the run with mosaics and mixup (Dense O2O).
+        ramp_epochs: Zoom and tone reach full strength after this many epochs. Until an image has
+            been seen a few times there is nothing to overfit.
+        zoom: The least and the most magnification.
+        tone: The largest change of contrast and gamma, as a logarithm; brightness moves by a
+            quarter of it.
+        mosaic: The probability that an image is a grid of windows into several.
+        mosaic_zoom: The magnification of those windows.
+        max_grid: The most cells a side. Smaller defects get more cells, from 2 up to this.
+        focus: The probability that a window is put on a defect.
+        rotation: The largest turn of a mosaic, in degrees.
+        mixup: The probability that a batch's images are blended in pairs.
+        batch_scales: Factors on the canvas, of which each batch draws one.
+    """
+
+    flip_y: bool = False
+    varied: tuple[float, float] = (0, 0)
+    dense: tuple[float, float] = (0, 0)
+    ramp_epochs: float = 0
+    zoom: tuple[float, float] = (1, 1)
+    tone: float = 0
+    mosaic: float = 0
+    mosaic_zoom: tuple[float, float] = (1, 1)
+    max_grid: int = 2
+    focus: float = 0
+    rotation: float = 0
+    mixup: float = 0
+    batch_scales: tuple[float, ...] = (1,)
+
+
+class TrainingRecipe(msgspec.Struct, frozen=True, kw_only=True):
+    """All of a family's training settings. Those that are None are chosen from the data.
+
+    Attributes:
+        name: What reports call it.
+        optimiser: The update rule.
+        schedule: The course of the learning rate.
+        augmentation: How images vary.
+        epochs: The length of a run for which none is given.
+        batch: Images per step.
+        image_size: The long side of the network's input.
+        fit_queries: Cut the model's queries down to what the images need.
+    """
+
+    name: str = "custom"
+    optimiser: Optimiser
+    schedule: Schedule
+    augmentation: Augmentation
+    epochs: int | None = None
+    batch: int | None = None
+    image_size: int | None = None
+    fit_queries: bool = True
+
+
+_DEIM_DEFAULT = TrainingRecipe(
+    name="default",
+    optimiser=Optimiser(
+        kind="muon", learning_rate=1.5e-3, betas=(0.9, 0.99), weight_decay=0.05, clip=1.0
+    ),
+    schedule=Schedule(
+        warmup_steps=100,
+        warmup_share=0.05,
+        cosine=(0.3, 1),
+        floor=0.03,
+        settle_steps=4000,
+        ema_share=0.03,
+    ),
+    augmentation=Augmentation(
+        flip_y=True,
+        varied=(0, 1),
+        dense=(0, 0.85),
+        ramp_epochs=20,
+        zoom=(0.75, 1.33),
+        tone=0.3,
+        mosaic=0.5,
+        mosaic_zoom=(0.7, 1.3),
+        max_grid=4,
+        focus=0.8,
+    ),
+)
+
+_DEIM_PAPER = TrainingRecipe(
+    name="paper",
+    optimiser=Optimiser(
+        kind="adamw",
+        learning_rate=2e-4,
+        betas=(0.9, 0.999),
+        weight_decay=1e-4,
+        decay_biases=True,
+        clip=0.1,
+    ),
+    schedule=Schedule(
+        warmup_steps=2000,
+        warmup_share=0.1,
+        warmup_power=2,
+        cosine=(58 / 120, 108 / 120),
+        floor=0.5,
+        ema_ramp=1000,
+        ema_share=0.3,
+    ),
+    augmentation=Augmentation(
+        varied=(4 / 120, 108 / 120),
+        dense=(4 / 120, 58 / 120),
+        zoom=(0.4, 2),
+        tone=0.5,
+        mosaic=0.5,
+        mosaic_zoom=(0.25, 0.75),
+        rotation=10,
+        mixup=0.5,
+        batch_scales=(*(side / 640 for side in range(480, 801, 32) if side != 640), *(1.0,) * 20),
+    ),
+    epochs=120,
+    batch=16,
+    image_size=640,
+    fit_queries=False,
+)
+
+RECIPES: dict[type[ModelConfig], dict[str, TrainingRecipe]] = {
+    DeimConfig: {"default": _DEIM_DEFAULT, "paper": _DEIM_PAPER},
+}
+"""Each model family's recipes by name."""
+
+
+def recipe_for(config: ModelConfig, recipe: str | TrainingRecipe) -> TrainingRecipe:
+    """Return the named recipe of a model's family, or raise `UsageError`."""
+    if isinstance(recipe, TrainingRecipe):
+        return recipe
+    known = RECIPES[type(config)]
+    if recipe not in known:
+        choices = " or ".join(known)
+        raise UsageError(f"--recipe must be {choices}, not {recipe!r}{near_match(recipe, known)}")
+    return known[recipe]
