@@ -18,11 +18,13 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
+from xrayprep.batch.manifest import MANIFEST_NAME
 from xrayprep.dataset.model import LINE_WIDTH, Annotation, Dataset, Kind, Sample, Shape
 from xrayprep.dataset.regions import outlines, polygons_of, ring_of
-from xrayprep.dataset.shapes import ShapeError, annotate, make_shape
+from xrayprep.dataset.shapes import ShapeError, annotate, box_differs, make_shape
 from xrayprep.errors import FileError
-from xrayprep.formats.registry import Format, Placed, in_split
+from xrayprep.findings import Finding, finding
+from xrayprep.formats.registry import Format, Placed, defects_not_kept, in_split
 from xrayprep.images.reading import read_header
 from xrayprep.sources.listing import fold
 from xrayprep.sources.reading import Entry, Reading, existing
@@ -46,6 +48,7 @@ _JSON = msgspec.json.Decoder()
 
 class _File(msgspec.Struct, rename="camel"):
     shapes: list[Any]
+    flags: dict[str, Any] | None = None
     image_path: str | None = None
     image_data: str | None = None
     image_width: int | None = None
@@ -77,6 +80,7 @@ def recognise(reading: Reading) -> Path | None:
 def read(reading: Reading) -> Iterator[Entry]:
     """Yield an entry per LabelMe file, and report every other JSON file."""
     in_use = functools.cache(lambda: recognise(reading) is not None)
+    nameless = False
     for path in reading.listing.with_suffix(".json"):
         try:
             content = _parse(reading.text(path), path)
@@ -90,6 +94,10 @@ def read(reading: Reading) -> Iterator[Entry]:
         except FileError as error:
             reading.listing.findings.append(error.finding)
             reading.doubt(path)
+            nameless = nameless or fold(path.stem) not in reading.listing.by_stem
+    # A damaged file that is named after no image could hold the labels of any.
+    for image in reading.listing.images if nameless else ():
+        reading.doubt(image)
 
 
 def embedded_image(path: Path, encoding: str | None) -> bytes:
@@ -270,4 +278,17 @@ def _encode_shape(shape: Shape, annotation: Annotation, group: int | None) -> di
     }
 
 
-FORMAT = Format("labelme", recognise, read, place, label_files, None, None)
+def losses(dataset: Dataset) -> Iterator[Finding]:
+    """Yield what LabelMe cannot hold."""
+    what = "LabelMe takes a box from its outline, so one that differs is lost"
+    yield from defects_not_kept(dataset, {what: box_differs})
+    used = {each.label for sample in dataset.samples for each in sample.defects}
+    if dataset.format != "labelme" and list(dataset.classes) != sorted(used):
+        message = (
+            "LabelMe has no class table, so the order of classes and the unused ones are kept "
+            f"only in {MANIFEST_NAME}"
+        )
+        yield finding("not-kept", dataset.root, message)
+
+
+FORMAT = Format("labelme", recognise, read, place, label_files, None, losses)

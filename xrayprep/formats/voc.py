@@ -37,9 +37,12 @@ _CLASS_LIST = "labels.txt"
 def recognise(reading: Reading) -> Path | None:
     """Return the first VOC file, even a damaged one."""
     for path in reading.listing.with_suffix(".xml"):
-        with contextlib.suppress(FileError):
-            text = read_text(path, "latin-1")
-            if _ROOT.search(text) or (not text.strip() and layout.in_label_folder(path, reading)):
+        try:
+            if _ROOT.search(read_text(path, "latin-1")):
+                return path
+            _parse(path, reading)
+        except FileError:
+            if layout.in_label_folder(path, reading):
                 return path
     return None
 

@@ -15,6 +15,7 @@ from xrayprep.batch.manifest import stays_inside
 from xrayprep.dataset.model import Annotation, Shape, Source
 from xrayprep.dataset.shapes import ShapeError, annotate, make_shape, ring_shape
 from xrayprep.errors import FileError
+from xrayprep.formats import layout
 from xrayprep.formats.coco import rle
 from xrayprep.formats.coco.writing import FORMAT_VERSION
 from xrayprep.images.header import check_size
@@ -105,12 +106,17 @@ def recognise(reading: Reading) -> Path | None:
 def read(reading: Reading) -> Iterator[Entry]:
     """Yield an entry per image of every COCO file, and report every other JSON file."""
     tables: dict[Path, dict[str, str]] = {}
+    layout.name_images(reading)
     for path in reading.listing.with_suffix(".json"):
         try:
             content = parse_json(reading.text(path), path, _JSON)
             is_coco = isinstance(content, dict) and "images" in content
             if not is_coco or (reading.listing.scanned and path.name.startswith(_OTHER_TASKS)):
                 reading.report("file-ignored", path, "it is not a COCO instances file")
+                continue
+            if "annotations" not in content:
+                # A list of test images says nothing of their defects, so they are not sound.
+                reading.report("file-ignored", path, "it has no `annotations` list")
                 continue
             yield from _entries(content, path, reading, tables)
         except FileError as error:

@@ -22,6 +22,7 @@ from xrayprep.text import malformed, read_text
 _USUAL_YAML = ("data.yaml", "data.yml", "dataset.yaml", "dataset.yml")
 _CLASS_LISTS = ("classes.txt", "obj.names", "labels.txt", "class_names.txt")
 _NAMES_KEY = re.compile(r"""\bnames["']?\s*:""", re.IGNORECASE)
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _MAX_YAML_CHARACTERS = 2**20
 _NOTHING = ("", "~", "null", "Null", "NULL", "None")
 
@@ -93,12 +94,12 @@ def read_description(path: Path, encoding: str | None) -> Description:
             for key, value in content.items()
             if (split := split_named(key))
         }
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeError) as error:
         raise malformed(path, f"it is not a valid dataset description: {error}") from error
     listed = sorted(file.names.items()) if isinstance(file.names, dict) else enumerate(file.names)
     names = dict(listed)
-    if not all(name.strip() for name in names.values()):
-        raise malformed(path, "one of its `names` is empty")
+    if not all(name.strip() and not _SURROGATE.search(name) for name in names.values()):
+        raise malformed(path, "one of its `names` is empty, or is not Unicode text")
     if names and str(file.nc) not in ("", str(len(names))):
         raise malformed(path, f"`nc` is {file.nc}, but `names` has {len(names)} entries")
     return Description(path, names, splits, file.path)

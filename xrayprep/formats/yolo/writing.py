@@ -9,7 +9,7 @@ import yaml
 
 from xrayprep.dataset.model import SPLITS, Annotation, Dataset, Sample
 from xrayprep.dataset.regions import outlines
-from xrayprep.dataset.shapes import bounds
+from xrayprep.dataset.shapes import box_differs
 from xrayprep.findings import Finding, finding
 from xrayprep.formats.registry import Placed, defects_not_kept, in_split, not_kept
 from xrayprep.formats.yolo import rings
@@ -96,26 +96,14 @@ def losses(dataset: Dataset) -> Iterator[Finding]:
             "YOLO cannot mix boxes with outlines, so boxes become four-point outlines": (
                 lambda each: outlined and each.box_only
             ),
-            "YOLO has polygons only, so circles, lines, points and masks become polygons": (
-                lambda each: any(s.kind not in ("polygon", "rectangle") for s in each.shapes)
-            ),
             "YOLO outlines have no holes, so holes are filled": lambda each: outlines(each)[1],
-            "YOLO takes a box from its outline, so boxes that differ from theirs are lost": _loose,
+            "YOLO takes a box from its outline, so one that differs is lost": box_differs,
             "YOLO has no crowd mark": lambda each: each.crowd,
             "YOLO has no difficult mark": lambda each: each.difficult,
         },
     )
     what = "YOLO has no place for `__ignore__` and `_background_` shapes"
     yield from not_kept(dataset, lambda sample: len(sample.reserved), what)
-
-
-def _loose(annotation: Annotation) -> bool:
-    """Return whether a stated box is more than a pixel off its outline, as COCO allows."""
-    if annotation.box_only or any(shape.kind != "polygon" for shape in annotation.shapes):
-        return False
-    lefts, tops, rights, bottoms = zip(*map(bounds, annotation.shapes), strict=True)
-    own = min(lefts), min(tops), max(rights), max(bottoms)
-    return any(abs(a - b) > 1 for a, b in zip(own, annotation.box, strict=True))
 
 
 def cautions(placed: Sequence[Placed], earlier: Sequence[Placed]) -> Iterator[Finding]:
