@@ -31,16 +31,23 @@ def gradients(model, images, targets):
 
 
 @pytest.mark.parametrize("name", VARIANTS)
-@pytest.mark.parametrize("bfloat16", [False, True])
-def test_batches_with_and_without_boxes_give_the_same_keys_and_all_gradients(name, bfloat16):
+@pytest.mark.parametrize("dtype", [None, torch.bfloat16])
+def test_batches_with_and_without_boxes_give_the_same_keys_and_all_gradients(name, dtype):
     model, keys = build_model(VARIANTS[name], 2), []
     for counts in [(3, 0), (0, 0), (30, 1)]:
-        with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+        with torch.autocast("cpu", dtype, enabled=bool(dtype)):
             losses, found = gradients(model, torch.rand(2, 1, 64, 96), make_targets(*counts))
         assert all(loss.dtype == torch.float32 and loss.isfinite() for loss in losses.values())
         assert all(gradient is not None and gradient.isfinite().all() for gradient in found)
         keys.append(list(losses))
     assert keys[0] == keys[1] == keys[2]
+
+
+def test_float16_autocast_and_boxes_without_area_give_finite_gradients():
+    targets = [Target(torch.tensor([0, 1]), torch.tensor([[0.5, 0.5, 0, 0], [1, 1, 1e-4, 2]]))]
+    with torch.autocast("cpu", torch.float16):
+        _, found = gradients(build_model(TINY, 2), torch.rand(1, 1, 64, 64), targets)
+    assert all(gradient.isfinite().all() for gradient in found)
 
 
 def test_every_parameter_learns(randomise):
@@ -55,7 +62,8 @@ def test_the_whole_step_is_the_same_without_the_cpu_kernels(randomise, monkeypat
     for tracing in (False, True):
         monkeypatch.setattr(torch.compiler, "is_compiling", lambda answer=tracing: answer)
         torch.manual_seed(1)
-        losses, found = gradients(copy.deepcopy(model), *batch)
+        twin = copy.deepcopy(model).to(memory_format=torch.channels_last)
+        losses, found = gradients(twin, *batch)
         results.append((losses, torch.cat([gradient.flatten() for gradient in found])))
     torch.testing.assert_close(results[0][0], results[1][0], rtol=1e-3, atol=1e-5)
     assert (results[0][1] - results[1][1]).norm() < 0.02 * results[1][1].norm()

@@ -15,6 +15,15 @@ from xrayprep_detector.models.layers.pinwheel import PinwheelConv
 _relu_conv = partial(ConvNorm, activation="relu-affine")
 
 
+def _max_pool(x: Tensor) -> Tensor:
+    """Return the maximum of every 2×2 window."""
+    if x.requires_grad:
+        return functional.max_pool2d(x, 2, stride=1)
+    # The pooling operation would also record where each maximum lay.
+    x = torch.maximum(x[:, :, :-1], x[:, :, 1:])
+    return torch.maximum(x[..., :-1], x[..., 1:])
+
+
 class _Stem(nn.Module):
     def __init__(self, middle: int, outputs: int) -> None:
         super().__init__()
@@ -27,8 +36,7 @@ class _Stem(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         x = functional.pad(self.first(images), (0, 1, 0, 1))
         learned = self.widen(functional.pad(self.narrow(x), (0, 1, 0, 1)))
-        pooled = functional.max_pool2d(x, 2, stride=1)
-        out: Tensor = self.out(self.reduce(torch.cat([pooled, learned], 1)))
+        out: Tensor = self.out(self.reduce(torch.cat([_max_pool(x), learned], 1)))
         return out
 
 

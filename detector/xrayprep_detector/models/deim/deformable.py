@@ -18,12 +18,12 @@ class Memory:
     """The encoder's maps, laid out once for all decoder layers to sample from.
 
     Attributes:
-        tokens: Every level's pixels, fine to coarse, float32 (B, S, C).
+        tokens: Every level's pixels, fine to coarse, (B, S, C).
         sizes: Each level's height and width.
     """
 
     def __init__(self, maps: Sequence[Tensor], heads: int, points: Sequence[int]) -> None:
-        self.tokens = torch.cat([to_tokens(x) for x in maps], 1).float()
+        self.tokens = torch.cat([to_tokens(x) for x in maps], 1)
         self.sizes = tuple((x.shape[2], x.shape[3]) for x in maps)
         self._points = list(points)
         self._planes = None

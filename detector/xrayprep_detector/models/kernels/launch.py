@@ -12,7 +12,7 @@ import numba
 import torch
 from torch import Tensor
 
-Kernel: TypeAlias = Callable[..., None]
+Kernel: TypeAlias = Callable[..., Any]
 
 _JOB = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 

@@ -7,7 +7,6 @@ A task is one head of one image.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,10 +16,28 @@ from torch import Tensor
 from xrayprep_detector.models.kernels.launch import kernel, launch, usable
 from xrayprep_detector.models.kernels.simd import LANES, accumulate, load, total, zeros
 
+_ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
+
 
 @kernel
-def _sample(first, last, tokens, levels, locations, weights, out, gradients):
-    """Add the samples to `out`; or, given `gradients`, fill those and read `out` as its own."""
+def _neighbours(fraction, size):
+    """Return the two pixels around a position along one axis: indices, shares, share slopes.
+
+    A pixel outside the map gets an index inside it and no share. Choosing between values, not
+    between paths, spares the processor a branch that it cannot predict.
+    """
+    position = fraction * np.float32(size) - _HALF
+    near = (position >= -1) & (position < size)  # NaN too must not become an index.
+    position = position if near else _ZERO
+    floor = np.floor(position)
+    low, rest = np.int64(floor), position - floor
+    has_low, has_high = np.float32(near & (low >= 0)), np.float32(near & (low + 1 < size))
+    indices = (max(low, 0), min(low + 1, size - 1))
+    return indices, ((_ONE - rest) * has_low, rest * has_high), (-has_low, has_high)
+
+
+@kernel
+def _forward(first, last, tokens, levels, locations, weights, out):
     _, queries, heads, points = weights.shape
     length, vectors = tokens.shape[1], tokens.shape[2] // LANES // heads
     for task in range(first, last):
@@ -29,36 +46,48 @@ def _sample(first, last, tokens, levels, locations, weights, out, gradients):
             here = ((image * queries + query) * heads + head) * vectors
             for point in range(points):
                 start, height, width = levels[point, 0], levels[point, 1], levels[point, 2]
-                x = locations[image, query, head, point, 0] * width - 0.5
-                y = locations[image, query, head, point, 1] * height - 0.5
-                if not (-1 <= x < width and -1 <= y < height):  # NaN too must not be an index.
-                    continue
-                left, top = math.floor(x), math.floor(y)
-                weight = weights[image, query, head, point]
-                d_x = d_y = d_weight = 0.0
-                for row in range(max(top, 0), min(top + 2, height)):
-                    for column in range(max(left, 0), min(left + 2, width)):
-                        across, down = 1 - abs(x - column), 1 - abs(y - row)
-                        share = np.float32(across * down * weight)
-                        token = image * length + start + row * width + column
-                        there = (token * heads + head) * vectors
-                        if gradients is None:
-                            for at in range(vectors):
-                                accumulate(out, here + at, load(tokens, there + at) * share)
-                        else:
-                            products = zeros()
-                            for at in range(vectors):
-                                d_out = load(out, here + at)
-                                accumulate(gradients[0], there + at, d_out * share)
-                                products = products + d_out * load(tokens, there + at)
-                            effect = total(products)
-                            d_weight += effect * across * down
-                            d_x += effect * down * (2 * (column - left) - 1)
-                            d_y += effect * across * (2 * (row - top) - 1)
-                if gradients is not None:
-                    gradients[1][image, query, head, point, 0] = d_x * weight * width
-                    gradients[1][image, query, head, point, 1] = d_y * weight * height
-                    gradients[2][image, query, head, point] = d_weight
+                columns, across, _ = _neighbours(locations[image, query, head, point, 0], width)
+                rows, down, _ = _neighbours(locations[image, query, head, point, 1], height)
+                for at in range(vectors):
+                    value = zeros()
+                    for y in range(2):
+                        for x in range(2):
+                            token = image * length + start + rows[y] * width + columns[x]
+                            there = (token * heads + head) * vectors + at
+                            value = value + load(tokens, there) * (down[y] * across[x])
+                    accumulate(out, here + at, value * weights[image, query, head, point])
+
+
+@kernel
+def _backward(
+    first, last, d_out, tokens, levels, locations, weights, d_tokens, d_locations, d_weights
+):
+    _, queries, heads, points = weights.shape
+    length, vectors = tokens.shape[1], tokens.shape[2] // LANES // heads
+    for task in range(first, last):
+        image, head = divmod(task, heads)
+        for query in range(queries):
+            here = ((image * queries + query) * heads + head) * vectors
+            for point in range(points):
+                start, height, width = levels[point, 0], levels[point, 1], levels[point, 2]
+                sample = (image, query, head, point)
+                columns, across, by_x = _neighbours(locations[image, query, head, point, 0], width)
+                rows, down, by_y = _neighbours(locations[image, query, head, point, 1], height)
+                d_weight = d_x = d_y = zeros()
+                for at in range(vectors):
+                    gradient = load(d_out, here + at)
+                    for y in range(2):
+                        for x in range(2):
+                            token = image * length + start + rows[y] * width + columns[x]
+                            there = (token * heads + head) * vectors + at
+                            share, effect = down[y] * across[x], gradient * load(tokens, there)
+                            accumulate(d_tokens, there, gradient * (share * weights[sample]))
+                            d_weight = d_weight + effect * share
+                            d_x = d_x + effect * (down[y] * by_x[x])
+                            d_y = d_y + effect * (by_y[y] * across[x])
+                d_weights[sample] = total(d_weight)
+                d_locations[image, query, head, point, 0] = total(d_x) * weights[sample] * width
+                d_locations[image, query, head, point, 1] = total(d_y) * weights[sample] * height
 
 
 class _Sample(torch.autograd.Function):
@@ -68,18 +97,17 @@ class _Sample(torch.autograd.Function):
         ctx.save_for_backward(*inputs)
         batch, queries, heads, _ = weights.shape
         out = weights.new_zeros(batch, queries, tokens.shape[2])
-        launch(_sample, batch * heads, *inputs, out, None)
+        launch(_forward, batch * heads, *inputs, out)
         return out
 
     @staticmethod
     def backward(ctx, d_out):
         tokens, _, locations, weights = inputs = ctx.saved_tensors
-        d_tokens, d_locations, d_weights = gradients = [
-            torch.zeros_like(tensor, dtype=torch.float32) for tensor in (tokens, locations, weights)
-        ]
-        arrays = tuple(gradient.numpy() for gradient in gradients)
-        launch(_sample, len(tokens) * weights.shape[2], *inputs, d_out.contiguous(), arrays)
-        return d_tokens, None, d_locations, d_weights
+        d_tokens = torch.zeros_like(tokens, dtype=torch.float32)
+        d_others = (torch.empty_like(locations), torch.empty_like(weights))
+        tasks = len(tokens) * weights.shape[2]
+        launch(_backward, tasks, d_out.contiguous(), *inputs, d_tokens, *d_others)
+        return d_tokens, None, *d_others
 
 
 def fits(tokens: Tensor, heads: int) -> bool:

@@ -54,10 +54,10 @@ def _widen(context, builder, value, kind):
     return builder.shuffle_vector(first, first, _constant(0, _INTEGERS))
 
 
-def _address(context, builder, signature, arguments):
+def _address(context, builder, signature, arguments, floats=_FLOATS):
     data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
     row = context.cast(builder, arguments[1], signature.args[1], types.intp)
-    kind = _HALVES if signature.args[0].dtype == types.int16 else _FLOATS
+    kind = _HALVES if signature.args[0].dtype == types.int16 else floats
     return builder.gep(builder.bitcast(data, kind.as_pointer()), [row])
 
 
@@ -132,6 +132,30 @@ def total(_, vector):
         return builder.extract_element(value, ir.IntType(32)(0))
 
     return types.float32(_VECTOR), generate
+
+
+@intrinsic
+def accumulate_totals(_, array, row, a, b, c, d):
+    """Add the totals of four vectors to the `row`-th run of 4 numbers in a float32 array."""
+
+    def generate(context, builder, signature, arguments):
+        def pair_up(left, right, lanes, distance):
+            """Add the given lanes of `left` ‖ `right` to those `distance` further on."""
+            kind = ir.VectorType(ir.IntType(32), len(lanes))
+            masks = (ir.Constant(kind, [lane + shift for lane in lanes]) for shift in (0, distance))
+            return builder.fadd(*(builder.shuffle_vector(left, right, mask) for mask in masks))
+
+        # Sharing the shuffles makes this about a third of the work of four `total`s.
+        evens = [start + lane for start in range(0, LANES, 4) for lane in (0, 2, LANES, LANES + 2)]
+        ab, cd = (pair_up(arguments[at], arguments[at + 1], evens, 1) for at in (2, 4))
+        sums = pair_up(ab, cd, evens, 1)
+        for width in (8, 4):
+            sums = pair_up(sums, sums, range(width), width)
+        address = _address(context, builder, signature, arguments, sums.type)
+        builder.store(builder.fadd(builder.load(address, align=4), sums), address, align=4)
+
+    exact = _is_table(array, [types.float32])
+    return (types.void(array, row, *[_VECTOR] * 4), generate) if exact else None
 
 
 def _exp(builder, x):

@@ -94,7 +94,7 @@ class ConvNorm(Foldable):
     def finish(self, x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         """Normalise and activate the convolution's output; round to `dtype` after the norm."""
         norm, activation, dtype = self.norm, self.activation, dtype or x.dtype
-        if isinstance(norm, BatchNorm) and fused.fits(x, norm):
+        if isinstance(norm, BatchNorm) and dtype != torch.float16 and fused.fits(x, norm):
             if isinstance(activation, AffineRelu):
                 affine = (activation.gain, activation.bias)
                 return fused.norm_activation(x, norm, fused.AFFINE_RELU, dtype, *affine)

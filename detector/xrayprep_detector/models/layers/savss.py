@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from xrayprep_detector.models.kernels.group_norm import GroupNorm
 from xrayprep_detector.models.layers.conv import BatchNorm, to_map, to_tokens
 from xrayprep_detector.models.layers.folding import Foldable, absorb_norm
 from xrayprep_detector.models.layers.precision import full_precision
@@ -28,6 +29,9 @@ class Bottleneck(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Return (B, outputs, H, W) for (B, inputs, H, W)."""
+        if self.spatial.kernel_size == (1, 1):  # It only scales, which is cheaper on the weights.
+            weight = self.expand.weight * self.spatial.weight.transpose(0, 1)
+            return functional.conv2d(self.reduce(x), weight, self.expand.bias)
         out: Tensor = self.expand(self.spatial(self.reduce(x)))
         return out
 
@@ -56,8 +60,7 @@ class GatedBottleneck(nn.Module):
         def unit(kernel: int, groups: int) -> nn.Module:
             return nn.Sequential(
                 Bottleneck(channels, channels, channels // 8, kernel),
-                nn.GroupNorm(groups, channels),
-                nn.ReLU(inplace=True),
+                GroupNorm(groups, channels, relu=True),
             )
 
         self.local = nn.Sequential(unit(3, channels // 16), unit(3, channels // 16))
@@ -141,7 +144,7 @@ class Savss(nn.Module):
         self.token_norm = nn.LayerNorm(channels)
         self.mixer = ScanMixer(channels)
         self.fusion = PixelFusion(channels)
-        self.norm = nn.GroupNorm(_GROUPS, channels)
+        self.norm = GroupNorm(_GROUPS, channels)
         self.out = nn.Conv2d(channels, channels, 1)
 
     def forward(self, x: Tensor) -> Tensor:

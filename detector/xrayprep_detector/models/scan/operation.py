@@ -17,7 +17,7 @@ from torch import Tensor
 from xrayprep_detector.models.layers.precision import full_precision
 
 STATES = 16
-"""State size per channel. The CPU kernel holds one channel's state in one vector."""
+"""The size of each channel's state."""
 
 
 class Backend(Protocol):

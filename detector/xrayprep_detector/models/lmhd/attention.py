@@ -1,0 +1,75 @@
+"""The attentions of LMHD's neck. Each scales a map (B, C, H, W) and keeps its shape."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from xrayprep_detector.models.layers.conv import ConvNorm
+from xrayprep_detector.models.layers.precision import full_precision
+
+_POOL = 4
+
+
+class SimAm(nn.Module):
+    """Stresses the pixels that stand out from their channel (SimAM, Yang et al., ICML 2021)."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Return the scaled map; the statistics are taken in float32."""
+        exact = x.float()
+        distance = (exact - exact.mean((2, 3), keepdim=True)).square()
+        variance = distance.sum((2, 3), keepdim=True) / max(x.shape[2] * x.shape[3] - 1, 1)
+        return x * (distance * (0.25 / (variance + 1e-4)) + 0.5).sigmoid().to(x.dtype)
+
+
+class Ela(nn.Module):
+    """Efficient local attention (Xu and Wan, 2024): a gate per row times a gate per column."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv1d(channels, channels, 7, padding=3, groups=channels, bias=False)
+        self.norm = nn.GroupNorm(16, channels)
+
+    def _gate(self, strip: Tensor) -> Tensor:
+        with full_precision(strip):
+            # The module would refuse a group of one value, which a 32-pixel image can give.
+            norm, filtered = self.norm, self.conv(strip.float())
+            gate = torch.group_norm(filtered, norm.num_groups, norm.weight, norm.bias, norm.eps)
+        # Channels innermost, as in the map: the product is then one contiguous pass.
+        return gate.sigmoid().to(strip.dtype).mT.contiguous().mT
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Return the scaled map."""
+        return x * self._gate(x.mean(3))[..., None] * self._gate(x.mean(2))[:, :, None]
+
+
+class ScConv(nn.Module):
+    """Self-calibrated convolution (SCNet, Liu et al., CVPR 2020).
+
+    Half of the channels are gated by a coarse view of themselves; the rest are just convolved.
+    """
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        half = channels // 2
+        self.plain = ConvNorm(half, half, 3)
+        self.context = ConvNorm(half, half, 3, activation="none")
+        self.content = ConvNorm(half, half, 3, activation="none")
+        self.out = ConvNorm(half, half, 3)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Return a map of the same shape."""
+        first, second = halves(x)
+        # Torch refuses a window larger than the map, even in ceiling mode.
+        window = [min(_POOL, side) for side in x.shape[2:]]
+        context = self.context(functional.avg_pool2d(first, window, ceil_mode=True))
+        with full_precision(x):
+            context = functional.interpolate(context, x.shape[2:], mode="bilinear")
+        calibrated = self.content(first) * (first + context).sigmoid()
+        return torch.cat([self.out(calibrated), self.plain(second)], 1)
+
+
+def halves(x: Tensor) -> list[Tensor]:
+    """Return a map's two halves by channel, each a dense channels-last map."""
+    return [half.contiguous(memory_format=torch.channels_last) for half in x.chunk(2, 1)]
