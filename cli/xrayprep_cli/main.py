@@ -18,7 +18,9 @@ from xrayprep_cli import (
     convert,
     convert_labelme_to_coco,
     draw,
+    detect,
     enhance,
+    evaluate,
     prepare,
     simulate,
     split,
@@ -40,6 +42,8 @@ _COMMANDS = (
     draw,
     simulate,
     train,
+    evaluate,
+    detect,
 )
 _CLOSED_PIPE = 141
 

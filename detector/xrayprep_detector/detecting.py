@@ -1,0 +1,180 @@
+"""Running a model over many images, one answer at a time."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import msgspec
+
+from xrayprep.batch.folder import OutputFolder, open_folder
+from xrayprep.batch.manifest import Record
+from xrayprep.batch.runner import map_ordered
+from xrayprep.dataset.model import Dataset, Sample
+from xrayprep.dataset.shapes import annotate, make_shape
+from xrayprep.errors import FileError, InputError, OutputError
+from xrayprep.findings import Finding, errors_in, finding
+from xrayprep.images.header import Page
+from xrayprep.images.pixels import Pixels
+from xrayprep.images.reading import read_header
+from xrayprep.images.writing import encode_image
+from xrayprep.output.making import input_name
+from xrayprep.output.options import RunOptions
+from xrayprep.output.plan import with_suffix
+from xrayprep.output.writing import check_apart
+from xrayprep.sources.listing import absolute, fold, list_source
+from xrayprep.sources.loading import inspect
+from xrayprep.sources.options import ReadOptions, Src, StrPath
+from xrayprep_detector.detector import Detection, Detector
+from xrayprep_detector.reading import Seen, read_sample
+
+
+class Outcome(msgspec.Struct, frozen=True):
+    """The answer for one image: its detections, or else why there is none.
+
+    Attributes:
+        path: The image.
+        detections: Its defects, best first. Empty for a sound part, and None if it was not read.
+        error: Why it was not read.
+        picture: The file that shows the detections, if one was asked for.
+        findings: The error, or any warnings.
+    """
+
+    path: Path
+    detections: list[Detection] | None = None
+    error: str | None = None
+    picture: Path | None = None
+    findings: Sequence[Finding] = ()
+
+
+def detect(
+    source: Src,
+    model: Detector | StrPath,
+    output: StrPath | None = None,
+    *,
+    threshold: float | None = None,
+    read: ReadOptions | None = None,
+    run: RunOptions | None = None,
+) -> Generator[Outcome, None, None]:
+    """Yield an outcome for every image, in the order of their paths. A bad one stops nothing.
+
+    Args:
+        source: An image, a folder, several paths, or a label file that names images.
+        model: A detector, or a checkpoint's path.
+        output: A folder for each image with its detections drawn, as `<relative path>.png`.
+        threshold: The lowest score to report; by default the model's own.
+        read: How to read the source.
+        run: Workers, progress, and whether files that are not ours may be replaced.
+
+    Raises:
+        InputError: There is no image.
+        OutputError: Pictures would collide, or replace files that are not ours.
+    """
+    run, read = run or RunOptions(), read or ReadOptions()
+    detector = model if isinstance(model, Detector) else Detector.load(model)
+    threshold = detector.threshold(threshold)
+    if output is not None:
+        check_apart(source, output)
+    items = _images(source, read)
+
+    def look(item: _Image | Finding) -> Seen | Finding:
+        try:
+            if isinstance(item, Finding):
+                return item
+            return read_sample(item.sample(read.page), detector.card.preprocessing, read.encoding)
+        except FileError as error:
+            return error.finding
+
+    with ExitStack() as stack:
+        folder = None
+        if output is not None:
+            folder = stack.enter_context(open_folder(absolute(output), force=run.force))
+            _claim(folder, [each for each in items if isinstance(each, _Image)], run)
+        looks = zip(items, map_ordered(look, items, workers=run.workers), strict=True)
+        for done, (item, seen) in enumerate(looks, 1):
+            if isinstance(seen, Finding):
+                yield Outcome(Path(seen.path), error=seen.message, findings=[seen])
+            else:
+                assert isinstance(item, _Image)
+                [found] = detector.find([seen.image])
+                detections, picture = detector.describe(found, threshold), None
+                if folder:
+                    source_name = input_name(item.path, folder.root)
+                    record = Record(item.picture, "preview", input=source_name)
+                    folder.write(record, _drawn(seen.pixels, detections, detector.card.classes))
+                    picture = folder.root / item.picture
+                yield Outcome(item.path, detections, picture=picture, findings=seen.findings)
+            if run.progress:
+                run.progress("detect", done, len(items))
+        if folder:
+            folder.finish()
+
+
+class _Image(msgspec.Struct, frozen=True):
+    """A file to look at, its name under the source, and its sample if a label file gave one."""
+
+    path: Path
+    name: str
+    known: Sample | None = None
+
+    @property
+    def picture(self) -> str:
+        return with_suffix(self.name, ".png")
+
+    def sample(self, page: Page) -> Sample:
+        return self.known or Sample(
+            name=self.name, path=self.path, header=read_header(self.path, page=page), page=page
+        )
+
+
+def _images(source: Src, read: ReadOptions) -> list[_Image | Finding]:
+    """List the images. Labels are read only if nothing else says where the images are."""
+    items: list[_Image | Finding] = []
+    if not isinstance(source, Dataset):
+        source = source if isinstance(source, str | os.PathLike) else list(source)
+        listing = list_source(source, read)
+        items += [_Image(path, listing.relative(path)) for path in listing.images]
+        items += errors_in(listing.findings)
+    if not items:
+        dataset = inspect(source, read)
+        items += [
+            _Image(s.path, "/".join(filter(None, (s.split, s.name))), s) for s in dataset.samples
+        ]
+        unread = ("image-missing", "image-ambiguous", "image-unreadable", "label-malformed")
+        items += [item for item in dataset.findings if item.code in unread]
+        if not items:
+            raise InputError(f"{dataset.root}: no images found", dataset.findings)
+    return sorted(items, key=lambda item: os.fspath(item.path))
+
+
+def _claim(folder: OutputFolder, images: Sequence[_Image], run: RunOptions) -> None:
+    first: dict[str, _Image] = {}
+    collisions = [
+        finding("name-collision", each.path, f"it and {other.path} both give {each.picture}")
+        for each in images
+        if (other := first.setdefault(fold(each.picture), each)) is not each
+    ]
+    if collisions:
+        raise OutputError("the pictures' names collide", collisions)
+    pictures = [each.picture for each in images]
+    if taken := [
+        p for p in pictures if p in folder.records and folder.records[p].role != "preview"
+    ]:
+        raise OutputError(f"{folder.root / taken[0]} belongs to a dataset; choose another folder")
+    folder.claim(pictures, [each.path for each in images], run.runner)
+    # An earlier picture must not stand in for an image that can no longer be read.
+    folder.begin(folder.head, [each for each in pictures if each in folder.records])
+
+
+def _drawn(pixels: Pixels, detections: Sequence[Detection], classes: Sequence[str]) -> bytes:
+    from xrayprep.drawing import draw_annotations
+
+    annotations = [
+        annotate(each.label, [make_shape("rectangle", (left, top, left + width, top + height))])
+        for each in detections
+        for left, top, width, height in [each.bbox]
+    ]
+    captions = [f"{each.label} {each.score:.2f}" for each in detections]
+    return encode_image(draw_annotations(pixels, annotations, classes, captions=captions), ".png")
