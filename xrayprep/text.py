@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from pathlib import Path
 from typing import TypeVar
 
@@ -56,9 +57,19 @@ def parse_json(text: str, path: Path, decoder: msgspec.json.Decoder[T]) -> T:
     except msgspec.ValidationError as error:
         raise malformed(path, f"unexpected content: {error}") from error
     except (msgspec.DecodeError, UnicodeError) as error:
-        raise malformed(path, str(error) if text.strip() else "the file is empty") from error
+        raise malformed(path, _located(str(error), text)) from error
     except RecursionError as error:
         raise malformed(path, "its JSON is nested too deeply") from error
+
+
+def _located(message: str, text: str) -> str:
+    """Return a JSON error with its byte offset as a line and the text there, such as `NaN`."""
+    if not (found := re.search(r"\(byte (\d+)\)", message)):
+        return message if text.strip() else "the file is empty"
+    data, offset = text.encode(errors="replace"), int(found[1])
+    there = data[offset : offset + 20].decode(errors="ignore").partition("\n")[0]
+    line = data.count(b"\n", 0, offset) + 1
+    return message.replace(found[0], f"(line {line}, at {there!r})")
 
 
 def printable(text: str) -> str:
