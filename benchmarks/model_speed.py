@@ -19,13 +19,15 @@ from collections.abc import Callable
 import torch
 from msgspec.structs import replace
 
-from xrayprep_detector.models import PRESETS, Target, build_model
+from xrayprep_detector.models import PRESETS, DeimConfig, Target, build_model
 
 CLASSES = 6
 
 
 def make_step(name: str, options: argparse.Namespace) -> Callable[[], None]:
-    config = replace(PRESETS[name], queries=options.queries, denoising=options.denoising)
+    config = PRESETS[name]
+    if isinstance(config, DeimConfig):
+        config = replace(config, queries=options.queries, denoising=options.denoising)
     model = build_model(config, CLASSES)
     images = torch.rand(options.batch, 1, options.size, options.size)
     precision = torch.autocast("cpu", torch.bfloat16, enabled=options.bfloat16)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from xrayprep.errors import UsageError
-from xrayprep_detector.models.config import ModelConfig
+from xrayprep_detector.models.config import DeimConfig, ModelConfig
 from xrayprep_detector.models.deim.model import Deim
+from xrayprep_detector.models.lmhd.model import Lmhd
 from xrayprep_detector.models.network import Network
 
 
@@ -17,4 +18,4 @@ def build_model(config: ModelConfig, classes: int) -> Network:
     if classes < 1:
         raise UsageError("a detector needs at least one class")
     config.check()
-    return Deim(config, classes)
+    return Deim(config, classes) if isinstance(config, DeimConfig) else Lmhd(config, classes)

@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from xrayprep.errors import UsageError
+from xrayprep_detector.models.lmhd.config import LMHD_N, LmhdConfig
 
 STRIDE = 32
 """Both sides of a network's input are multiples of this."""
@@ -94,6 +95,16 @@ class DeimConfig(
     queries: int = 300
     denoising: int = 100
 
+    @property
+    def max_detections(self) -> int:
+        """The most detections per image."""
+        return self.queries
+
+    @property
+    def nms_iou(self) -> None:
+        """None, since this family's detections need no suppression."""
+        return None
+
     def check(self) -> None:
         """Raise `UsageError` if no network can be built from these settings."""
         stages = self.backbone.stages
@@ -118,8 +129,16 @@ class DeimConfig(
             raise UsageError(f"impossible model settings: {'; '.join(broken)}")
 
 
-ModelConfig: TypeAlias = DeimConfig
+ModelConfig: TypeAlias = DeimConfig | LmhdConfig
 """The settings of any model. Each family is one tagged member of this type."""
+
+
+def with_max_detections(config: ModelConfig, count: int) -> ModelConfig:
+    """Return settings that fit the same weights, and give up to `count` detections per image."""
+    if isinstance(config, DeimConfig):
+        return replace(config, queries=count)
+    return replace(config, max_detections=count)
+
 
 _DEIM_S = DeimConfig()
 _DEIM_N = DeimConfig(
@@ -136,6 +155,8 @@ PRESETS: dict[str, ModelConfig] = {
     "deim-s": _DEIM_S,
     "wheel-n": _wheel(_DEIM_N),
     "deim-n": _DEIM_N,
+    "lmhd": LmhdConfig(),
+    "lmhd-n": LMHD_N,
 }
 
 TINY = DeimConfig(

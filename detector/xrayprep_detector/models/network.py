@@ -51,7 +51,7 @@ class ParameterGroup(NamedTuple):
         parameters: The members, in the network's own order.
         backbone: Whether they belong to the backbone.
         kind: `norm` for both parameters of a normalisation, `dynamics` for a scan's decay rates
-            and skip gains, and otherwise `bias` or `weight`.
+            and skip gains and for a fusion's shares, and otherwise `bias` or `weight`.
     """
 
     parameters: list[nn.Parameter]
@@ -75,9 +75,11 @@ class Network(nn.Module, ABC):
         config: The settings that it was built from.
         classes: The number of classes; there is none for the background.
         backbone: The feature extractor.
+        encoder: Turns the backbone's maps into the list of maps that detections are read from.
     """
 
     backbone: nn.Module
+    encoder: nn.Module
 
     def __init__(self, config: ModelConfig, classes: int) -> None:
         super().__init__()
@@ -95,7 +97,10 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def predict(self, images: Tensor) -> Predictions:
-        """Return the detections; the caller chooses `eval()` and `torch.no_grad()`."""
+        """Return the detections; the caller chooses `eval()` and `torch.no_grad()`.
+
+        If the settings have an `nms_iou`, these still hold duplicates for the caller to suppress.
+        """
 
     def forward(
         self, images: Tensor, targets: Sequence[Target] | None = None

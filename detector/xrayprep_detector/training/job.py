@@ -237,7 +237,8 @@ def _choices(state: RunState, stores: dict[str, ImageStore], team: Team) -> list
     processes = f", {team.size} processes" * (team.size > 1)
     lines = [
         f"images: {counts}; {kind}; {len(card.classes)} class(es)",
-        f"model: {plan.name}, {width}×{height}, at most {plan.config.queries} detections per image",
+        f"model: {plan.name}, {width}×{height}, "
+        f"at most {plan.config.max_detections} detections per image",
         f"device: {team.runtime.device}, {team.runtime.precision}{processes}",
         f"recipe: {plan.recipe.name}, batch {plan.batch}, learning rate {options.learning_rate:g}, "
         + " or ".join(str(limit) for limit in limits if limit),

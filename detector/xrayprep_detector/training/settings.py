@@ -12,7 +12,13 @@ from msgspec.structs import asdict, replace
 
 from xrayprep.dataset.model import Sample
 from xrayprep.errors import UsageError, near_match
-from xrayprep_detector.models.config import PRESETS, STRIDE, ModelConfig
+from xrayprep_detector.models.config import (
+    PRESETS,
+    STRIDE,
+    DeimConfig,
+    ModelConfig,
+    with_max_detections,
+)
 from xrayprep_detector.preprocessing import MAX_IMAGE_SIZE, boxes_of, round_up
 from xrayprep_detector.training.recipe import TrainingRecipe, recipe_for
 
@@ -132,12 +138,13 @@ def make_plan(
     # A cell is to hold a large defect with as much again around it.
     cells = 1 / (2 * np.quantile(sides.max(1), 0.75))
     grid = int(np.clip(cells, 2, recipe.augmentation.max_grid))
-    if recipe.fit_queries:
+    if recipe.fit_queries and isinstance(config, DeimConfig):
         needed = max(_LEAST_QUERIES, 2 * max(len(sample.defects) for sample in samples))
         few = min(config.denoising, _FEW_DENOISING) if on_cpu else config.denoising
         config = replace(config, queries=min(config.queries, needed), denoising=few)
-    # An image with more defects than queries could never be learnt in full.
-    config = replace(config, queries=max(config.queries, *(len(s.defects) for s in samples)))
+    # An image with more defects than detections could never be learnt or found in full.
+    most = max(config.max_detections, *(len(sample.defects) for sample in samples))
+    config = with_max_detections(config, most)
     rate = options.learning_rate or recipe.optimiser.learning_rate
     seed = options.seed or 0
     chosen = TrainOptions(

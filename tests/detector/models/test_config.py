@@ -63,6 +63,8 @@ def test_parameter_counts_of_the_presets():
         "deim-s": 10_220_439,
         "wheel-n": 5_294_566,
         "deim-n": 3_731_815,
+        "lmhd": 18_090_785,
+        "lmhd-n": 2_962_765,
     }
 
 
@@ -76,7 +78,7 @@ def test_gflops_are_near_the_published_ones(name, published):
 @pytest.mark.parametrize("config", [*PRESETS.values(), TINY])
 def test_settings_survive_json(config):
     text = msgspec.json.encode(config)
-    assert msgspec.json.decode(text)["family"] == "deim"
+    assert msgspec.json.decode(text)["family"] in ("deim", "lmhd")
     assert msgspec.json.decode(text, type=ModelConfig) == config
 
 

@@ -104,11 +104,11 @@ def _candidates(dense: Dense, boxes: Tensor, tiny_defects: bool) -> Tensor:
     """Return whether each of N boxes may have each of A cells, (N, A)."""
     x, y = dense.points.T.contiguous()
     left, top, right, bottom = boxes.T[..., None]
-    inside = (left < x) & (x < right) & (top < y) & (y < bottom)
+    inside: Tensor = (left < x) & (x < right) & (top < y) & (y < bottom)
     if tiny_defects:
         (empty,) = (~inside.any(1)).nonzero(as_tuple=True)
         distance = (x - (left + right)[empty] / 2) ** 2 + (y - (top + bottom)[empty] / 2) ** 2
-        distance = distance.masked_fill(dense.strides.T != STRIDES[0], math.inf)
+        distance = distance.masked_fill(dense.strides[:, 0] != STRIDES[0], math.inf)
         inside[empty, distance.argmin(1)] = True
     return inside
 

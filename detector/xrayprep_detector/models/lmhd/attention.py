@@ -6,10 +6,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from xrayprep_detector.models.layers.conv import ConvNorm
+from xrayprep_detector.models.layers.conv import ConvNorm, to_tokens
 from xrayprep_detector.models.layers.precision import full_precision
 
 _POOL = 4
+
+
+def average(x: Tensor, *axes: int) -> Tensor:
+    """Return a map's float32 mean over `axes`, which are kept with a length of 1."""
+    # The gradient of `mean` is a new channels-first map, which slows all that it is added to.
+    total = x.sum(axes, keepdim=True).float()
+    return total * (total.numel() / x.numel())
 
 
 class SimAm(nn.Module):
@@ -18,7 +25,7 @@ class SimAm(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """Return the scaled map; the statistics are taken in float32."""
         exact = x.float()
-        distance = (exact - exact.mean((2, 3), keepdim=True)).square()
+        distance = (exact - average(exact, 2, 3)).square()
         variance = distance.sum((2, 3), keepdim=True) / max(x.shape[2] * x.shape[3] - 1, 1)
         return x * (distance * (0.25 / (variance + 1e-4)) + 0.5).sigmoid().to(x.dtype)
 
@@ -31,17 +38,18 @@ class Ela(nn.Module):
         self.conv = nn.Conv1d(channels, channels, 7, padding=3, groups=channels, bias=False)
         self.norm = nn.GroupNorm(16, channels)
 
-    def _gate(self, strip: Tensor) -> Tensor:
-        with full_precision(strip):
+    def _gate(self, x: Tensor, across: int) -> Tensor:
+        strip = to_tokens(average(x, across))  # (B, L, C)
+        with full_precision(x):
+            # The flat detour makes the strip's gradient channels-last, like the map's.
+            filtered, norm = self.conv(strip.flatten().view_as(strip).mT), self.norm
             # The module would refuse a group of one value, which a 32-pixel image can give.
-            norm, filtered = self.norm, self.conv(strip.float())
             gate = torch.group_norm(filtered, norm.num_groups, norm.weight, norm.bias, norm.eps)
-        # Channels innermost, as in the map: the product is then one contiguous pass.
-        return gate.sigmoid().to(strip.dtype).mT.contiguous().mT
+        return gate.sigmoid().to(x.dtype).mT.contiguous().mT.unsqueeze(across)
 
     def forward(self, x: Tensor) -> Tensor:
         """Return the scaled map."""
-        return x * self._gate(x.mean(3))[..., None] * self._gate(x.mean(2))[:, :, None]
+        return x * self._gate(x, 3) * self._gate(x, 2)
 
 
 class ScConv(nn.Module):

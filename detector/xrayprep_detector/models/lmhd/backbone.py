@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from xrayprep_detector.models.layers.conv import BatchNorm, ConvNorm, ImageConv
 from xrayprep_detector.models.layers.folding import Foldable, absorb_norm
 from xrayprep_detector.models.layers.precision import full_precision
+from xrayprep_detector.models.lmhd.attention import average
 from xrayprep_detector.models.lmhd.config import Activation, LmhdConfig
 
 
@@ -52,7 +53,7 @@ class SqueezeExcite(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """Return a map of the same shape."""
         with full_precision(x):
-            gate: Tensor = self.gate(x.mean((2, 3)).float())
+            gate: Tensor = self.gate(average(x, 2, 3).flatten(1))
         return x * gate[..., None, None].to(x.dtype)
 
 

@@ -45,6 +45,7 @@ class LmhdConfig(
         box_prior: How fast an untrained edge's logits fall, per cell. At 0 the first boxes are
             15 cells wide, and at 0.4 about 4.
         nms_iou: A detection is dropped if it overlaps a better one of its class by more.
+        max_detections: The most detections per image. No weight depends on it.
     """
 
     widths: tuple[int, int, int, int] = (40, 80, 160, 320)
@@ -60,6 +61,7 @@ class LmhdConfig(
     tiny_defects: bool = True
     box_prior: float = 0.0
     nms_iou: float = 0.5
+    max_detections: int = 300
 
     def check(self) -> None:
         """Raise `UsageError` if no network can be built from these settings."""
@@ -69,6 +71,7 @@ class LmhdConfig(
             "depths, head and box_prior must be 0 or more": not all(
                 value >= 0 for value in (*self.depths, self.head, self.box_prior)
             ),
+            "max_detections must be positive": self.max_detections < 1,
             "nms_iou must be between 0 and 1": not 0 < self.nms_iou < 1,
         }
         for name, choices in _CHOICES.items():

@@ -26,7 +26,8 @@ _ATTENTIONS: dict[Attention, _Maker] = {"ela": Ela, "simam": lambda _: SimAm(), 
 class Fusion(nn.Module):
     """A learned weighted mean of maps of one shape, followed by a node."""
 
-    shares = ("weight",)
+    dynamics = ("weight",)
+    """Spared from weight decay, which could only push the shares towards the ReLU's dead end."""
 
     def __init__(self, inputs: int, node: nn.Module) -> None:
         super().__init__()
