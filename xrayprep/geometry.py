@@ -180,7 +180,7 @@ def scale_image(pixels: Pixels, size: tuple[int, int]) -> Pixels:
 
 def scale_boxes(boxes: Boxes, before: tuple[int, int], after: tuple[int, int]) -> Boxes:
     """Return boxes as they lie after scaling their image from one width and height to another."""
-    return boxes * np.tile(np.divide(after, before), 2)
+    return np.asarray(boxes * np.tile(np.divide(after, before), 2))
 
 
 def rotate(pixels: Pixels, boxes: Boxes, degrees: float) -> tuple[Pixels, Boxes]:

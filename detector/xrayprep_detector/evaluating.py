@@ -23,6 +23,7 @@ from xrayprep.sources.loading import load, refuse_bad
 from xrayprep.sources.options import ReadOptions, Src, StrPath
 from xrayprep_detector.card import MARK_LENGTH
 from xrayprep_detector.detector import Detector
+from xrayprep_detector.engine import Found
 from xrayprep_detector.metrics import Curves, Scores, score, truth_of
 from xrayprep_detector.reading import Seen, read_sample
 from xrayprep_detector.reports import json_bytes
@@ -100,7 +101,8 @@ def evaluate(
         except FileError as error:
             return error.finding
 
-    truths, founds, seconds = [], [], []
+    founds: list[Found] = []
+    truths, seconds = [], []
     trained_on, repeats = set(card.training.images), 0
     looks = zip(samples, map_ordered(look, samples, workers=run.workers), strict=True)
     for done, (sample, seen) in enumerate(looks, 1):
@@ -130,7 +132,7 @@ def evaluate(
         gflops=flops / 1e9,
         # The median passes over the first image, which pays for compiling.
         fps=1 / sorted(seconds)[(len(seconds) - 1) // 2],
-        max_detections=card.config.queries,
+        max_detections=card.config.max_detections,
         seen_in_training=repeats,
         allow_leaks=card.training.allow_leaks,
         findings=tuple(findings),

@@ -249,5 +249,5 @@ def _confusion(
         np.add.at(
             counts, (np.append(truth.labels, classes)[paired[scored]], found.labels[scored]), 1
         )
-        np.add.at(counts, (truth.labels[free], classes), 1)
+        counts[:, classes] += np.bincount(truth.labels[free], minlength=classes + 1)
     return [row.tolist() for row in counts]

@@ -90,7 +90,7 @@ class Batches:
     ) -> Example:
         """Return a view of `size` into an image that is mirrored, magnified and toned."""
         image, (boxes, labels) = self._store[index], self._defects[index]
-        flip_x, flip_y = rng.random(2) < (0.5, 0.5 * self._settings.flip_y)
+        flip_x, flip_y = 2 * rng.random(2) < (self._settings.flip_x, self._settings.flip_y)
         flip = Transform(flip_x=bool(flip_x), flip_y=bool(flip_y))
         boxes = geometry.scale_boxes(boxes, image.original, image.size)
         boxes = geometry.transform_boxes(boxes, flip, *image.size)

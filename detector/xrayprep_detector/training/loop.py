@@ -31,6 +31,7 @@ pass, so validation stays near 5% of a run, by a rule that does not depend on th
 _SAVING_SHARE = 0.02
 _DRAWING_SECONDS = 60
 _LONGEST_UNSAVED_SECONDS = 600
+_MOST_GUESSED = 0.25
 _CLOSING_SECONDS = 2.5
 """Time for the last plot and for the process to end."""
 
@@ -77,7 +78,7 @@ class Loop:
         batches = Batches(self.stores["train"], card.classes, card.preprocessing.canvas, plan)
         total = plan.options.epochs and plan.options.epochs * batches.per_epoch
         start, start_progress = monotonic(), state.progress
-        paced_at, failures = start, 0
+        paced_at, failures = 0.0, 0
         with closing(self._ahead(batches, total)) as ahead:
             while state.progress < 1:
                 before = monotonic()
@@ -86,9 +87,10 @@ class Loop:
                 self._count(terms, failures)
                 now = monotonic()
                 self._step_seconds = min(1.05 * self._step_seconds, now - before)
-                state.progress = self.team.agree(self._paced(total, paced_at, now))
+                # The first step may compile kernels. Counted, it would use up the warm-up.
+                state.progress = self.team.agree(self._paced(total, paced_at or now, now))
                 paced_at = now
-                left = (now - start) * (1 - state.progress) / (state.progress - start_progress)
+                left = self._left(now - start, state.progress - start_progress)
                 self.watcher.step(state.progress, left)
                 if state.steps % batches.per_epoch == 0 or state.progress >= 1:
                     self._end_epoch(-(-state.steps // batches.per_epoch), left)
@@ -135,19 +137,29 @@ class Loop:
         if limit:
             # What is left of the schedule is spread over what is left of the time, so that
             # progress never goes back when the estimate of the closing work changes.
-            remaining = self.began + limit - self._closing_seconds() - before
+            remaining = self.began + limit - self._closing_seconds(limit) - before
             used = (now - before) / remaining if remaining > now - before else 1.0
             progress = max(progress, 1 - (1 - state.progress) * (1 - used))
         return min(progress, 1.0)
 
-    def _closing_seconds(self) -> float:
+    def _closing_seconds(self, limit: float) -> float:
         """Estimate the time from the last step to the end, with a margin."""
         validated, tested = len(self.stores["val"]), len(self.stores["test"])
-        each = self._step_seconds * self.team.size / self.state.plan.batch / 2
-        if self._validating_seconds is not None:
-            each = 1.5 * self._validating_seconds / validated
-        work = each * (validated + tested) + 2 * self._saving_seconds + self._step_seconds
-        return work + _CLOSING_SECONDS
+        if self._validating_seconds is None:
+            batches = (validated + tested) * self.team.size / self.state.plan.batch
+            # A guess from a few slow steps must not end the run.
+            work = min((batches / 2 + 1) * self._step_seconds, limit * _MOST_GUESSED)
+        else:
+            work = 1.5 * self._validating_seconds * (1 + tested / validated) + self._step_seconds
+        return work + 2 * self._saving_seconds + _CLOSING_SECONDS
+
+    def _left(self, seconds: float, gained: float) -> float:
+        """Estimate the seconds to go, given the progress that was gained in some seconds."""
+        options = self.state.plan.options
+        by_pace = seconds * (1 - self.state.progress) / max(gained, 1e-9)
+        if not options.time:
+            return by_pace
+        return max(0, min(by_pace, self.began + options.time - monotonic()))
 
     def _end_epoch(self, number: int, left: float) -> None:
         state, last = self.state, self.state.progress >= 1

@@ -77,10 +77,11 @@ class Schedule(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Augmentation(msgspec.Struct, frozen=True, kw_only=True):
-    """How training images vary. Every image may be mirrored left to right.
+    """How training images vary.
 
     Attributes:
-        flip_y: Mirror top and bottom too.
+        flip_x: Mirror half of them left to right.
+        flip_y: Mirror half of them top to bottom.
         varied: The part of the run with changes of zoom, tone and batch size.
         dense: The part of the run with mosaics and mixup (Dense O2O).
         ramp_epochs: Zoom and tone reach full strength after this many epochs. Until an image has
@@ -97,6 +98,7 @@ class Augmentation(msgspec.Struct, frozen=True, kw_only=True):
         batch_scales: Factors on the canvas, of which each batch draws one.
     """
 
+    flip_x: bool = True
     flip_y: bool = False
     varied: tuple[float, float] = (0, 0)
     dense: tuple[float, float] = (0, 0)

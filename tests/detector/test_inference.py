@@ -1,0 +1,155 @@
+import json
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+
+import xrayprep
+from helpers import contents, opened, save, texture
+from xrayprep import FileError, UsageError
+from xrayprep_detector import Detector, evaluate
+
+pytestmark = pytest.mark.usefixtures("one_thread")
+
+
+@pytest.fixture
+def images(overfitted, tmp_path):
+    return shutil.copytree(overfitted[0] / "val", tmp_path / "images")
+
+
+@pytest.fixture
+def weights(overfitted):
+    return overfitted[1].best
+
+
+@pytest.fixture(scope="module")
+def detector(overfitted):
+    return Detector.load(overfitted[1].best, precision="float32")
+
+
+def lines(result):
+    return [json.loads(line) for line in result.out.splitlines()]
+
+
+def test_paths_arrays_and_grey_as_rgb_agree(detector, images):
+    pixels = opened(images / "wheel1.tif")
+    [expected] = detector.detect(images / "wheel1.tif")
+    rgb = np.repeat(pixels[..., None], 3, 2)
+    for same in (pixels, pixels[..., None], rgb, str(save(images / "rgb.png", rgb))):
+        assert detector.detect(same) == [expected]
+    [defect] = xrayprep.load(images / "wheel1.tif").samples[0].defects
+    assert expected.label == defect.label
+    assert expected.bbox == pytest.approx(defect.xywh, abs=2.5)
+
+
+def test_boxes_are_in_the_pixels_of_the_input(detector, images):
+    pixels = opened(images / "wheel1.tif")
+    [small] = detector.detect(pixels)
+    large = detector.detect(cv2.resize(pixels, None, fx=3, fy=3, interpolation=0), threshold=0)[0]
+    assert np.divide(large.bbox, 3) == pytest.approx(small.bbox, abs=1.5)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (7, 300), (500, 20)])
+def test_any_shape_gives_boxes_inside_it(detector, size):
+    for each in detector.detect(texture(0, *size), threshold=0):
+        left, top, width, height = each.bbox
+        assert min(each.bbox) >= 0
+        assert left + width <= size[0] + 1e-6 and top + height <= size[1] + 1e-6
+
+
+def test_bad_arguments(detector, tmp_path):
+    for array in (np.zeros(5), np.zeros((0, 4)), np.zeros((3, 64, 64)), np.zeros((4, 4), complex)):
+        with pytest.raises(UsageError, match="an image is"):
+            detector.detect(array)
+    with pytest.raises(UsageError, match="--threshold"):
+        detector.detect(texture(), threshold=float("nan"))
+    with pytest.raises(FileError):
+        detector.detect(tmp_path / "none.tif")
+
+
+def test_detect_streams_lines_and_draws(cli, weights, images, tmp_path):
+    (images / "wheel2.json").write_text("labels are not needed")
+    result = cli("detect", images, "--weights", weights, "-o", tmp_path / "out")
+    assert result.code == 0
+    assert [len(line["detections"]) for line in lines(result)] == [0, 1, 1, 1]
+    assert lines(result)[1]["detections"][0].keys() == {"label", "score", "bbox"}
+    coloured = [np.ptp(opened(line["picture"]), axis=2).any() for line in lines(result)]
+    assert coloured == [False, True, True, True]
+
+    (tmp_path / "out/wheel1.png").write_text("edited")
+    before = contents(tmp_path / "out")
+    again = cli("detect", images, "--weights", weights, "-o", tmp_path / "out")
+    assert (again.code, again.out, contents(tmp_path / "out")) == (2, "", before)
+    assert cli("detect", images, "--weights", weights, "-o", tmp_path / "out", "--force").code == 0
+
+
+def test_colliding_pictures_are_found_first(cli, weights, images, tmp_path):
+    save(images / "wheel1.png", texture())
+    result = cli("detect", images, "--weights", weights, "-o", tmp_path / "out")
+    assert (result.code, result.out) == (2, "") and "name-collision" in result.err
+
+
+def test_exit_status(cli, weights, images):
+    def status(name, *flags):
+        return cli("detect", images / name, "--weights", weights, "--fail-on-defect", *flags).code
+
+    assert (status("wheel0.tif"), status("wheel1.tif")) == (0, 1)
+    assert status("wheel1.tif", "--threshold", 1) == 0
+    (images / "empty").mkdir()
+    assert status("empty") == status("none.tif") == 2
+
+
+def test_an_unreadable_image_is_never_sound(cli, weights, images):
+    (images / "wheel0.tif").write_bytes((images / "wheel0.tif").read_bytes()[:3000])
+    paths = "".join(f"{images / name}\n" for name in ("gone.tif", "wheel0.tif", "wheel1.tif"))
+    result = cli("detect", "-", "--weights", weights, "--fail-on-defect", stdin=paths)
+    assert result.code == 2
+    assert [set(line) - {"path"} for line in lines(result)] == [
+        {"error"},
+        {"error"},
+        {"detections"},
+    ]
+
+
+def test_evaluate_reports_and_plots(cli, overfitted, tmp_path):
+    data, run = overfitted
+    flags = "--weights", run.best, "--precision", "float32"
+    result = cli("evaluate", data, *flags, "-o", tmp_path, "--json")
+    report = result.json
+    assert (result.code, report["split"], report["images"]) == (0, "val", 4)
+    assert (report["ap50"], report["ap"]) == pytest.approx((run.val.ap50, run.val.ap), abs=0.02)
+    assert (report["recall"], report["false_calls_per_image"]) == (1, 0)
+    assert min(report[key] for key in ("parameters", "gflops", "fps")) > 0
+    assert "trained on 4 of these" in result.err and "--allow-leaks" in result.err
+    assert {"confusion.png", "precision_recall.png", "evaluation.json"} < contents(tmp_path).keys()
+    assert "at most 3 detections" in cli("evaluate", data, *flags, "--max-detections", 3).out
+    assert cli("evaluate", data, *flags, "--split", "test").code == 2
+
+
+def test_category_ids_with_gaps_are_matched_by_name(cli, detector, weights, images, tmp_path):
+    xrayprep.convert_labelme_to_coco(images, tmp_path / "coco.json")
+    content = json.loads((tmp_path / "coco.json").read_text())
+    for key, field in (("categories", "id"), ("annotations", "category_id")):
+        for each in content[key]:
+            each[field] = 90 - 7 * each[field]
+    content.pop("info", None)
+    (tmp_path / "coco.json").write_text(json.dumps(content))
+    read = xrayprep.ReadOptions(images=images)
+    assert evaluate(tmp_path / "coco.json", detector, read=read).ap50 > 0.9
+    result = cli("detect", tmp_path / "coco.json", "--images", images, "--weights", weights)
+    assert [len(line["detections"]) for line in lines(result)] == [0, 1, 1, 1]
+
+
+def test_unknown_classes_count_as_missed(detector, images):
+    result = evaluate(images, detector, read=xrayprep.ReadOptions(rename={"pore": "void"}))
+    assert result.classes["void"].recall == 0 and result.findings[0].code == "class-unknown"
+    with pytest.raises(xrayprep.InputError, match="knows none"):
+        evaluate(images, detector, read=xrayprep.ReadOptions(rename={"*": "void"}))
+
+
+def test_evaluate_refuses_to_score_only_a_part(cli, weights, images):
+    (images / "wheel1.tif").write_bytes((images / "wheel1.tif").read_bytes()[:3000])
+    result = cli("evaluate", images, "--weights", weights, "--json")
+    assert (result.code, result.out) == (2, "") and "wheel1.tif" in result.err
+    assert cli("evaluate", images, "--weights", weights, "--json", "--skip-bad").json["images"] == 3

@@ -1,0 +1,90 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import xrayprep
+from helpers import labelled, texture
+from xrayprep import geometry
+from xrayprep_detector.preprocessing import WHITE, Preprocessing, preprocessing_for
+from xrayprep_detector.reading import read_sample
+
+PLAIN = Preprocessing((96, 64), window=True)
+
+
+def levels(pixels, preprocessing=PLAIN):
+    return preprocessing.prepare(pixels, enhanced=False).levels.astype(int)
+
+
+def test_depth_offset_and_type_do_not_matter():
+    image = texture()
+    assert len(np.unique(levels(image))) > 1000
+    for same in (image * 16, image + 30000, image / 4095, image.astype(np.int32) - 9000):
+        assert np.abs(levels(same) - levels(image)).max() <= 2
+
+
+def test_stray_pixels_do_not_move_the_window():
+    spoilt = texture().astype(np.float32)
+    spoilt[3, 3], spoilt[9, 9] = 1e9, np.nan
+    assert np.median(np.abs(levels(spoilt) - levels(texture()))) < WHITE / 200
+
+
+def test_eight_bits_are_windowed_only_for_a_model_of_deep_images():
+    image = texture(dtype=np.uint8) // 2
+    assert (levels(image, Preprocessing((96, 64))) == image.astype(int) * 257).all()
+    assert levels(image).max() > 0.8 * WHITE
+
+
+@pytest.mark.parametrize(
+    ("size", "scaled", "padded"),
+    [
+        ((960, 640), (96, 64), (64, 96)),
+        ((300, 100), (96, 32), (64, 96)),
+        ((100, 200), (48, 96), (96, 96)),
+        ((4000, 3), (96, 1), (64, 96)),
+        ((1, 1), (96, 96), (96, 96)),
+    ],
+)
+def test_aspect_ratio_is_kept(size, scaled, padded):
+    image = PLAIN.prepare(texture(0, *size), enhanced=False)
+    assert (image.original, image.size, PLAIN.pad(image).shape) == (size, scaled, (1, *padded))
+
+
+@pytest.mark.parametrize("kind", ["jpg", "png", "tif"])
+def test_a_raw_image_becomes_exactly_its_enhanced_copy(tmp_path, kind):
+    labelled(tmp_path / "raw/a.tif")
+    xrayprep.enhance(tmp_path / "raw", tmp_path / "out", recipe="strong", format=kind)
+    raw, enhanced = (xrayprep.load(tmp_path / name).samples for name in ("raw", "out"))
+    preprocessing = preprocessing_for(enhanced, 96)
+    one, other = (read_sample(each[0], preprocessing, None) for each in (raw, enhanced))
+    assert (one.image.levels == other.image.levels).all()
+    assert (other.image.levels == other.pixels.astype(int) * (1 if kind == "tif" else 257)).all()
+    assert not other.findings
+    assert read_sample(enhanced[0], PLAIN, None).findings[0].code == "already-enhanced"
+
+
+def test_strong_shrinking_skips_no_pixel():
+    for column in range(8):
+        image = np.zeros((8, 64), np.uint16)
+        image[3, column] = 6400
+        assert geometry.scale_image(image, (8, 1))[0, 0] == 100
+
+
+def test_rotated_boxes_follow_their_pixels():
+    image = np.zeros((61, 83), np.float32)
+    image[10:20, 50:70] = 1
+    turned, boxes = geometry.rotate(image, np.array([[50.0, 10, 70, 20]]), 10)
+    rows, columns = np.nonzero(turned > 0.3)
+    seen = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
+    assert boxes[0] == pytest.approx(seen, abs=1)
+
+
+def test_help_and_scoring_import_no_torch():
+    code = (
+        "import sys, xrayprep_detector.detecting, xrayprep_detector.evaluating\n"
+        "from xrayprep_cli.main import run\n"
+        "for name in ('train', 'evaluate', 'detect'): assert run([name, '--help']) == 0\n"
+        "assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
