@@ -117,9 +117,8 @@ def _noise_agrees(coarse: Pixels, finest: Pixels, grainy: NDArray[np.bool_]) -> 
     # finest grain first, whereas a fixed pattern is shared alike at every frequency. Misaligned by
     # a pixel, its finest grain is opposed, which must not pass for absent.
     lead = typical - abs(_quantile(finest[grainy], 0.5))
-    if many:
-        return bool(worst > 0 and lead > 0.35 and grainy.mean() >= 0.15)
-    return bool(worst > 0 and lead > 0.42 and grainy.mean() >= 0.4 and len(coarse) > 100)
+    enough = grainy.mean() >= (0.15 if many else 0.4) and len(coarse) > 100
+    return bool(enough and worst > 0 and typical > 0.5 and lead > 0.35)
 
 
 def _partly_relit(one: Pixels, other: Pixels, agreement: Pixels) -> bool:

@@ -41,7 +41,7 @@ _SURROUNDINGS = (15, 15)
 _MARGIN = 10
 _BOLD = 12  # landmarks of the thumbnail, chosen by strength alone
 _FLOOR = 0.3
-_MIN_PROMINENCE = 0.15
+_MIN_PROMINENCE = 0.1
 _STRUCTURE_PENALTY = 3
 _PEAK_WINDOW = np.ones((5, 5), np.uint8)
 
@@ -149,10 +149,11 @@ def _peaks(
     prominent = np.zeros_like(strongest)
     if count and len(at):
         activity = cv2.blur(strength, _SURROUNDINGS).ravel()[at]
-        # Without a floor, the lone blips that JPEG leaves in flat areas would win.
-        floor = _FLOOR * np.partition(activity, len(at) // 2)[len(at) // 2]
-        penalty = _STRUCTURE_PENALTY * structure[at // width // 4, at % width // 4]
-        prominence = strength.ravel()[at] / (activity + floor + penalty)
+        usual = np.partition(activity, len(at) // 2)[len(at) // 2] or 1
+        # Lone blips that JPEG leaves in flat areas are too quiet to trust, and lettering too loud.
+        surroundings = _FLOOR * usual + activity * (1 + activity / usual)
+        surroundings += _STRUCTURE_PENALTY * structure[at // width // 4, at % width // 4]
+        prominence = strength.ravel()[at] / surroundings
         prominent = _greatest(prominence, count) & (prominence > _MIN_PROMINENCE)
     chosen = strongest | prominent
     at = at[chosen]
