@@ -21,9 +21,12 @@ class Rule(NamedTuple):
 RULES: dict[str, Rule] = {
     "image-missing": Rule("error", "Restore the image, or correct the path in the label file."),
     "image-ambiguous": Rule("error", "Correct the label files so that each names its own image."),
+    "name-unusable": Rule("error", "Rename it; convmv converts names from another code page."),
     "image-unreadable": Rule("error", "Export or copy the image again, or remove it."),
     "size-mismatch": Rule("error", "Use the image that was labelled, or label this one again."),
-    "label-malformed": Rule("error", "Repair the label file, or save it again from its tool."),
+    "label-malformed": Rule(
+        "error", "Mend what the message names, or save the file again from its tool."
+    ),
     "shape-malformed": Rule("error", "Draw the shape again, or delete it."),
     "shape-empty": Rule("error", "Draw the shape again, or delete it."),
     "shape-outside": Rule("error", "Move the shape onto the image, or delete it."),
@@ -36,7 +39,8 @@ RULES: dict[str, Rule] = {
     "name-collision": Rule("error", "Rename one of the inputs, or use another output folder."),
     "would-overwrite": Rule("error", "Move the file, choose another output, or pass --force."),
     "already-enhanced": Rule(
-        "error", "Start from the raw image; `prepare --no-enhance` keeps it as it is."
+        "error",
+        "Pass --originals to use the raw image, or `prepare --no-enhance` to keep this one.",
     ),
     "duplicate": Rule("warning", "Remove one of the two."),
     "box-repeated": Rule("warning", "Delete the repeated shape."),
@@ -55,7 +59,7 @@ RULES: dict[str, Rule] = {
     "shape-overshoots": Rule("warning", "Check that the labels belong to this image."),
     "shape-self-crossing": Rule("warning", "Draw the outline again without the crossing."),
     "file-ignored": Rule("warning", "Move it out of the dataset, or name it as the source."),
-    "few-copies": Rule("warning", "Allow longer shifts, flips or quarter turns."),
+    "few-copies": Rule("warning", "Copies need an image in train, and room to flip or shift it."),
     "not-kept": Rule("warning", "Choose another format if this matters."),
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -84,13 +85,17 @@ def survey(dataset: Dataset, runner: Runner, *, min_overlap: float = 0.8) -> Sur
         (source.digest or source.name) if (source := each.sample.source) else each.digest
         for each in looks
     ]
-    copies = find_copies(
-        [each.fingerprint for each in looks],
-        lambda index: sample_pixels(samples[index], dataset.encoding),
+    compared = _distinct(looks, origins)
+    matches = find_copies(
+        [looks[index].fingerprint for index in compared],
+        lambda position: sample_pixels(samples[compared[position]], dataset.encoding),
         workers=runner.count,
         min_overlap=min_overlap,
-        related=origins,
+        related=[origins[index] for index in compared],
     )
+    copies = [
+        dataclasses.replace(m, first=compared[m.first], second=compared[m.second]) for m in matches
+    ]
     return Survey(
         samples,
         [each.digest for each in looks],
@@ -99,6 +104,19 @@ def survey(dataset: Dataset, runner: Runner, *, min_overlap: float = 0.8) -> Sur
         copies,
         findings,
     )
+
+
+def _distinct(looks: list[_Look], origins: list[str]) -> list[int]:
+    """Return the positions to compare: of our untouched copies of a source, only the first.
+
+    A shifted copy shows nothing that its source does not, but its frame overlaps other pictures
+    differently, so it could turn two that were rightly split into a leak.
+    """
+    firsts: dict[object, int] = {}
+    for index, (look, origin) in enumerate(zip(looks, origins, strict=True)):
+        untouched = look.digest == look.sample.digest
+        firsts.setdefault((origin, look.sample.split) if untouched else index, index)
+    return list(firsts.values())
 
 
 def _levels(pixels: Pixels) -> Levels:

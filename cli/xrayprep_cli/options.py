@@ -144,6 +144,10 @@ def reading(
             "--unlabelled-as-sound", help="Take images without a label file as free of defects."
         ),
     ] = False,
+    originals: Annotated[
+        bool,
+        typer.Option("--originals", help="Put the labels of enhanced images on their raw images."),
+    ] = False,
     page: Annotated[
         str | None,
         typer.Option(metavar="N|mean", help="The page of stacks to read, from 0, or their mean."),
@@ -170,6 +174,7 @@ def reading(
         unlabelled_as_sound=unlabelled_as_sound,
         page=None if page is None else "mean" if page == "mean" else int(page),
         line_width=line_width,
+        originals=originals,
     )
 
 

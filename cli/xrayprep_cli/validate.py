@@ -48,13 +48,13 @@ def command(
     from xrayprep.checks.rendering import as_github, as_junit
 
     rules = options.rules_for(src, config)
-    flags = {
-        "strict": strict or rules.strict,
-        "ignore": (*rules.ignore, *(code for codes in ignore or () for code in codes.split(","))),
-        "group_by": group_by or rules.group_by,
-        "image_size": image_size or rules.image_size,
-    }
-    rules = xrayprep.Rules(**msgspec.structs.asdict(rules) | flags)
+    rules = msgspec.structs.replace(
+        rules,
+        strict=strict or rules.strict,
+        ignore=(*rules.ignore, *(code for codes in ignore or () for code in codes.split(","))),
+        group_by=group_by or rules.group_by,
+        image_size=image_size or rules.image_size,
+    )
     with options.watched(options.running(workers)) as run:
         result = xrayprep.validate(options.source(src), rules=rules, read=read, run=run)
     findings = shortened(result.findings)

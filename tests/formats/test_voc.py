@@ -21,7 +21,7 @@ def one(folder, text, saved_as="utf-8", **options):
         ("JPEGImages/a.jpg", "Annotations/a.xml", "a.jpg"),
         ("images/sub/a.png", "annotations/sub/a.xml", "sub/a.png"),
         ("val/IMAGES/a.jpg", "val/ANNOTATIONS/a.XML", "val/a.jpg"),
-        ("valid/a_jpg.rf.1f.jpg", "valid/a_jpg.rf.1f.xml", "val/a_jpg.rf.1f.jpg"),
+        ("train/a_jpg.rf.1f.jpg", "train/a_jpg.rf.1f.xml", "train/a_jpg.rf.1f.jpg"),
         ("a.png", "Annotations/a.xml", "a.png"),
         ("a.png", "a.png.xml", "a.png"),
         ("JPEGImages/stale.jpg", "Annotations/0001.xml", "stale.jpg"),

@@ -55,15 +55,14 @@ def check_sealed(path: Path, *, inputs: Iterable[Path] = (), force: bool = False
         raise UsageError(f"{path} is one of the inputs, which are never replaced")
     with writing_to(path):
         data = path.read_bytes()
-    seal = _SEAL.search(data)
     # An empty file holds nothing to lose, and is what `mktemp` leaves.
-    if (
-        force
-        or not data
-        or (seal and _sealed(data.replace(seal[0], BLANK_SEAL.encode(), 1)) == data)
-    ):
+    if force or not data or _is_intact(data):
         return
-    cause = "it was edited after xrayprep wrote it" if seal else "xrayprep did not write it"
+    cause = (
+        "it was edited after xrayprep wrote it"
+        if _SEAL.search(data)
+        else "xrayprep did not write it"
+    )
     raise OutputError("refusing to replace a file", [finding("would-overwrite", path, cause)])
 
 
@@ -73,6 +72,18 @@ def write_sealed(
     """Write a file that holds `BLANK_SEAL`, so that a later run can tell it is ours and unedited."""
     check_sealed(path, inputs=inputs, force=force)
     write_atomically(path, _sealed(data))
+
+
+def remove_sealed(path: Path) -> None:
+    """Delete a file if it is ours and unedited."""
+    with writing_to(path):
+        if path.is_file() and _is_intact(path.read_bytes()):
+            path.unlink()
+
+
+def _is_intact(data: bytes) -> bool:
+    seal = _SEAL.search(data)
+    return seal is not None and _sealed(data.replace(seal[0], BLANK_SEAL.encode(), 1)) == data
 
 
 def _sealed(data: bytes) -> bytes:

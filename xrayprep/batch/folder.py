@@ -118,9 +118,9 @@ class OutputFolder:
             scratch = self.root / _SCRATCH_NAME / str(threading.get_ident())
             write_atomically(self.root / path, data, scratch)
 
-    def finish(self) -> None:
-        """Mark the folder as whole."""
-        self.head = replace(self.head, finished=True)
+    def finish(self, *, whole: bool = True) -> None:
+        """Put the manifest in order, and mark the folder as finished if it is whole."""
+        self.head = replace(self.head, finished=whole)
         # A file that this run did not look at may be any of the versions that a killed run left.
         self._save(record for path in sorted(self._versions) for record in self._versions[path])
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path, PurePath, PureWindowsPath
 from typing import Any, Literal
 
 import msgspec
@@ -54,6 +54,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         input_digest: Hash of that file's image.
         source: The original at the start of its lineage.
         group: Images that share a group stay in one split.
+        labels: Whether labels go with an image, or exist but could not be used.
         recipe: The settings that enhanced it.
         steps: What else was done to its input, such as a flip or an inversion.
         measured: What the work found in the pixels, such as the window that it showed.
@@ -67,6 +68,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     input_digest: str = ""
     source: Source | None = None
     group: str | None = None
+    labels: Literal["written", "unusable"] | None = None
     recipe: dict[str, Any] | None = None
     steps: dict[str, Any] | None = None
     measured: dict[str, Any] | None = None
@@ -110,15 +112,15 @@ def read_manifest(path: Path) -> Manifest:
     versions = defaultdict(list)
     for line in filter(str.strip, lines):
         record = parse_json(line, path, _RECORDS)
-        if not stays_inside(record.path):
+        if not stays_inside(record.path, PurePath):
             raise malformed(path, f"{record.path!r} is outside its folder")
         versions[record.path].append(record)
     return Manifest(head, dict(versions))
 
 
-def stays_inside(relative: str) -> bool:
-    """Return whether a relative path names something below its folder on any system."""
+def stays_inside(relative: str, system: type[PurePath] = PureWindowsPath) -> bool:
+    """Return whether a path names something below its folder; by default, on any system."""
     if relative[:1] not in ("", "/", "\\") and ".." not in relative and ":" not in relative:
         return True
-    forms = (PurePosixPath(relative), PureWindowsPath(relative))
-    return bool(relative) and not any(form.anchor or ".." in form.parts for form in forms)
+    path = system(relative)
+    return bool(relative) and not (path.anchor or ".." in path.parts)

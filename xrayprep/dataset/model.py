@@ -98,6 +98,7 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         path: The file that holds its pixels: a label file if it is `embedded`.
         header: Its size, depth and tags.
         annotations: Its defects. Empty for a sound part, None if nobody labelled it.
+        doubtful: It is unlabelled because its labels cannot be used, so it may have defects.
         reserved: Shapes named `__ignore__` or `_background_`, which are never classes.
         label_path: The file that its labels came from.
         embedded: The image exists only inside its label file.
@@ -105,6 +106,7 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         split: `train`, `val`, `test` or None.
         group: Images that share a group stay in one split.
         source: Its original, if xrayprep derived it.
+        digest: The hash of its file as xrayprep wrote it, if it did.
         extra: Keys of the format it came from that xrayprep only carries along.
     """
 
@@ -112,6 +114,7 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     path: Path
     header: Header
     annotations: tuple[Annotation, ...] | None = None
+    doubtful: bool = False
     reserved: tuple[Annotation, ...] = ()
     label_path: Path | None = None
     embedded: bool = False
@@ -119,6 +122,7 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     split: str | None = None
     group: str | None = None
     source: Source | None = None
+    digest: str | None = None
     extra: dict[str, Any] | None = None
 
     @property

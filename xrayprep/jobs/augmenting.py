@@ -55,11 +55,17 @@ def add_copies(
 ) -> list[Finding]:
     """Add copies of each task's image unless it is held out, and warn where too few exist."""
     taken = {fold(posixpath.splitext(task.sample.name)[0]) for task in tasks}
+    divided = any(task.sample.split for task in tasks)
+    held_out = [task.sample for task in tasks if divided and task.sample.split != "train"]
+    loose = [sample for sample in held_out if sample.split is None]
     findings = []
+    if augmentation.copies and (passed := held_out if len(held_out) == len(tasks) else loose):
+        message = f"only train grows, so {len(passed)} image(s) like this get no copies"
+        findings.append(finding("few-copies", passed[0].path, message))
     for task in tasks:
         original = task.products[0]
         sample = original.placed.sample
-        if sample.split not in (None, "train"):
+        if divided and sample.split != "train":
             continue
         stem, suffix = posixpath.splitext(sample.name)
         # Numbers that an earlier augmentation used are passed over.

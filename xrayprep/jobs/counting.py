@@ -15,6 +15,7 @@ from xrayprep.batch.files import check_sealed, write_sealed
 from xrayprep.checks.config import Rules
 from xrayprep.dataset.model import Dataset
 from xrayprep.output.options import Result, RunOptions
+from xrayprep.output.writing import REPORT_NAME
 from xrayprep.sources.listing import absolute
 from xrayprep.sources.loading import inspect, load
 from xrayprep.sources.options import ReadOptions, Src, StrPath
@@ -23,8 +24,6 @@ from xrayprep.statistics import Stats, count
 if TYPE_CHECKING:
     from xrayprep.jobs.validating import Validation
     from xrayprep.output.plan import Task
-
-REPORT_NAME = "report.html"
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ from xrayprep.output.plan import (
 from xrayprep.output.writing import check_apart, write_plan
 from xrayprep.sources.loading import load, refuse_bad
 from xrayprep.sources.options import ReadOptions, Src, StrPath
+from xrayprep.sources.reading import take_split
 
 ImageFormat = Literal["jpg", "png", "tif"]
 
@@ -131,7 +132,11 @@ def enhance(
     # Labels with a faulty shape would pass for complete ones in the output.
     faulty = {item.path for item in findings if item.severity == "error" and not run.skip_bad}
     for sample in dataset.samples:
-        trusted = replace(sample, annotations=None) if str(sample.label_path) in faulty else sample
+        trusted = (
+            replace(sample, annotations=None, doubtful=True)
+            if str(sample.label_path) in faulty
+            else sample
+        )
         try:
             products = [
                 chosen.product(trusted, functools.partial(_mirror, sample, dataset, layout))
@@ -139,6 +144,13 @@ def enhance(
         except FileError as error:
             findings.append(error.finding)
             continue
+        if trusted is not sample and sample.labelled:
+            message = (
+                "its labels are withheld until they are mended; --skip-bad keeps the good shapes"
+            )
+            findings.append(
+                replace(finding("unlabelled", sample.path, message), fix="Repair its labels.")
+            )
         if preview and products[0].step:
             name = with_suffix(f"previews/{in_split(sample)}", ".jpg")
             products.append(Product(Placed(sample, name, None), sheet, role="preview"))
@@ -157,6 +169,10 @@ def _mirror(before: Sample, dataset: Dataset, layout: Format | None, sample: Sam
     relative = input_name(before.path, dataset.root)
     if before.embedded or relative.startswith("../"):
         relative = in_split(before)
+    # A split that the path does not show would be lost, unless the format lists it.
+    shown = take_split(relative)[0]
+    if sample.split not in (None, shown) and (shown or not (layout and layout.index_files)):
+        return place(sample, layout)
     image = with_suffix(relative, suffix)
     if layout is None or not sample.labelled:
         return Placed(sample, image, None)

@@ -17,13 +17,13 @@ from xrayprep.errors import FileError, UsageError
 from xrayprep.formats.registry import Format, format_named
 from xrayprep.images.writing import JPEG_QUALITY
 from xrayprep.jobs.augmenting import add_copies
-from xrayprep.jobs.counting import REPORT_NAME, report_prepared
+from xrayprep.jobs.counting import report_prepared
 from xrayprep.jobs.enhancing import Enhancer, ImageFormat, enhancer
 from xrayprep.jobs.splitting import SplitReport, split_dataset
 from xrayprep.jobs.validating import Validation, validate
 from xrayprep.output.options import Result, RunOptions
 from xrayprep.output.plan import Plan, Task, for_format, place, unchanged
-from xrayprep.output.writing import check_apart, write_plan
+from xrayprep.output.writing import REPORT_NAME, check_apart, write_plan
 from xrayprep.sources.loading import load, refuse_bad
 from xrayprep.sources.options import ReadOptions, Src, StrPath
 from xrayprep.splitting.assigning import Ratios
@@ -99,7 +99,9 @@ def prepare(
     refuse_bad(dataset.findings, skip_bad=run.skip_bad)
     findings = add_copies(tasks, augmentation or Augmentation(), seed, layout)
     dataset = replace(dataset, findings=(*dataset.findings, *findings))
-    result = write_plan(Plan(dataset, layout, tasks, replaces=True), output, run)
+    result = write_plan(
+        Plan(dataset, layout, tasks, replaces=True, decoded=not keep_splits), output, run
+    )
     rules = rules or Rules()
     validation = validate(
         result.output, rules=replace(rules, group_by=group_by or rules.group_by), run=run

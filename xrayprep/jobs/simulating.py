@@ -41,11 +41,15 @@ def simulate(
         to: The label format.
         run: Workers, progress, and what to do about existing files.
     """
-    if count < 1 or seed < 0 or size < MIN_SIZE or not 0 <= sound_share <= 1:
-        raise UsageError(
-            f"--count must be at least 1, --size at least {MIN_SIZE}, --seed at least 0, "
-            "and --sound-share from 0 to 1"
-        )
+    for flag, value, least in (
+        ("--count", count, 1),
+        ("--size", size, MIN_SIZE),
+        ("--seed", seed, 0),
+    ):
+        if value < least:
+            raise UsageError(f"{flag} must be at least {least}, not {value}")
+    if not 0 <= sound_share <= 1:
+        raise UsageError(f"--sound-share must be from 0 to 1, not {sound_share}")
     try:
         check_size(size, size)
     except ValueError as error:

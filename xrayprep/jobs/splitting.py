@@ -24,6 +24,8 @@ from xrayprep.survey import survey
 
 _SOUND = ""
 """The stratum of sound images; no class has an empty name."""
+_GROUPED_OVERLAP = 0.7
+"""Below the share that `validate` calls a copy, so that no borderline pair fails it later."""
 _TOLERATED_MISS = 0.05
 """By how much a split's share of the images may miss its ratio without remark."""
 
@@ -88,7 +90,7 @@ def split(
         for_format(dataset, layout), ratios=ratios, seed=seed, group_by=group_by, run=run
     )
     tasks = [Task(sample, [unchanged(sample, layout)]) for sample in dataset.samples]
-    result = write_plan(Plan(dataset, layout, tasks, replaces=True), output, run)
+    result = write_plan(Plan(dataset, layout, tasks, replaces=True, decoded=True), output, run)
     return SplitResult(**vars(result), split=report)
 
 
@@ -105,7 +107,7 @@ def split_dataset(
     shares = parse_ratios(ratios)
     if group_by is not None:
         key_function(group_by)  # A bad pattern is refused before the long pass.
-    seen = survey(dataset, run.runner)
+    seen = survey(dataset, run.runner, min_overlap=_GROUPED_OVERLAP)
     findings = (*dataset.findings, *seen.findings)
     refuse_bad(findings, skip_bad=run.skip_bad)
     if not seen.samples:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -21,7 +21,7 @@ from xrayprep.geometry import transform_image
 from xrayprep.images.pixels import Pixels
 from xrayprep.images.reading import decode_image
 from xrayprep.images.writing import encode_image
-from xrayprep.output.plan import Product, Task
+from xrayprep.output.plan import Plan, Product, Task
 from xrayprep.sources.samples import non_finite, sample_bytes
 
 
@@ -33,10 +33,10 @@ class Made(NamedTuple):
     findings: list[Finding]
 
 
-def make(task: Task, folder: OutputFolder, encoding: str | None) -> Made:
+def make(task: Task, plan: Plan, folder: OutputFolder) -> Made:
     """Write the task's image files that are not up to date, or raise `FileError`."""
     sample = task.sample
-    data = sample_bytes(sample, encoding)
+    data = sample_bytes(sample, plan.dataset.encoding)
     digest = digest_of(data)
     source = sample.source or Source(sample.name, digest)
     images: list[Placed] = []
@@ -55,6 +55,8 @@ def make(task: Task, folder: OutputFolder, encoding: str | None) -> Made:
 
     def encoded(product: Product) -> bytes:
         if product.copied:
+            if not plan.decoded:
+                decoded(grey=False)  # A damaged file must not pass into a dataset.
             return data
         if step := product.step:
             if id(step) not in results:
@@ -87,6 +89,7 @@ def make(task: Task, folder: OutputFolder, encoding: str | None) -> Made:
             input_digest=digest,
             source=source,
             group=placed.sample.group,
+            labels=_labels(product, plan),
             recipe=placed.sample.header.recipe,
             steps=steps or None,
         )
@@ -105,10 +108,18 @@ def make(task: Task, folder: OutputFolder, encoding: str | None) -> Made:
                 path=folder.root / placed.image,
                 label_path=label,
                 embedded=False,
+                digest=folder.records[placed.image].digest,
                 source=source,
             )
             images.append(placed._replace(sample=result))
     return Made(images, written, findings)
+
+
+def _labels(product: Product, plan: Plan) -> Literal["written", "unusable"] | None:
+    if product.role != "image":
+        return None
+    sample = product.placed.sample
+    return "written" if sample.labelled and plan.format else "unusable" if sample.doubtful else None
 
 
 def _is_flat(pixels: Pixels) -> bool:

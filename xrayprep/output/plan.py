@@ -80,6 +80,7 @@ class Plan:
         tasks: The work.
         replaces: Replace everything that earlier runs wrote, rather than add to it.
         per_image: Go on for the good images, where labels are per image, when some are bad.
+        decoded: Every input is known to decode, so a plain copy need not check that.
     """
 
     dataset: Dataset
@@ -87,11 +88,12 @@ class Plan:
     tasks: list[Task]
     replaces: bool = False
     per_image: bool = False
+    decoded: bool = False
 
     @property
     def whole(self) -> bool:
         """Whether the output becomes this dataset alone: a split one does, unless it is piped in."""
-        return self.replaces or bool(self.dataset.scanned and self.dataset.splits)
+        return self.replaces or bool(self.dataset.scanned and len(self.dataset.splits) > 1)
 
 
 def with_suffix(name: str, suffix: str) -> str:
@@ -179,14 +181,15 @@ def in_format(dataset: Dataset, layout: Format | None) -> Dataset:
 
 def unlabelled_findings(dataset: Dataset, consequence: str) -> list[Finding]:
     """Return a warning for each image without usable labels."""
+    repair = "Repair its labels; it is never taken as sound."
     return [
-        finding(
-            "unlabelled",
-            s.path,
-            f"{'its labels are unusable' if s.label_path else 'it has no label file'}; {consequence}",
+        replace(
+            finding("unlabelled", each.path, f"its labels are unusable; {consequence}"), fix=repair
         )
-        for s in dataset.samples
-        if not s.labelled
+        if each.doubtful
+        else finding("unlabelled", each.path, f"it has no label file; {consequence}")
+        for each in dataset.samples
+        if not each.labelled
     ]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -17,6 +18,7 @@ from xrayprep.images.header import IMAGE_SUFFIXES
 from xrayprep.sources.options import ReadOptions, StrPath
 
 _LABEL_SUFFIXES = (".json", ".xml", ".txt", ".yaml", ".yml", ".names")
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _LITTER = ("__MACOSX", "$RECYCLE.BIN", "@eaDir")
 
 
@@ -80,7 +82,9 @@ class Listing:
         """Sort files into images, manifests and possible label files."""
         for path in sorted(set(paths)):
             suffix = os.path.splitext(path)[1].lower()
-            if suffix in IMAGE_SUFFIXES:
+            if _UNDECODED.search(path) and suffix in (*IMAGE_SUFFIXES, *_LABEL_SUFFIXES):
+                self.findings.append(finding("name-unusable", path, "its path is not Unicode"))
+            elif suffix in IMAGE_SUFFIXES:
                 self.images.append(Path(path))
             elif suffix in _LABEL_SUFFIXES:
                 self._others[suffix].append(Path(path))

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from xrayprep.batch.manifest import Record, read_manifest
 from xrayprep.dataset.model import SPLITS, Dataset, Sample
 from xrayprep.errors import FileError, InputError
 from xrayprep.findings import Finding, errors_in
 from xrayprep.formats.registry import FORMATS, Format, format_named
 from xrayprep.sources.classes import settle_classes
+from xrayprep.sources.lineage import Lineage
 from xrayprep.sources.listing import fold, list_source
 from xrayprep.sources.locating import locate_images
 from xrayprep.sources.options import ReadOptions, Src
@@ -59,13 +60,12 @@ def inspect(source: Src, options: ReadOptions | None = None) -> Dataset:
     options = options or ReadOptions()
     reading = Reading(list_source(source, options), options)
     listing = reading.listing
-    records, recorded_classes = _lineage(reading)
-    previews = {path for path, record in records.items() if record.role == "preview"}
-    listing.images = [image for image in listing.images if image not in previews]
+    lineage = Lineage(listing)
+    listing.images = [image for image in listing.images if not lineage.is_preview(image)]
     chosen = _recognise(reading)
     entries = locate_images(list(chosen.read(reading)), reading) if chosen else []
     used = {annotation.label for entry in entries for annotation in entry.annotations}
-    known = recorded_classes if reading.classes is None else reading.classes
+    known = lineage.classes if reading.classes is None else reading.classes
     classes, names = settle_classes(known, used, options)
 
     samples: list[Sample] = []
@@ -75,15 +75,17 @@ def inspect(source: Src, options: ReadOptions | None = None) -> Dataset:
             samples.append(labelled_sample(entry, reading, allowed, names))
         except FileError as error:
             listing.findings.append(error.finding)
-    samples.extend(_unlabelled(entries, reading))
+    samples.extend(_unlabelled(entries, reading, lineage))
     if not (samples or errors_in(listing.findings)):
         where = listing.scanned or "the given paths"
         raise InputError(f"{where}: no images found", listing.findings)
 
     stated = {entry.image for entry in entries if entry.name}
-    samples = [_with_lineage(each, records) for each in _in_splits(samples, stated)]
+    samples = [
+        lineage.applied(each) for each in _in_splits(samples, stated, scanned=bool(listing.scanned))
+    ]
     order = {None: -1} | {split: index for index, split in enumerate(SPLITS)}
-    return Dataset(
+    dataset = Dataset(
         samples=tuple(sorted(samples, key=lambda sample: (order[sample.split], sample.name))),
         classes=classes,
         format=chosen.name if chosen else None,
@@ -93,6 +95,9 @@ def inspect(source: Src, options: ReadOptions | None = None) -> Dataset:
         encoding=options.encoding,
         extra=reading.extra,
     )
+    if chosen is None:
+        dataset = _from_whole(dataset, lineage, options)
+    return lineage.on_originals(dataset, options.page) if options.originals else dataset
 
 
 def _recognise(reading: Reading) -> Format | None:
@@ -126,59 +131,63 @@ def _recognise(reading: Reading) -> Format | None:
     return chosen
 
 
-def _unlabelled(entries: list[Entry], reading: Reading) -> Iterator[Sample]:
+def _unlabelled(entries: list[Entry], reading: Reading, lineage: Lineage) -> Iterator[Sample]:
+    listing = reading.listing
     claimed = {entry.image for entry in entries}
-    for image in reading.listing.images:
+    # An unreadable label file that is named after no image could be any image's.
+    broken = {
+        fold(Path(item.path).stem) for item in listing.findings if item.code == "label-malformed"
+    }
+    all_in_doubt = bool(broken) and not broken <= listing.by_stem.keys()
+    for image in listing.images:
         if image in claimed:
             continue
         try:
             sample = bare_sample(image, reading)
         except FileError as error:
-            reading.listing.findings.append(error.finding)
+            listing.findings.append(error.finding)
             continue
-        sound = reading.options.unlabelled_as_sound and fold(image.stem) not in reading.doubtful
-        yield replace(sample, annotations=()) if sound else sample
+        if fold(image.stem) in reading.doubtful or lineage.withheld(image):
+            yield replace(sample, doubtful=True)
+        elif reading.options.unlabelled_as_sound:
+            yield (
+                replace(sample, doubtful=True) if all_in_doubt else replace(sample, annotations=())
+            )
+        else:
+            yield sample
 
 
-def _in_splits(samples: list[Sample], stated: set[Path | None]) -> list[Sample]:
+def _from_whole(part: Dataset, lineage: Lineage, options: ReadOptions) -> Dataset:
+    """Give images their labels from the dataset that we wrote around them."""
+    home = lineage.labelled_home([sample.path for sample in part.samples])
+    if home is None or home == part.scanned:
+        return part
+    whole = inspect(home, dataclasses.replace(options, images=None, originals=False))
+    known = {sample.path: sample for sample in whole.samples}
+    samples = [
+        replace(known[each.path], name=each.name, split=each.split)
+        if each.path in known
+        else replace(each, annotations=None, doubtful=True)
+        for each in part.samples
+    ]
+    own = {str(path) for each in samples for path in (each.path, each.label_path)}
+    findings = dict.fromkeys((*part.findings, *(f for f in whole.findings if f.path in own)))
+    return replace(
+        whole,
+        samples=tuple(samples),
+        root=part.root,
+        scanned=part.scanned,
+        findings=tuple(findings),
+    )
+
+
+def _in_splits(samples: list[Sample], stated: set[Path | None], *, scanned: bool) -> list[Sample]:
     """Read splits from folder names, unless one stray folder merely has such a name."""
     found = [(None, s.name) if s.path in stated else take_split(s.name) for s in samples]
     splits = {sample.split or split for sample, (split, _) in zip(samples, found, strict=True)}
-    if None in splits and len(splits) <= 2 and "train" not in splits:
+    if scanned and len(splits - {None}) < 2 and "train" not in splits:
         return samples
     return [
         replace(sample, split=sample.split or split, name=name) if split else sample
         for sample, (split, name) in zip(samples, found, strict=True)
     ]
-
-
-def _lineage(reading: Reading) -> tuple[dict[Path, Record], list[str]]:
-    """Return what our manifests record of each file, and their class table."""
-    records: dict[Path, Record] = {}
-    classes: list[str] = []
-    listing = reading.listing
-    for path in listing.manifests:
-        try:
-            manifest = read_manifest(path)
-        except FileError as error:
-            listing.findings.append(error.finding)
-            continue
-        own = {path.parent / name: record for name, record in manifest.records.items()}
-        # A manifest above the source may be about other files altogether.
-        if (
-            not listing.scanned
-            or listing.scanned in (path.parent, *path.parents)
-            or not own.keys().isdisjoint(listing.images)
-        ):
-            records |= own
-            classes += manifest.head.classes
-            if not manifest.head.finished:
-                reading.report("unfinished", path, "the run that wrote this folder did not finish")
-    return records, classes
-
-
-def _with_lineage(sample: Sample, records: dict[Path, Record]) -> Sample:
-    record = records.get(sample.path)
-    if record is None:
-        return sample
-    return replace(sample, source=record.source, group=record.group or sample.group)

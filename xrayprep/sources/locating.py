@@ -33,12 +33,24 @@ def locate_images(entries: list[Entry], reading: Reading) -> list[Entry]:
             reading.doubt(entry.stated)
             reading.doubt(entry.label_path)
     for image, rivals in claims.items():
+        _report_namesake(rivals[0], reading, taken)
         for entry, other in zip(rivals[1:], rivals, strict=False):
             message = f"it labels {image}, and so does {other.label_path}"
             reading.report("image-ambiguous", entry.label_path, message, other=other.label_path)
             for path in (image, entry.label_path, other.label_path):
                 reading.doubt(path)
     return [rivals[0] for rivals in claims.values() if len(rivals) == 1]
+
+
+def _report_namesake(entry: Entry, reading: Reading, taken: set[Path]) -> None:
+    """Warn of a label file that was copied or renamed for one image but still states another."""
+    label = entry.label_path
+    if entry.image and entry.image.stem != label.stem and not entry.name:
+        for image in reading.listing.by_stem.get(fold(label.stem), ()):
+            if image.parent == label.parent and image not in taken:
+                message = f"it is named after {image.name}, but states and labels {entry.stated!r}"
+                reading.report("image-relocated", label, message, other=image)
+                reading.doubt(image)
 
 
 def _search(

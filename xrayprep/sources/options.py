@@ -31,6 +31,7 @@ class ReadOptions:
         unlabelled_as_sound: Take images without a label file as checked and free of defects.
         page: The page of each stack to read, or `"mean"`.
         line_width: Pixels by which lines and points are thickened.
+        originals: Put the labels of enhanced images on the raw images that those were made from.
         exclude: Files and folders inside the source to pass over.
     """
 
@@ -43,9 +44,12 @@ class ReadOptions:
     unlabelled_as_sound: bool = False
     page: Page = None
     line_width: float = LINE_WIDTH
+    originals: bool = False
     exclude: Sequence[StrPath] = ()
 
     def __post_init__(self) -> None:
+        if isinstance(self.drop, str):
+            raise UsageError(f"drop takes a list of names, such as [{self.drop!r}]")
         try:
             "".encode(self.encoding or "utf-8")
         except LookupError:

@@ -76,7 +76,7 @@ def labelled_sample(
             f"but {sample.path.name} is {sample.width}×{sample.height}"
         )
         reading.report("size-mismatch", entry.label_path, message, other=sample.path)
-        return sample
+        return replace(sample, doubtful=True)
     kept: list[Annotation] = []
     reserved: list[Annotation] = []
     lost = entry.dropped
@@ -98,7 +98,7 @@ def labelled_sample(
         renamed = annotation if label == drawn.label else replace(annotation, label=label)
         (reserved if label in RESERVED_LABELS else kept).append(renamed)
     if lost and not kept:
-        return sample
+        return replace(sample, doubtful=True)
     return replace(sample, annotations=tuple(kept), reserved=tuple(reserved))
 
 
