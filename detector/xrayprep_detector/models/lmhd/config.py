@@ -26,7 +26,7 @@ class LmhdConfig(
     tag_field="family",
     tag="lmhd",
 ):
-    """A model of the LMHD family; the default is the paper's.
+    """A model of the LMHD family; the default has the paper's size and parts.
 
     Attributes:
         widths: Channels of the backbone at strides 4, 8, 16 and 32.
@@ -39,7 +39,7 @@ class LmhdConfig(
         attention: What stands between the neck and the head.
         box_loss: The regression loss; `piou2` is PIoU v2.
         detach_focus: Treat PIoU v2's focusing factor as a constant weight. Otherwise its gradient
-            enlarges a box that is already over three times too large.
+            enlarges a box that is over three times too large, and tiny defects are never learnt.
         tiny_defects: Make sure that every true box has a point to learn from, and a target that
             does not vanish. Off, the assigner is the published one.
         box_prior: How fast an untrained edge's logits fall, per cell. At 0 the first boxes are
@@ -57,7 +57,7 @@ class LmhdConfig(
     node: Node = "dvovgscspm"
     attention: Attention = "ela"
     box_loss: BoxLoss = "piou2"
-    detach_focus: bool = False
+    detach_focus: bool = True
     tiny_defects: bool = True
     box_prior: float = 0.0
     nms_iou: float = 0.5
@@ -93,7 +93,6 @@ LMHD_N = LmhdConfig(
     depths=(0, 1, 4, 1),
     activation="silu",
     neck=(64, 128, 192),
-    detach_focus=True,
     box_prior=0.4,
 )
 """Sized for training on a CPU: the parameters sit in the coarse maps, where they cost least."""

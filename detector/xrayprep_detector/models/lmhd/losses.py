@@ -21,7 +21,7 @@ _WEIGHTS = {"class": 0.5, "box": 7.5, "dfl": 1.5}
 
 
 def lmhd_losses(dense: Dense, positives: Positives, box_loss: Loss) -> dict[str, Tensor]:
-    """Return the weighted terms: means over the positives' scores, times the batch size."""
+    """Return the weighted terms: each a sum over the batch per unit of the positives' scores."""
     (images, labels, boxes), cells, scores = positives
     goal = torch.zeros_like(dense.logits)
     goal[images, cells, labels] = scores
@@ -34,8 +34,8 @@ def lmhd_losses(dense: Dense, positives: Positives, box_loss: Loss) -> dict[str,
         "box": (scores * box_loss(decode_boxes(edges, points, strides), boxes)).sum(),
         "dfl": (scores * distribution_focal_loss(edges, distances).mean(1)).sum(),
     }
-    scale = len(goal) / scores.sum().clamp(min=1)
-    return {name: _WEIGHTS[name] * scale * term for name, term in terms.items()}
+    total = scores.sum().clamp(min=1)
+    return {name: _WEIGHTS[name] * term / total for name, term in terms.items()}
 
 
 def distribution_focal_loss(edges: Tensor, distances: Tensor) -> Tensor:

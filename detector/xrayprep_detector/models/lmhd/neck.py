@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from xrayprep_detector.models.layers.conv import ConvNorm, upsample
-from xrayprep_detector.models.lmhd.attention import Ela, ScConv, SimAm, halves
+from xrayprep_detector.models.lmhd.attention import Ela, ScConv, SimAm
 from xrayprep_detector.models.lmhd.config import Attention, Lateral, LmhdConfig, Node
 from xrayprep_detector.models.lmhd.nodes import DVoVGscspM, PlainNode
 
@@ -67,12 +67,15 @@ class Downsample(nn.Module):
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.strided = ConvNorm(inputs // 2, outputs // 2, 3, stride=2)
+        self.strided = ConvNorm(inputs // 2, outputs // 2, 3, stride=2, padding=0)
         self.pooled = ConvNorm(inputs // 2, outputs // 2)
 
     def forward(self, x: Tensor) -> Tensor:
         """Return a map of half the height and width, which must be even."""
-        first, second = halves(functional.avg_pool2d(x, 2, 1))
+        first, second = functional.avg_pool2d(x, 2, 1).chunk(2, 1)
+        # Padded here: in bfloat16, oneDNN leaves garbage in the gradient of a tap that a strided
+        # convolution only ever lays on its own padding.
+        first = functional.pad(first, (1, 1, 1, 1))
         pooled = functional.max_pool2d(second, 3, 2, 1)
         return torch.cat([self.strided(first), self.pooled(pooled)], 1)
 
