@@ -32,7 +32,9 @@ class Lmhd(Network):
         self.head = Head(config, classes)
         for module in self.modules():
             if isinstance(module, nn.BatchNorm2d):
-                module.eps, module.momentum = 1e-3, 0.03
+                # The momentum stays at 0.1. At the customary 0.03, the first variance of 1
+                # outweighs a radiograph's for some 300 steps, and a short run finds nothing.
+                module.eps = 1e-3
 
     def dense(self, images: Tensor) -> Dense:
         """Return the head's raw output for every cell."""
