@@ -1,11 +1,13 @@
+import dataclasses
 import shutil
 
 import pytest
 from pycocotools.coco import COCO
 
 import xrayprep
-from helpers import contents, labelled, opened, parts, shape
+from helpers import contents, labelled, opened, parts, save, shape
 from xrayprep import RunOptions
+from xrayprep.jobs import splitting
 from xrayprep.output import making
 
 
@@ -97,3 +99,17 @@ def test_kept_splits_that_leak_fail_the_final_check(tmp_path, cli):
     outcome = cli("prepare", tmp_path / "in", "-o", tmp_path / "out", "--keep-splits")
     assert outcome.code == 1
     assert "[leak]" in outcome.err
+
+
+def test_copies_that_the_first_pass_missed_are_moved_into_one_split(tmp_path, monkeypatch):
+    for number in range(10):
+        image = labelled(tmp_path / f"in/{number}.tif", number // 2, size=(160, 128))
+        save(image, opened(image) + number % 2)
+    survey = splitting.survey
+    monkeypatch.setattr(
+        splitting, "survey", lambda *a, **k: dataclasses.replace(survey(*a, **k), copies=[])
+    )
+    result = xrayprep.prepare(tmp_path / "in", tmp_path / "out")
+    assert "changed split" in result.split.hints[-1]
+    assert xrayprep.validate(tmp_path / "out").passed
+    assert len({(int(each.name[0]) // 2, each.split) for each in result.dataset.samples}) == 5

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,7 @@ from xrayprep.images.writing import JPEG_QUALITY
 from xrayprep.jobs.augmenting import add_copies
 from xrayprep.jobs.counting import report_prepared
 from xrayprep.jobs.enhancing import Enhancer, ImageFormat, enhancer
-from xrayprep.jobs.splitting import SplitReport, split_dataset
+from xrayprep.jobs.splitting import SplitReport, joined, split_dataset
 from xrayprep.jobs.validating import Validation, validate
 from xrayprep.output.options import Result, RunOptions
 from xrayprep.output.plan import Plan, Task, for_format, place, unchanged
@@ -95,20 +96,47 @@ def prepare(
         )
     elif stray := next((sample for sample in dataset.samples if not sample.split), None):
         raise UsageError(f"--keep-splits: {stray.path} is in no train, val or test split")
-    tasks, dataset = _originals(dataset, chosen, layout)
-    refuse_bad(dataset.findings, skip_bad=run.skip_bad)
-    findings = add_copies(tasks, augmentation or Augmentation(), seed, layout)
-    dataset = replace(dataset, findings=(*dataset.findings, *findings))
-    result = write_plan(
-        Plan(dataset, layout, tasks, replaces=True, decoded=not keep_splits), output, run
-    )
     rules = rules or Rules()
-    validation = validate(
-        result.output, rules=replace(rules, group_by=group_by or rules.group_by), run=run
-    )
+    rules = replace(rules, group_by=group_by or rules.group_by)
+    while True:
+        tasks, planned = _originals(dataset, chosen, layout)
+        refuse_bad(planned.findings, skip_bad=run.skip_bad)
+        findings = add_copies(tasks, augmentation or Augmentation(), seed, layout)
+        planned = replace(planned, findings=(*planned.findings, *findings))
+        plan = Plan(planned, layout, tasks, replaces=True, decoded=not keep_splits)
+        result = write_plan(plan, output, run)
+        validation = validate(result.output, rules=rules, run=run)
+        # Enhancement can bring out that two images are one picture where the raw ones hid it.
+        mended, moved = joined(dataset, _leaking_inputs(validation, tasks, result.output))
+        if report is None or not moved:
+            break
+        dataset = mended
+        report = dataclasses.replace(
+            report,
+            hints=[
+                *report.hints,
+                f"{moved} image(s) changed split to join copies that showed only in the output",
+            ],
+        )
     stats = count(result.dataset)
-    page = report_prepared(dataset, tasks, result, stats, validation, seed=seed, run=run)
+    page = report_prepared(planned, tasks, result, stats, validation, seed=seed, run=run)
     return Prepared(**vars(result), split=report, stats=stats, validation=validation, report=page)
+
+
+def _leaking_inputs(
+    validation: Validation, tasks: list[Task], output: Path
+) -> list[tuple[Path, Path]]:
+    """Return the pairs of inputs whose outputs leak."""
+    inputs = {
+        str(output / each.placed.image): task.sample.path
+        for task in tasks
+        for each in task.products
+    }
+    return [
+        (inputs[item.path], inputs[item.other])
+        for item in validation.findings
+        if item.code == "leak" and item.path in inputs and item.other in inputs
+    ]
 
 
 def _originals(

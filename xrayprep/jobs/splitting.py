@@ -5,8 +5,9 @@ from __future__ import annotations
 import posixpath
 import shlex
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -19,7 +20,13 @@ from xrayprep.sources.listing import fold
 from xrayprep.sources.loading import load, refuse_bad
 from xrayprep.sources.options import ReadOptions, Src, StrPath
 from xrayprep.splitting.assigning import Ratios, assign, parse_ratios
-from xrayprep.splitting.grouping import group_samples, key_function, suggest_group_by
+from xrayprep.splitting.grouping import (
+    connected,
+    group_samples,
+    key_function,
+    pairs_sharing,
+    suggest_group_by,
+)
 from xrayprep.survey import survey
 
 _SOUND = ""
@@ -127,7 +134,6 @@ def split_dataset(
         for name, members in groups.items()
         for sample in members
     ]
-    divided.sort(key=lambda sample: (SPLITS.index(sample.split or ""), sample.name))
     hints = []
     if dataset.splits:
         hints.append(f"the source's own splits ({', '.join(dataset.splits)}) were pooled")
@@ -147,7 +153,31 @@ def split_dataset(
         hints=hints,
         suggested_group_by=suggestion and suggestion[0],
     )
-    return replace(dataset, samples=tuple(divided), findings=findings), report
+    return replace(dataset, samples=_in_order(divided), findings=findings), report
+
+
+def joined(dataset: Dataset, pairs: Sequence[tuple[Path, Path]]) -> tuple[Dataset, int]:
+    """Return a split dataset in which each pair of images shares a group, and how many moved.
+
+    A joined group goes to the earliest split of its members, so train before val before test.
+    """
+    samples = list(dataset.samples)
+    at = {sample.path: index for index, sample in enumerate(samples)}
+    links = [*pairs_sharing([s.group for s in samples]), *((at[a], at[b]) for a, b in pairs)]
+    moved = 0
+    for members in connected(len(samples), links) if pairs else ():
+        first = samples[members[0]]
+        if strays := sum(samples[index].split != first.split for index in members):
+            moved += strays
+            for index in members:
+                samples[index] = replace(
+                    samples[index], split=first.split, group=first.group or first.name
+                )
+    return replace(dataset, samples=_in_order(samples)), moved
+
+
+def _in_order(samples: Iterable[Sample]) -> tuple[Sample, ...]:
+    return tuple(sorted(samples, key=lambda each: (SPLITS.index(each.split or "train"), each.name)))
 
 
 def _pooled(samples: Sequence[Sample]) -> list[Sample]:
