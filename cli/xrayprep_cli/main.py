@@ -89,7 +89,8 @@ def run(arguments: list[str] | None = None) -> int:
         finally:
             sys.stdout.flush()
     except SystemExit as end:
-        return int(end.code or 0)
+        # Typer ends a command whose pipe closes with the status of a failed check.
+        return _CLOSED_PIPE if isinstance(end.__context__, BrokenPipeError) else int(end.code or 0)
     except FindingsError as error:
         print_findings(error.findings)
         print_error(error.summary)
