@@ -35,7 +35,7 @@ class Levels(NamedTuple):
 class _Look(NamedTuple):
     sample: Sample
     digest: str
-    fingerprint: Fingerprint
+    fingerprint: Fingerprint | None
     levels: Levels
     findings: list[Finding]
 
@@ -70,11 +70,20 @@ def survey(dataset: Dataset, runner: Runner, *, min_overlap: float = 0.8) -> Sur
         min_overlap: The share that a shifted picture must have in common with another.
     """
 
+    leaders = {(each.source, each.split): each for each in reversed(dataset.samples)}
+
     def look(sample: Sample) -> _Look:
         data = sample_bytes(sample, dataset.encoding)
         pixels = decode_image(data, sample.path, grey=True, page=sample.page).pixels
         findings = non_finite(pixels, sample.path)
-        return _Look(sample, digest_of(data), fingerprint(pixels), _levels(pixels), findings)
+        digest = digest_of(data)
+        # See `_distinct`: a later copy of a source is hardly ever compared.
+        follows = digest == sample.digest and leaders[sample.source, sample.split] is not sample
+        mark = None if follows else fingerprint(pixels)
+        return _Look(sample, digest, mark, _levels(pixels), findings)
+
+    def pixels_of(index: int) -> Pixels:
+        return sample_pixels(samples[index], dataset.encoding)
 
     outcomes = runner.map("read", look, dataset.samples)
     looks = [each for each in outcomes if not isinstance(each, Finding)]
@@ -87,8 +96,8 @@ def survey(dataset: Dataset, runner: Runner, *, min_overlap: float = 0.8) -> Sur
     ]
     compared = _distinct(looks, origins)
     matches = find_copies(
-        [looks[index].fingerprint for index in compared],
-        lambda position: sample_pixels(samples[compared[position]], dataset.encoding),
+        [looks[index].fingerprint or fingerprint(pixels_of(index)) for index in compared],
+        lambda position: pixels_of(compared[position]),
         workers=runner.count,
         min_overlap=min_overlap,
         related=[origins[index] for index in compared],
