@@ -36,6 +36,7 @@ def training_curves(history: Sequence[Epoch]) -> bytes:
     scores.legend(loc="upper left")
     for axes, title in ((loss, "Training loss"), (scores, "Validation"), (rate, "Learning rate")):
         axes.set(title=title, xlabel="epoch")
+        axes.locator_params("x", integer=True)
         axes.grid(alpha=0.3)
     return _png(figure)
 

@@ -1,5 +1,7 @@
+import errno
 import json
 import shutil
+import sys
 
 import cv2
 import numpy as np
@@ -153,3 +155,13 @@ def test_evaluate_refuses_to_score_only_a_part(cli, weights, images):
     result = cli("evaluate", images, "--weights", weights, "--json")
     assert (result.code, result.out) == (2, "") and "wheel1.tif" in result.err
     assert cli("evaluate", images, "--weights", weights, "--json", "--skip-bad").json["images"] == 3
+
+
+def test_a_closed_pipe_is_not_a_rejected_part(cli, weights, images, monkeypatch):
+    def closed(_):
+        raise BrokenPipeError(errno.EPIPE, "Broken pipe")
+
+    monkeypatch.setattr("xrayprep_cli.detect.print_json", closed)
+    for stream in ("stdout", "stderr"):  # Typer wraps both.
+        monkeypatch.setattr(sys, stream, getattr(sys, stream))
+    assert cli("detect", images, "--weights", weights).code == 141

@@ -53,6 +53,8 @@ class Batches:
         self._plan = plan
         self._settings = plan.recipe.augmentation
         self.per_epoch = math.ceil(len(store) / plan.batch)
+        # Small defects get finer grids, and whole images show too little of them.
+        self._mosaic_share = 1 - (1 - self._settings.mosaic) ** (plan.grid - 1)
         self._defects = []
         for sample in store.samples:
             single = np.array([not each.crowd for each in sample.defects], bool)
@@ -75,7 +77,7 @@ class Batches:
         for slot in range(position * batch + rank, (position + 1) * batch, ranks):
             rng = np.random.default_rng([seed, _IMAGE, epoch, slot])
             index = int(order[slot % len(order)])
-            if dense and rng.random() < settings.mosaic:
+            if dense and rng.random() < self._mosaic_share:
                 examples.append(self._mosaic(index, (width, height), scale, strength, rng))
             else:
                 zoom = scale * _draw(settings.zoom, rng) ** strength

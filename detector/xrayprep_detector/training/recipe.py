@@ -89,7 +89,8 @@ class Augmentation(msgspec.Struct, frozen=True, kw_only=True):
         zoom: The least and the most magnification.
         tone: The largest change of contrast and gamma, as a logarithm; brightness moves by a
             quarter of it.
-        mosaic: The probability that an image is a grid of windows into several.
+        mosaic: The probability that an image is a 2×2 grid of windows into several. With each
+            further cell a side, the share of plain images shrinks by the same factor again.
         mosaic_zoom: The magnification of those windows.
         max_grid: The most cells a side. Smaller defects get more cells, from 2 up to this.
         focus: The probability that a window is put on a defect.
