@@ -83,6 +83,12 @@ def test_zero_and_repeated_annotation_ids_are_flagged_and_renumbered(tmp_path):
     assert list(COCO(tmp_path / "out/annotations/instances.json").anns) == [1, 2, 3]
 
 
+def test_invalid_json_is_named_by_line_and_text(tmp_path):
+    put(tmp_path / "c.json", "\n" + coco_text([{"area": float("nan")}]))
+    image(tmp_path / "a.png")
+    assert "line 2, at 'NaN" in messages(read(tmp_path))
+
+
 def test_a_list_of_images_without_annotations_is_not_a_sound_set(tmp_path):
     content = json.loads(coco_text())
     del content["annotations"]

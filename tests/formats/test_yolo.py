@@ -92,7 +92,7 @@ def test_each_folder_may_have_its_own_class_list(tmp_path):
     [
         ("names: [no, yes, 010, 1.50, null]", ("no", "yes", "010", "1.50", "null")),
         ("nc: 2\nnames:\n  1: crack\n  '0': 气孔", ("气孔", "crack")),
-        ("nc: 1", ("0",)),
+        ("nc: 1\ntrain: images", ("0",)),
     ],
 )
 def test_names_stay_text(tmp_path, description, classes):
@@ -106,6 +106,11 @@ def test_names_stay_text(tmp_path, description, classes):
 def test_without_names_the_ids_are_the_names_and_keep_their_numbers(tmp_path):
     dataset = one(tmp_path, f"11{ROW[1:]}", None)
     assert dataset.classes == tuple(map(str, range(12)))
+
+
+def test_an_empty_class_list_is_reported(tmp_path):
+    put(tmp_path / "classes.txt", "")
+    assert codes(one(tmp_path, ROW, None)) == ["file-ignored"]
 
 
 def test_labels_supply_the_names_which_can_then_be_renamed(tmp_path):

@@ -140,7 +140,7 @@ def _entries(
     info = content["info"] if isinstance(content.get("info"), dict) else {}
     try:
         file = msgspec.convert(content, _File, strict=False)
-        own = msgspec.convert(info, _Info).xrayprep
+        own = msgspec.convert(info, _Info, strict=False).xrayprep
     except msgspec.ValidationError as error:
         raise malformed(path, f"it is not valid COCO: {error}") from error
     if own and own.version > FORMAT_VERSION:

@@ -114,7 +114,8 @@ def _load(text: str, path: Path) -> dict[str, Any]:
         # An alias shares its value, and nothing here walks deeper than two levels.
         content = yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, ValueError, OverflowError) as error:
-        raise malformed(path, f"it is not valid YAML: {' '.join(str(error).split())}") from error
+        cause = " ".join(str(error).replace('"<unicode string>", ', "").split())
+        raise malformed(path, f"it is not valid YAML: {cause}") from error
     except RecursionError as error:
         raise malformed(path, "its YAML is nested too deeply") from error
     if not isinstance(content, dict):

@@ -59,6 +59,9 @@ def read(reading: Reading) -> Iterator[Entry]:
             reading.doubt(image)
         return
     description.read_splits(found, labels, reading)
+    for each in found:
+        if not (each.names or each.splits):
+            reading.report("file-ignored", each.path, "it names no class")
     names_in = _class_tables([each for each in found if each.names], reading)
     highest = -1
     for path in labels:
