@@ -1,4 +1,4 @@
-"""Run in the LabelMe environment: read our output with LabelMe and supervision, and write theirs."""
+"""Run in `.venv-labelme`: read our output with LabelMe and supervision, and write theirs."""
 
 import json
 import sys

@@ -70,8 +70,8 @@ def read(reading: Reading) -> Iterator[Entry]:
             entry = _entry(path, pairing.image(path) or _elsewhere(path, reading), names, reading)
         except FileError as error:
             reading.listing.findings.append(error.finding)
-            for each in (path, *pairing.candidates(path)):
-                reading.doubt(each)
+            for file in (path, *pairing.candidates(path)):
+                reading.doubt(file)
             continue
         if not names:
             highest = max([highest, *(int(each.label) for each in entry.annotations)])
