@@ -33,6 +33,7 @@ _PALETTE: tuple[Colour, ...] = (
     (165, 215, 60),
 )
 _HEADROOM = 0.02
+_TINT = 0.45
 _GAP = 2.0
 """Pixels left free between a defect and its outline."""
 _PROTECTED_SIDE = 24
@@ -89,6 +90,7 @@ def draw_annotations(
     classes: Sequence[str],
     *,
     captions: Sequence[str] | None = None,
+    heat: NDArray[np.float32] | None = None,
 ) -> NDArray[np.uint8]:
     """Return a windowed (height, width, 3) RGB picture with each defect outlined and named.
 
@@ -100,9 +102,11 @@ def draw_annotations(
         annotations: The defects, in this image's coordinates.
         classes: The class table, which decides the colours.
         captions: A text for each defect in place of its class name; an empty one is left out.
+        heat: A (height, width) map from 0 to 1, which tints the image from blue to red.
     """
     plain = window(pixels)
     plain = plain if plain.ndim == 3 else np.repeat(plain[..., None], 3, axis=2)
+    plain = plain if heat is None else _tinted(plain, heat)
     picture = plain.copy()
     height, width = picture.shape[:2]
     thickness = max(1, round(max(height, width) / 1000))
@@ -131,6 +135,14 @@ def draw_annotations(
     for box in small:
         picture[_slices(box)] = plain[_slices(box)]
     return picture
+
+
+def _tinted(picture: NDArray[np.uint8], heat: NDArray[np.float32]) -> NDArray[np.uint8]:
+    """Blend in the heat's colours, so lightly that the defect shows and cold parts stay grey."""
+    colours = cv2.applyColorMap(cv2.convertScaleAbs(heat, alpha=255), cv2.COLORMAP_TURBO)
+    share = np.minimum(_TINT, 2 * heat)
+    blend = cv2.blendLinear(picture, cv2.cvtColor(colours, cv2.COLOR_BGR2RGB), 1 - share, share)
+    return np.asarray(blend, np.uint8)
 
 
 @functools.lru_cache(maxsize=4096)

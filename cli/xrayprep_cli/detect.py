@@ -3,7 +3,7 @@
 import sys
 from contextlib import closing, nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -25,6 +25,13 @@ def command(
         ),
     ] = None,
     threshold: detector_options.Threshold = None,
+    heatmap: Annotated[
+        bool, typer.Option("--heatmap", help="Lay a Grad-CAM map over each picture; needs -o.")
+    ] = False,
+    heatmap_kind: Annotated[
+        Literal["plain", "sharp"],
+        typer.Option(help="plain is Grad-CAM as published; sharp keeps each cell's own gradient."),
+    ] = "sharp",
     fail_on_defect: Annotated[
         bool, typer.Option("--fail-on-defect", help="Exit 1 if any image has a detection.")
     ] = False,
@@ -40,7 +47,13 @@ def command(
     # On a terminal the lines themselves show the progress.
     with nullcontext(run) if sys.stdout.isatty() else options.watched(run) as run:
         outcomes = xrayprep_detector.detect(
-            options.source(src), detector, output, threshold=threshold, read=read, run=run
+            options.source(src),
+            detector,
+            output,
+            threshold=threshold,
+            heatmap=heatmap_kind if heatmap else None,
+            read=read,
+            run=run,
         )
         with closing(outcomes):
             for each in outcomes:

@@ -29,7 +29,8 @@ def command(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="wheel-n (the default on a CPU), wheel-s (on a GPU), deim-n or deim-s.",
+            help="wheel-n (the default on a CPU), wheel-s (on a GPU), deim-n, deim-s, "
+            "lmhd-n or lmhd.",
         ),
     ] = None,
     epochs: Annotated[

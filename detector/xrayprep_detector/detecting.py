@@ -8,13 +8,15 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from xrayprep.batch.folder import OutputFolder, open_folder
 from xrayprep.batch.manifest import Record
 from xrayprep.batch.runner import map_ordered
 from xrayprep.dataset.model import Dataset, Sample
 from xrayprep.dataset.shapes import annotate, make_shape
-from xrayprep.errors import FileError, InputError, OutputError
+from xrayprep.errors import FileError, InputError, OutputError, UsageError
 from xrayprep.findings import Finding, errors_in, finding
 from xrayprep.images.header import Page
 from xrayprep.images.pixels import Pixels
@@ -28,6 +30,7 @@ from xrayprep.sources.listing import absolute, fold, list_source
 from xrayprep.sources.loading import inspect
 from xrayprep.sources.options import ReadOptions, Src, StrPath
 from xrayprep_detector.detector import Detection, Detector
+from xrayprep_detector.engine import Heatmap
 from xrayprep_detector.reading import Seen, read_sample
 
 
@@ -55,6 +58,7 @@ def detect(
     output: StrPath | None = None,
     *,
     threshold: float | None = None,
+    heatmap: Heatmap | None = None,
     read: ReadOptions | None = None,
     run: RunOptions | None = None,
 ) -> Generator[Outcome, None, None]:
@@ -65,13 +69,17 @@ def detect(
         model: A detector, or a checkpoint's path.
         output: A folder for each image with its detections drawn, as `<relative path>.png`.
         threshold: The lowest score to report; by default the model's own.
+        heatmap: Lay a Grad-CAM map of this kind over each picture.
         read: How to read the source.
         run: Workers, progress, and whether files that are not ours may be replaced.
 
     Raises:
         InputError: There is no image.
         OutputError: Pictures would collide, or replace files that are not ours.
+        UsageError: A heat map was asked for without `output`.
     """
+    if heatmap and output is None:
+        raise UsageError("--heatmap draws pictures, so it needs -o OUT")
     run, read = run or RunOptions(), read or ReadOptions()
     detector = model if isinstance(model, Detector) else Detector.load(model)
     threshold = detector.threshold(threshold)
@@ -103,7 +111,11 @@ def detect(
                 if folder:
                     source_name = input_name(item.path, folder.root)
                     record = Record(item.picture, "preview", input=source_name)
-                    folder.write(record, _drawn(seen.pixels, detections, detector.card.classes))
+                    heat = None
+                    if heatmap:
+                        heat = detector.heatmap(seen.image, threshold=threshold, kind=heatmap)
+                    drawn = _drawn(seen.pixels, detections, detector.card.classes, heat)
+                    folder.write(record, drawn)
                     picture = folder.root / item.picture
                 yield Outcome(item.path, detections, picture=picture, findings=seen.findings)
             if run.progress:
@@ -168,7 +180,12 @@ def _claim(folder: OutputFolder, images: Sequence[_Image], run: RunOptions) -> N
     folder.begin(folder.head, [each for each in pictures if each in folder.records])
 
 
-def _drawn(pixels: Pixels, detections: Sequence[Detection], classes: Sequence[str]) -> bytes:
+def _drawn(
+    pixels: Pixels,
+    detections: Sequence[Detection],
+    classes: Sequence[str],
+    heat: NDArray[np.float32] | None,
+) -> bytes:
     from xrayprep.drawing import draw_annotations
 
     annotations = [
@@ -177,4 +194,5 @@ def _drawn(pixels: Pixels, detections: Sequence[Detection], classes: Sequence[st
         for left, top, width, height in [each.bbox]
     ]
     captions = [f"{each.label} {each.score:.2f}" for each in detections]
-    return encode_image(draw_annotations(pixels, annotations, classes, captions=captions), ".png")
+    picture = draw_annotations(pixels, annotations, classes, captions=captions, heat=heat)
+    return encode_image(picture, ".png")

@@ -6,20 +6,23 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import get_args
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from xrayprep.dataset.model import Box
 from xrayprep.errors import UsageError, XrayprepError
-from xrayprep.geometry import clip_boxes, scale_boxes
+from xrayprep.geometry import clip_boxes, scale_boxes, scale_image
 from xrayprep.images.header import Page
 from xrayprep.images.pixels import Pixels, drop_channels
 from xrayprep.images.reading import read_image
 from xrayprep.sources.options import StrPath
 from xrayprep_detector.card import ModelCard
-from xrayprep_detector.engine import Engine, Found, Precision
+from xrayprep_detector.engine import Engine, Found, Heatmap, Precision
 from xrayprep_detector.preprocessing import Prepared
+from xrayprep_detector.suppression import suppress
 
 
 class Detection(msgspec.Struct, frozen=True):
@@ -95,13 +98,42 @@ class Detector:
             UsageError: The array is no image, or the threshold is not from 0 to 1.
         """
         threshold = self.threshold(threshold)
+        [found] = self.find([self.prepare(image, enhanced=enhanced, page=page)])
+        return self.describe(found, threshold)
+
+    def prepare(
+        self, image: StrPath | Pixels, *, enhanced: bool = False, page: Page = None
+    ) -> Prepared:
+        """Return an image as `find` and `heatmap` take it; the arguments are those of `detect`."""
         if isinstance(image, str | os.PathLike):
             pixels, header = read_image(image, grey=True, page=page)
             enhanced = enhanced or header.recipe is not None
         else:
             pixels = _grey(np.asarray(image))
-        [found] = self.find([self.card.preprocessing.prepare(pixels, enhanced=enhanced)])
-        return self.describe(found, threshold)
+        return self.card.preprocessing.prepare(pixels, enhanced=enhanced)
+
+    def heatmap(
+        self, image: Prepared, *, threshold: float | None = None, kind: Heatmap = "sharp"
+    ) -> NDArray[np.float32]:
+        """Return a Grad-CAM map of the image's original size, from 0 to 1.
+
+        It explains the detections that reach the threshold, and is 1 at its hottest. If there are
+        none it explains the best candidate, and is as much cooler as that one's score falls short.
+        """
+        if kind not in get_args(Heatmap):
+            raise UsageError(f"a heat map is {' or '.join(get_args(Heatmap))}, not {kind!r}")
+        least, padded = self.threshold(threshold), self.card.preprocessing.pad(image)
+        peak = 1.0
+
+        def choose(candidates: Found) -> NDArray[np.intp]:
+            nonlocal peak
+            peak = min(1, candidates.scores[0] / least) if least else 1
+            found, kept = self._select(candidates, image, (padded.shape[2], padded.shape[1]))
+            return kept[found.scores >= least]
+
+        width, height = image.size
+        heat = scale_image(self.engine.heat(padded, choose, kind)[:height, :width], image.original)
+        return np.asarray(heat.clip(min=0) / (heat.max() or 1) * peak, np.float32)
 
     def threshold(self, asked: float | None) -> float:
         """Return the threshold that was asked for, or else the model's own."""
@@ -116,7 +148,17 @@ class Detector:
             while chunk := list(itertools.islice(alike, batch)):
                 results = self.engine.run(np.stack([padded for _, padded in chunk]))
                 for (image, _), found in zip(chunk, results, strict=True):
-                    yield _restored(found, image, (width, height))
+                    yield self._select(found, image, (width, height))[0]
+
+    def _select(
+        self, candidates: Found, image: Prepared, padded: tuple[int, int]
+    ) -> tuple[Found, NDArray[np.intp]]:
+        """Return the detections among an engine's output, and their indices in it."""
+        found, config = _restored(candidates, image, padded), self.card.config
+        (kept,) = np.nonzero((found.boxes[:, 2:] - found.boxes[:, :2]).min(1) > 0.01)
+        if config.nms_iou is not None:
+            kept = kept[suppress(found.where(kept), config.nms_iou, config.max_detections)]
+        return found.where(kept), kept
 
     def describe(self, found: Found, threshold: float) -> list[Detection]:
         """Return the detections that reach the threshold, with their class names."""
@@ -134,8 +176,7 @@ def _restored(found: Found, image: Prepared, padded: tuple[int, int]) -> Found:
     if not (np.isfinite(found.scores).all() and np.isfinite(found.boxes).all()):
         raise XrayprepError("the model's output is not finite; its weights are unusable")
     boxes = scale_boxes(scale_boxes(found.boxes, (1, 1), padded), image.size, image.original)
-    boxes = clip_boxes(boxes, *image.original)
-    return found._replace(boxes=boxes).where((boxes[:, 2:] - boxes[:, :2]).min(1) > 0.01)
+    return found._replace(boxes=clip_boxes(boxes, *image.original))
 
 
 def _grey(pixels: Pixels) -> Pixels:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 from xrayprep.geometry import Boxes
 
 Precision: TypeAlias = Literal["auto", "float32", "bfloat16"]
+Heatmap: TypeAlias = Literal["plain", "sharp"]
+"""Grad-CAM as published, or with each cell weighed by its own gradient."""
 
 
 class Found(NamedTuple):
@@ -25,8 +28,8 @@ class Found(NamedTuple):
     scores: NDArray[np.float64]
     labels: NDArray[np.int64]
 
-    def where(self, kept: NDArray[np.bool_]) -> Found:
-        """Return those that `kept` marks."""
+    def where(self, kept: NDArray[np.bool_] | NDArray[np.intp]) -> Found:
+        """Return those that `kept` marks or lists."""
         return Found(self.boxes[kept], self.scores[kept], self.labels[kept])
 
 
@@ -39,6 +42,11 @@ class Engine(Protocol):
 
     def run(self, images: NDArray[np.float32]) -> list[Found]:
         """Return detections for (B, 1, H, W) images, with boxes as fractions of W and H."""
+
+    def heat(
+        self, image: NDArray[np.float32], choose: Callable[[Found], NDArray[np.intp]], kind: Heatmap
+    ) -> NDArray[np.float32]:
+        """Return the evidence (H, W) in an image (1, H, W) for the detections that are chosen."""
 
     def cost(self, width: int, height: int) -> tuple[int, int]:
         """Return the parameters, and the floating-point operations for one image."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,8 +14,10 @@ from xrayprep.errors import InputError, UsageError
 from xrayprep.sources.options import StrPath
 from xrayprep_detector.card import ModelCard
 from xrayprep_detector.checkpoint import read_checkpoint
-from xrayprep_detector.engine import Found, Precision
-from xrayprep_detector.models import Network, build_model, count_flops
+from xrayprep_detector.engine import Found, Heatmap, Precision
+from xrayprep_detector.models import Network, Predictions, build_model, count_flops
+from xrayprep_detector.models.config import with_max_detections
+from xrayprep_detector.models.gradcam import grad_cam
 
 
 @dataclass(frozen=True)
@@ -77,14 +80,28 @@ class TorchEngine:
     def run(self, images: NDArray[np.float32]) -> list[Found]:
         """Return each image's detections, with boxes as fractions of its sides."""
         with torch.no_grad(), self.runtime.autocast():
-            predictions = self.network.predict(torch.from_numpy(images).to(self.runtime.device))
-        scores, labels, boxes = (each.cpu().numpy() for each in predictions)
-        return list(map(Found, boxes.astype(np.float64), scores.astype(np.float64), labels))
+            return _founds(self.network.predict(torch.from_numpy(images).to(self.runtime.device)))
+
+    def heat(
+        self, image: NDArray[np.float32], choose: Callable[[Found], NDArray[np.intp]], kind: Heatmap
+    ) -> NDArray[np.float32]:
+        """Return the evidence for the detections that are chosen, always computed in float32."""
+
+        def chosen(predictions: Predictions) -> list[int]:
+            return list(map(int, choose(_founds(predictions)[0])))
+
+        pixels = torch.from_numpy(image).to(self.runtime.device)
+        return grad_cam(self.network, pixels, chosen, sharp=kind == "sharp").cpu().numpy()
 
     def cost(self, width: int, height: int) -> tuple[int, int]:
         """Return the parameters, and the floating-point operations for one image."""
         parameters = sum(each.numel() for each in self.network.parameters())
         return parameters, count_flops(self.network, height, width)
+
+
+def _founds(predictions: Predictions) -> list[Found]:
+    scores, labels, boxes = (each.cpu().numpy() for each in predictions)
+    return list(map(Found, boxes.astype(np.float64), scores.astype(np.float64), labels))
 
 
 def load_engine(
@@ -94,7 +111,7 @@ def load_engine(
     runtime = choose_runtime(device, precision)
     card, weights = read_checkpoint(path)
     if max_detections is not None:
-        card = replace(card, config=replace(card.config, queries=max_detections))
+        card = replace(card, config=with_max_detections(card.config, max_detections))
     try:
         with torch.random.fork_rng(devices=[]):
             network = build_model(card.config, len(card.classes))

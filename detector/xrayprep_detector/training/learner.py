@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -15,7 +16,6 @@ from xrayprep_detector.models.boxes import xyxy_to_cxcywh
 from xrayprep_detector.runtime import Runtime
 from xrayprep_detector.training.batches import Example
 from xrayprep_detector.training.muon import Muon, suits_muon
-from xrayprep_detector.training.recipe import Optimiser
 from xrayprep_detector.training.settings import Plan
 from xrayprep_detector.training.team import Team
 
@@ -34,7 +34,7 @@ class Learner:
         torch.manual_seed(plan.seed)
         self.network = team.runtime.place(build_model(plan.config, classes)).train()
         self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
-        self._optimisers = _optimisers(self.network, plan.recipe.optimiser, team.runtime)
+        self._optimisers = _optimisers(self.network, plan, team.runtime)
         self._parameters = list(self.network.parameters())
         self._buffers = list(self.network.buffers())
         self._spare_buffers = [each.clone() for each in self._buffers]
@@ -52,7 +52,8 @@ class Learner:
         """Learn from a batch and return its loss terms.
 
         If the loss or the gradient is not finite in any process, all return None, and leave
-        the weights, the norms' statistics, the optimisers and the average as they were.
+        the weights, the norms' statistics, the optimisers and the average as they were. Any
+        gradients that were waiting for an update are dropped.
         """
         recipe, team = self._plan.recipe, self._team
         seeds = np.random.SeedSequence([self._plan.seed, step, team.rank])
@@ -61,26 +62,42 @@ class Learner:
         with team.runtime.autocast():
             terms: dict[str, Tensor] = self._forward(*_tensors(batch, team.runtime.device))
         losses = torch.stack(list(terms.values()))
-        losses.sum().backward()  # type: ignore[no-untyped-call]
-        norm = nn.utils.clip_grad_norm_(self._parameters, recipe.optimiser.clip, foreach=True)
+        scale = self._plan.batch if recipe.optimiser.summed_images else 1
+        (scale * losses.sum()).backward()  # type: ignore[no-untyped-call]
         losses = team.mean(losses.detach())
-        if sound := bool((losses.sum() + norm).isfinite()):
-            for optimiser in self._optimisers:
-                for group in optimiser.param_groups:
-                    group["lr"] = self.rate(step, progress)
-                optimiser.step()
-            torch._foreach_lerp_(self._averaged, self._live, 1 - recipe.schedule.decay(step))
-        else:
+        warmth = recipe.schedule.warmth(step, progress)
+        batches = round(1 + warmth * (_batches_per_update(self._plan) - 1))
+        due, total = step % batches == 0, losses.sum()
+        if due:
+            total += nn.utils.clip_grad_norm_(self._parameters, recipe.optimiser.clip, foreach=True)
+        sound = bool(total.isfinite())
+        if not sound:
             torch._foreach_copy_(self._buffers, self._spare_buffers)
-        for parameter in self._parameters:
-            parameter.grad = None
+        elif due:
+            self._update(self.rate(step, progress), warmth, recipe.schedule.decay(step // batches))
+        if due or not sound:
+            for parameter in self._parameters:
+                parameter.grad = None
         return dict(zip(terms, losses.tolist(), strict=True)) if sound else None
+
+    def _update(self, rate: float, warmth: float, decay: float) -> None:
+        settings, cold = self._plan.recipe.optimiser, 1 - warmth
+        head_start = cold * settings.first_bias_rate * settings.learning_rate
+        for optimiser in self._optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = rate + head_start * group.get("biases", False)
+                if settings.kind == "sgd":
+                    group["momentum"] = cold * settings.first_momentum + warmth * settings.betas[0]
+            optimiser.step()
+        torch._foreach_lerp_(self._averaged, self._live, 1 - decay)
 
     def state(self) -> dict[str, Tensor]:
         """Return every tensor that `restore` needs."""
         tensors = prefixed("network", self.network.state_dict())
         tensors |= prefixed("average", self.average.state_dict())
         for name, parameter in self.network.named_parameters():
+            if parameter.grad is not None:
+                tensors[f"gradient/{name}"] = parameter.grad
             for optimiser in self._optimisers:
                 tensors |= prefixed(f"optimiser/{name}", optimiser.state.get(parameter, {}))
         return tensors
@@ -89,6 +106,9 @@ class Learner:
         """Go back to a `state`."""
         self.network.load_state_dict(under("network", tensors))
         self.average.load_state_dict(under("average", tensors))
+        for name, gradient in under("gradient", tensors).items():
+            waiting = self.network.get_parameter(name)
+            waiting.grad = torch.empty_like(waiting).copy_(gradient)
         names = {parameter: name for name, parameter in self.network.named_parameters()}
         for optimiser in self._optimisers:
             for parameter in (each for group in optimiser.param_groups for each in group["params"]):
@@ -134,24 +154,32 @@ def _tensors(batch: Sequence[Example], device: torch.device) -> tuple[Tensor, li
     return images.to(device), targets
 
 
-def _optimisers(
-    network: Network, settings: Optimiser, runtime: Runtime
-) -> list[torch.optim.Optimizer]:
+def _batches_per_update(plan: Plan) -> int:
+    return max(1, round((plan.recipe.optimiser.summed_images or 0) / plan.batch))
+
+
+def _optimisers(network: Network, plan: Plan, runtime: Runtime) -> list[torch.optim.Optimizer]:
+    settings = plan.recipe.optimiser
+    rate, decay = settings.learning_rate, settings.weight_decay
+    if settings.summed_images:
+        # The decay keeps its proportion to a sum over somewhat more or fewer images.
+        decay *= plan.batch * _batches_per_update(plan) / settings.summed_images
     matrices: list[nn.Parameter] = []
-    decayed: list[nn.Parameter] = []
-    spared: list[nn.Parameter] = []
+    others: dict[tuple[bool, bool], list[nn.Parameter]] = defaultdict(list)
+    biases = {each for name, each in network.named_parameters() if name.endswith(".bias")}
     for group in network.parameter_groups():
         decays = group.decay or (settings.decay_biases and group.kind == "bias")
         for parameter in group.parameters:
             by_muon = settings.kind == "muon" and group.decay and suits_muon(parameter)
-            (matrices if by_muon else decayed if decays else spared).append(parameter)
-    rate, decay = settings.learning_rate, settings.weight_decay
-    adamw = torch.optim.AdamW(
-        [{"params": decayed, "weight_decay": decay}, {"params": spared, "weight_decay": 0.0}],
-        rate,
-        settings.betas,
-        fused=runtime.device.type in ("cpu", "cuda"),
-    )
+            (matrices if by_muon else others[decays, parameter in biases]).append(parameter)
+    groups = [
+        {"params": members, "weight_decay": decay * decays, "biases": are_biases}
+        for (decays, are_biases), members in others.items()
+    ]
+    if settings.kind == "sgd":
+        return [torch.optim.SGD(groups, rate, settings.betas[0], nesterov=True)]
+    fused = runtime.device.type in ("cpu", "cuda")
+    adamw = torch.optim.AdamW(groups, rate, settings.betas, fused=fused)
     if not matrices:
         return [adamw]
     dtype = torch.bfloat16 if runtime.precision == "bfloat16" else torch.float32

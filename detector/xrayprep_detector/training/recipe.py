@@ -10,29 +10,39 @@ import math
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from xrayprep.errors import UsageError, near_match
 from xrayprep_detector.models.config import DeimConfig, ModelConfig
+from xrayprep_detector.models.lmhd.config import LmhdConfig
 
 
 class Optimiser(msgspec.Struct, frozen=True, kw_only=True):
     """The update rule.
 
     Attributes:
-        kind: `adamw` for every parameter, or `muon` for the hidden matrices and AdamW for the rest.
+        kind: `adamw` or Nesterov's `sgd` for every parameter, or `muon` for the hidden matrices and
+            AdamW for the rest.
         learning_rate: The peak rate.
-        betas: AdamW's averaging factors; the first is also Muon's momentum.
-        weight_decay: Decoupled decay, which spares norms and the scan's dynamics.
+        betas: AdamW's averaging factors; the first is also the others' momentum.
+        weight_decay: It spares norms and the scan's dynamics. Only SGD adds it to the gradient.
         decay_biases: Whether biases decay.
         clip: The largest norm of the whole gradient.
+        summed_images: If given, an update waits for about this many images and sums their
+            gradients. Warm-up starts from one batch.
+        first_momentum: What SGD's momentum warms up from.
+        first_bias_rate: What the biases' rate warms up from, as a multiple of the peak.
     """
 
-    kind: Literal["adamw", "muon"]
+    kind: Literal["adamw", "muon", "sgd"]
     learning_rate: float
     betas: tuple[float, float]
     weight_decay: float
     decay_biases: bool = False
     clip: float
+    summed_images: int | None = None
+    first_momentum: float = 0.8
+    first_bias_rate: float = 0
 
 
 class Schedule(msgspec.Struct, frozen=True, kw_only=True):
@@ -40,9 +50,11 @@ class Schedule(msgspec.Struct, frozen=True, kw_only=True):
 
     Attributes:
         warmup_steps: Steps of warm-up, unless `warmup_share` of the run comes first.
+        warmup_epochs: Warm-up has at least the steps of this many epochs, with the same proviso.
         warmup_share: The most of a run that warm-up may take.
         warmup_power: 1 for a linear rise, 2 for a quadratic one.
         cosine: Where the rate starts to fall, and where it has reached `floor`.
+        straight: Fall along a straight line instead of a cosine.
         floor: The last rate, as a share of the peak.
         settle_steps: Past this step the rate also falls as 1/√step, so that the high rate that
             suits a short run does not unsettle a long one.
@@ -52,23 +64,29 @@ class Schedule(msgspec.Struct, frozen=True, kw_only=True):
     """
 
     warmup_steps: int
+    warmup_epochs: int = 0
     warmup_share: float
     warmup_power: float = 1
     cosine: tuple[float, float]
+    straight: bool = False
     floor: float
     settle_steps: int | None = None
     ema_decay: float = 0.9999
     ema_ramp: float = 1
     ema_share: float
 
+    def warmth(self, step: int, progress: float) -> float:
+        """Return how far warm-up has come at a step, from 0 to 1."""
+        return min(1, max(step / self.warmup_steps, progress / self.warmup_share))
+
     def rate(self, step: int, progress: float) -> float:
         """Return the share of the peak rate for a step, counted from 1."""
-        warm = min(1, max(step / self.warmup_steps, progress / self.warmup_share))
+        warm = self.warmth(step, progress)
         start, end = self.cosine
         fallen = min(1, max(0, (progress - start) / (end - start)))
-        cosine = self.floor + (1 - self.floor) * (1 + math.cos(math.pi * fallen)) / 2
+        left = 1 - fallen if self.straight else (1 + math.cos(math.pi * fallen)) / 2
         settled = min(1, math.sqrt((self.settle_steps or step) / step))
-        return math.pow(warm, self.warmup_power) * cosine * settled
+        return math.pow(warm, self.warmup_power) * (self.floor + (1 - self.floor) * left) * settled
 
     def decay(self, step: int) -> float:
         """Return the weight that the average keeps at a step, counted from 1."""
@@ -125,6 +143,7 @@ class TrainingRecipe(msgspec.Struct, frozen=True, kw_only=True):
         augmentation: How images vary.
         epochs: The length of a run for which none is given.
         batch: Images per step.
+        cpu_batch: Images per step and process on a CPU, if `batch` is None.
         image_size: The long side of the network's input.
         fit_queries: Cut the model's queries down to what the images need.
     """
@@ -135,6 +154,7 @@ class TrainingRecipe(msgspec.Struct, frozen=True, kw_only=True):
     augmentation: Augmentation
     epochs: int | None = None
     batch: int | None = None
+    cpu_batch: int = 8
     image_size: int | None = None
     fit_queries: bool = True
 
@@ -202,8 +222,54 @@ _DEIM_PAPER = TrainingRecipe(
     fit_queries=False,
 )
 
+_LMHD_DEFAULT = replace(
+    _DEIM_DEFAULT,
+    optimiser=replace(_DEIM_DEFAULT.optimiser, learning_rate=3e-3, weight_decay=0.1, clip=10.0),
+    schedule=replace(_DEIM_DEFAULT.schedule, ema_share=0.05),
+    augmentation=replace(
+        _DEIM_DEFAULT.augmentation, dense=(0, 0.9), ramp_epochs=10, zoom=(0.67, 1.5)
+    ),
+    cpu_batch=16,
+)
+
+_LMHD_PAPER = TrainingRecipe(
+    name="paper",
+    optimiser=Optimiser(
+        kind="sgd",
+        learning_rate=0.01,
+        betas=(0.937, 0),
+        weight_decay=5e-4,
+        clip=10.0,
+        summed_images=64,
+        first_bias_rate=10,
+    ),
+    schedule=Schedule(
+        warmup_steps=100,
+        warmup_epochs=3,
+        warmup_share=0.1,
+        cosine=(0, 1),
+        straight=True,
+        floor=0.01,
+        ema_ramp=2000,
+        ema_share=1,
+    ),
+    augmentation=Augmentation(
+        varied=(0, 1),
+        dense=(0, 205 / 220),
+        zoom=(0.5, 1.9),
+        tone=0.4,
+        mosaic=1,
+        mosaic_zoom=(0.5, 1.9),
+        mixup=0.15,
+    ),
+    epochs=220,
+    batch=10,
+    image_size=640,
+)
+
 RECIPES: dict[type[ModelConfig], dict[str, TrainingRecipe]] = {
     DeimConfig: {"default": _DEIM_DEFAULT, "paper": _DEIM_PAPER},
+    LmhdConfig: {"default": _LMHD_DEFAULT, "paper": _LMHD_PAPER},
 }
 """Each model family's recipes by name."""
 

@@ -142,7 +142,7 @@ def test_a_defect_of_six_pixels_is_learnt():
         image[:, top : top + 6, left : left + 6] -= 0.2
         box = torch.tensor([[left + 3, top + 3, 6, 6]]) / 64
         targets.append(Target(torch.tensor([0]), box))
-    steps, model = 60, build_model(LMHD_TINY, 1)
+    steps, model = 90, build_model(LMHD_TINY, 1)
     optimiser = torch.optim.AdamW(model.parameters(), 1e-2, (0.9, 0.95), fused=True)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0.05, steps)
     for _ in range(steps):
@@ -151,7 +151,7 @@ def test_a_defect_of_six_pixels_is_learnt():
         optimiser.step()
         schedule.step()
 
-    scores, _, boxes = model(images)
+    scores, _, boxes = model.fold()(images)
     wanted = cxcywh_to_xyxy(torch.cat([target.boxes for target in targets]))
     assert iou_and_giou(boxes[:, 0], wanted)[0].min() > 0.6
     assert scores[:, 0].min() > 0.4
