@@ -34,5 +34,5 @@ $(BIN)/python:
 
 .venv-labelme/.installed:
 	$(PYTHON) -m venv .venv-labelme
-	.venv-labelme/bin/python $(PIP_INSTALL) labelme==6.3.1 supervision
+	.venv-labelme/bin/python $(PIP_INSTALL) labelme==6.3.1 supervision==0.34.4
 	touch $@

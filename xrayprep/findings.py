@@ -35,6 +35,7 @@ RULES: dict[str, Rule] = {
     "id-zero": Rule("error", "Number annotations from 1; `xrayprep convert` does."),
     "class-tables-differ": Rule("error", "Use one class table; `xrayprep convert` writes one."),
     "leak": Rule("error", "Keep the two in one split; `xrayprep split` does."),
+    "split-empty": Rule("error", "Correct the path, or restore the images."),
     "unfinished": Rule("error", "Run the command that wrote this folder again."),
     "name-collision": Rule("error", "Rename one of the inputs, or use another output folder."),
     "would-overwrite": Rule("error", "Move the file, choose another output, or pass --force."),
@@ -58,6 +59,9 @@ RULES: dict[str, Rule] = {
     "defect-too-small": Rule("warning", "Train at a larger image size, or on tiles."),
     "shape-overshoots": Rule("warning", "Check that the labels belong to this image."),
     "shape-self-crossing": Rule("warning", "Draw the outline again without the crossing."),
+    "split-missing": Rule(
+        "warning", "Move it into train, val or test; only those are checked for leaks."
+    ),
     "file-ignored": Rule("warning", "Move it out of the dataset, or name it as the source."),
     "few-copies": Rule("warning", "Copies need an image in train, and room to flip or shift it."),
     "not-kept": Rule("warning", "Choose another format if this matters."),

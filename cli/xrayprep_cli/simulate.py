@@ -17,6 +17,16 @@ def command(
     sound_share: Annotated[
         float, typer.Option(min=0, max=1, help="The share without a defect.")
     ] = 0.2,
+    defect_size: Annotated[
+        tuple[float, float] | None,
+        typer.Option(
+            metavar="MIN MAX", help="A defect's length in pixels; by default by its kind."
+        ),
+    ] = None,
+    contrast: Annotated[
+        tuple[float, float],
+        typer.Option(metavar="MIN MAX", help="A defect's peak contrast over the noise."),
+    ] = (4, 10),
     to: Annotated[options.LabelFormat, typer.Option(help="The label format to write.")] = "labelme",
     workers: options.Workers = None,
     force: options.Force = False,
@@ -25,6 +35,14 @@ def command(
     """Draw labelled 16-bit radiographs of simulated wheels."""
     with options.watched(options.running(workers, force)) as run:
         result = xrayprep.simulate(
-            output, count=count, size=size, seed=seed, sound_share=sound_share, to=to, run=run
+            output,
+            count=count,
+            size=size,
+            seed=seed,
+            sound_share=sound_share,
+            defect_size=defect_size,
+            contrast_to_noise=contrast,
+            to=to,
+            run=run,
         )
     print_result(result, as_json=as_json)

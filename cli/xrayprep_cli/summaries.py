@@ -79,7 +79,7 @@ def verdict(validation: Validation) -> str:
     """Return whether a dataset passed, with the counts."""
     errors = len(validation.errors)
     counts = (
-        counted(len(validation.dataset.samples), "image"),
+        f"{counted(len(validation.dataset.samples), 'image')} in {'/'.join(validation.dataset.splits) or 'no split'}",
         counted(errors, "error"),
         counted(len(validation.findings) - errors, "warning"),
     )
@@ -91,6 +91,7 @@ def validation_json(validation: Validation) -> dict[str, Any]:
     return {
         "passed": validation.passed,
         "images": len(validation.dataset.samples),
+        "splits": validation.dataset.splits,
         "errors": len(validation.errors),
         "warnings": len(validation.findings) - len(validation.errors),
         "findings": shortened(validation.findings),

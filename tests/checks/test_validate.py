@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
+import cv2
 import numpy as np
 import pytest
 
@@ -31,7 +32,11 @@ def codes(outcome):
 
 
 def test_a_clean_dataset_passes_even_strictly(data, cli):
-    assert cli("validate", data, "--strict") == (0, "passed: 5 images, 0 errors, 0 warnings\n", "")
+    assert cli("validate", data, "--strict") == (
+        0,
+        "passed: 5 images in train/val, 0 errors, 0 warnings\n",
+        "",
+    )
 
 
 FAULTS = {
@@ -50,6 +55,7 @@ FAULTS = {
     "box-repeated": lambda data: relabel(data, shape()),
     "class-missing": lambda data: relabel(data, shape("crack", points=[(30, 30), (40, 40)])),
     "class-names-alike": lambda data: relabel(data, shape("Pore ", points=[(30, 30), (40, 40)])),
+    "split-missing": lambda data: labelled(data / "holdout/f.tif", 8, size=SIZE),
     "unlabelled": lambda data: (data / "train/a.json").unlink(),
     "image-blank": lambda data: save(data / "train/a.tif", np.full(SIZE[::-1], 7, np.uint16)),
     "image-saturated": lambda data: save(data / "train/a.tif", texture(0, *SIZE).clip(0, 1800)),
@@ -158,7 +164,7 @@ def test_rules_are_read_from_a_settings_file(data, cli, name, header):
     FAULTS["leak"](data)
     FAULTS["box-repeated"](data)
     (data / "val/e.json").unlink()
-    settings = 'severity = {leak = "warning"}\nignore = ["box-repeated"]\nper-file-ignores = {"val/*" = ["unlabelled"]}\n'
+    settings = 'severity = {leak = "warning"}\nignore = ["box-repeated"]\nper-file-ignores = {"*val/e.*" = ["unlabelled"]}\n'
     Path(name).write_text(header + settings)
     outcome = cli("validate", data, "--json")
     assert (outcome.code, codes(outcome)) == (0, ["leak"])
@@ -203,3 +209,41 @@ def test_the_manual_lists_every_code_with_its_severity():
     manual = (Path(__file__).parents[2] / "docs/validation.md").read_text(encoding="utf-8")
     listed = dict(re.findall(r"^\| `([a-z-]+)` \| (error|warning) \|", manual, re.MULTILINE))
     assert listed == {code: rule.severity for code, rule in RULES.items()}
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ("train_images", "val_images"),
+        ("Train set", "test_set"),
+        ("train", "dev"),
+        ("train2017", "test-dev2017"),
+    ],
+)
+def test_usual_split_folder_names_are_recognised(tmp_path, folders):
+    for folder in folders:
+        labelled(tmp_path / folder / "a.tif")
+    assert [item.code for item in xrayprep.validate(tmp_path).errors] == ["leak"]
+
+
+def test_a_missing_image_is_not_replaced_by_one_from_another_split(data, cli):
+    (data / "val/d.tif").rename(data / "train/d.tif")
+    assert "image-missing" in codes(cli("validate", data, "--json"))
+
+
+def test_ignore_patterns_do_not_match_folders_above_the_settings(data, cli):
+    FAULTS["leak"](data)
+    (data / "xrayprep.toml").write_text('per-file-ignores = {"data/*" = ["leak"]}')
+    assert cli("validate", data).code == 1
+
+
+def test_other_things_before_a_still_background_are_another_picture(tmp_path):
+    rng = np.random.default_rng(0)
+    ground = cv2.GaussianBlur(rng.normal(128, 40, (320, 400)), (0, 0), 0.8)
+    ground += np.linspace(-60, 60, 400)
+    for split in ("train", "val"):
+        frame = (ground + rng.normal(0, 12, ground.shape)).clip(0, 255).astype(np.uint8)
+        for _ in range(6):
+            cv2.circle(frame, rng.integers(20, 300, 2).tolist(), 14, 20, cv2.FILLED)
+        save(tmp_path / split / "a.jpg", frame)
+    assert xrayprep.validate(tmp_path).passed

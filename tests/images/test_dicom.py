@@ -5,7 +5,7 @@ import pydicom
 import pytest
 
 from helpers import opened, shape, texture, write_labelme
-from xrayprep import FileError, convert, load, read_image, split_dataset
+from xrayprep import FileError, convert, enhance, load, read_image, split_dataset, validate
 from xrayprep.images import Spacing, read_header
 
 
@@ -108,3 +108,12 @@ def test_without_pydicom_the_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.delitem(sys.modules, "xrayprep.images.dicom", raising=False)
     with pytest.raises(FileError, match=r"a\.dcm.*\[dicom\]"):
         read_image(path)
+
+
+def test_the_component_outlives_the_dicom_file(tmp_path):
+    for number, split in enumerate(["train", "val"]):
+        (tmp_path / "in" / split).mkdir(parents=True)
+        tags = {"SoftwareVersions": "DICONDE11", "PatientID": "W1"}
+        write_dicom(tmp_path / f"in/{split}/{number}.dcm", texture(number), **tags)
+    enhance(tmp_path / "in", tmp_path / "out")
+    assert [item.code for item in validate(tmp_path / "out").errors] == ["leak"]

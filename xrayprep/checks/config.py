@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import glob
 import os
+import posixpath
 import tomllib
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
@@ -28,7 +30,8 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True, rename="kebab", forbid_un
     Attributes:
         strict: Warnings are errors.
         ignore: Codes that are never reported.
-        per_file_ignores: Codes to ignore, by a wildcard pattern for the end of a file's path.
+        per_file_ignores: Codes to ignore, by a wildcard pattern for a file's absolute path. In
+            TOML, patterns start from the settings file's folder.
         severity: `error` or `warning`, by code.
         classes: The only allowed class names.
         group_by: `folder` or a regular expression; images that it joins may not be split up.
@@ -64,7 +67,7 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True, rename="kebab", forbid_un
 
     def _ignored_here(self, item: Finding) -> bool:
         return any(
-            fnmatchcase(path.replace(os.sep, "/"), f"*/{pattern.removeprefix('./').lstrip('/')}")
+            fnmatchcase(path.replace(os.sep, "/"), pattern)
             for pattern, codes in self.per_file_ignores.items()
             if item.code in codes
             for path in (item.path, item.other or "")
@@ -85,16 +88,24 @@ def find_rules(*starts: StrPath) -> tuple[Rules, Path | None]:
 
 def load_rules(path: StrPath) -> Rules:
     """Read rules from a TOML file, or raise `UsageError` naming the file and the setting."""
-    table = _table(Path(path)) or {}
+    table = _table(Path(path))
+    if table is None:
+        raise UsageError(f"{os.fspath(path)} has no [tool.xrayprep] table")
     known = Rules.__struct_encode_fields__
     settings = {key.replace("_", "-"): value for key, value in table.items()}
     for key in settings:
         if key not in known:
             raise UsageError(f"{os.fspath(path)}: unknown setting {key!r}{near_match(key, known)}")
     try:
-        return msgspec.convert(settings, Rules)
+        rules = msgspec.convert(settings, Rules)
     except msgspec.ValidationError as error:
         raise UsageError(f"{os.fspath(path)}: {error}") from None
+    home = glob.escape(absolute(path).parent.as_posix())
+    anchored = {
+        posixpath.normpath(posixpath.join(home, pattern)): codes
+        for pattern, codes in rules.per_file_ignores.items()
+    }
+    return replace(rules, per_file_ignores=anchored)
 
 
 def _table(path: Path) -> dict[str, Any] | None:

@@ -21,6 +21,9 @@ def check_labels(dataset: Dataset, rules: Rules) -> Iterator[Finding]:
     yield from _crossing_outlines(dataset)
     yield from _alike_names(dataset)
     yield from _missing_classes(dataset)
+    if dataset.splits and (loose := [sample for sample in dataset.samples if not sample.split]):
+        message = f"{len(loose)} image(s) like this are in no split, while others are"
+        yield finding("split-missing", loose[0].path, message)
 
 
 def _at(code: str, sample: Sample, annotation: Annotation, message: str) -> Finding:

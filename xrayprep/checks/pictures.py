@@ -47,7 +47,7 @@ def _copies(seen: Survey, rules: Rules) -> Iterator[Finding]:
     pictures |= {(m.first, m.second): f"the same picture ({m.describe()})" for m in seen.copies}
     related = [
         dict.fromkeys(pairs_sharing(seen.origins), "one source"),
-        _sharing([sample.group or sample.header.component for sample in samples]),
+        _sharing([sample.group for sample in samples]),
         _sharing(list(map(key_function(rules.group_by), samples))) if rules.group_by else {},
     ]
     links = {

@@ -85,7 +85,7 @@ def same_grain(one: Pixels, other: Pixels, *, inverted: bool = False, moved: boo
         products = (a.spectra * b.spectra)[live] @ _RINGS
         agreement = products / np.sqrt(a.power[live] * b.power[live]) * (-1 if inverted else 1)
         coarse, finest = agreement @ _COARSE_WEIGHTS, agreement[:, -1]
-        if not moved and _partly_relit(a.brightness[live], b.brightness[live], coarse):
+        if not moved and _second_frame(a.brightness[live], b.brightness[live], coarse):
             return False
         detailed = np.mean(live & (a.audible | b.audible)) > 0.5
         grainy = (a.grainy | b.grainy)[live]
@@ -121,16 +121,19 @@ def _noise_agrees(coarse: Pixels, finest: Pixels, grainy: NDArray[np.bool_]) -> 
     return bool(enough and worst > 0 and typical > 0.5 and lead > 0.35)
 
 
-def _partly_relit(one: Pixels, other: Pixels, agreement: Pixels) -> bool:
+def _second_frame(one: Pixels, other: Pixels, agreement: Pixels) -> bool:
     """Return whether a shared texture is lit the same in one large part and not in another.
 
-    That is a fixed camera's second frame of a still surface. Encoding a picture again keeps every
-    tile's brightness, and a tone curve or an enhancement keeps almost none.
+    That is a fixed camera's second frame of a still surface, relit or with other things on it.
+    Encoding a picture again keeps every tile's brightness, and a tone curve or an enhancement
+    keeps almost none.
     """
     change = np.abs(one - other) / (np.ptp(one) or 1)
     relit = (change > 0.015) & (agreement > 0.5)
     exact = _quantile(agreement, 0.5) > 0.95
-    return bool(not exact and np.mean(change < 0.004) > 0.4 and relit.mean() > 0.1)
+    lit_anew = np.mean(change < 0.004) > 0.4 and relit.mean() > 0.1
+    covered = np.mean(change < 0.015) > 0.5 and np.mean((change > 0.1) & (agreement < 0.3)) > 0.02
+    return bool(not exact and (lit_anew or covered))
 
 
 def _quantile(values: Pixels, share: float) -> float:

@@ -18,6 +18,7 @@ from xrayprep.copies.search import Candidate, find_candidates
 from xrayprep.copies.symmetry import RELATIVE, Pixels, orient
 
 _OVERLAP_SLACK = 0.02
+_CAMERA_SHAKE = 2  # pixels by which the frames of a fixed camera may differ
 _MAX_REFUSALS = 3
 _STRONG_WEIGHT = 4
 _GUESSED_PIXELS = 16 * 2048**2  # small pictures are cheap to decode, and so get more guesses
@@ -224,7 +225,8 @@ def _compare(
     equal = np.array_equal(one[::16], other[::16], equal_nan=True) and np.array_equal(
         one, other, equal_nan=True
     )
-    moved = shifted or candidate.symmetry != 0
+    lost = max(side - part for side, part in zip(first.shape, one.shape, strict=True))
+    moved = lost > _CAMERA_SHAKE or candidate.symmetry != 0
     whole = equal and not shifted
     if not (whole or same_grain(one, other, inverted=candidate.inverted, moved=moved)):
         return None

@@ -23,7 +23,7 @@ from xrayprep.sources.listing import fold
 from xrayprep.sources.reading import Entry, Reading, split_named
 from xrayprep.text import malformed, read_text
 
-_ROOT = re.compile(r"<(?:\w+:)?annotation[\s>/]", re.IGNORECASE)
+_ROOT = re.compile(r"<(?:\w+:)?annotations?[\s>/]", re.IGNORECASE)
 _DECLARED = re.compile(r"""\s*<\?xml[^>]*?encoding\s*=\s*["']([\w.-]+)""")
 _UNWRITABLE = re.compile("[\x00-\x1f\x85\u2028\u2029\ufffe\uffff]")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -31,6 +31,7 @@ _CARRIED = {"pose": "Unspecified", "truncated": "0", "occluded": "0"}
 """An object's elements that are only carried along, and the values that say nothing."""
 
 _UNREAD = ("part", "polygon", "attributes")
+_TASKS = ("main", "segmentation")
 _CLASS_LIST = "labels.txt"
 
 
@@ -42,7 +43,7 @@ def recognise(reading: Reading) -> Path | None:
                 return path
             _parse(path, reading)
         except FileError:
-            if layout.in_label_folder(path, reading):
+            if layout.in_label_folder(path, reading) or fold(path.stem) in reading.listing.by_stem:
                 return path
     return None
 
@@ -59,6 +60,8 @@ def read(reading: Reading) -> Iterator[Entry]:
                 entries.append(_entry(root, path, pairing, reading))
                 continue
             reading.report("file-ignored", path, "it is not a Pascal VOC file")
+            for image in reading.listing.images if root.tag == "annotations" else ():
+                reading.doubt(image)  # CVAT keeps every image's labels in one such file.
         except FileError as error:
             reading.listing.findings.append(error.finding)
         for each in (path, *pairing.candidates(path)):
@@ -163,10 +166,15 @@ def _read_image_sets(entries: list[Entry], reading: Reading) -> None:
     """Take the splits from `ImageSets/Main`, whose lines name label files or images."""
     lists: dict[Path, list[tuple[str, Path]]] = defaultdict(list)
     for path in reading.listing.with_suffix(".txt"):
-        sets = path.parent.parent if path.parent.name.lower() == "main" else path.parent
+        sets = path.parent.parent if path.parent.name.lower() in _TASKS else path.parent
         split = "trainval" if path.stem.lower() == "trainval" else split_named(path.stem)
         if split and sets.name.lower() == "imagesets":
             lists[sets.parent].append((split, path))
+        elif split and path.parent == reading.listing.scanned:
+            lists[path.parent].append((split, path))
+    for home, found in lists.items():
+        # VOC's own tasks divide the images differently, and `Main` is the one for detection.
+        lists[home] = [each for each in found if each[1].parent.name.lower() == "main"] or found
     if not lists:
         return
     owners = {entry.label_path: entry.image for entry in entries}

@@ -27,6 +27,8 @@ def simulate(
     size: int = 2048,
     seed: int = 0,
     sound_share: float = 0.2,
+    defect_size: tuple[float, float] | None = None,
+    contrast_to_noise: tuple[float, float] = (4, 10),
     to: str = "labelme",
     run: RunOptions | None = None,
 ) -> Result:
@@ -38,6 +40,8 @@ def simulate(
         size: Pixels a side.
         seed: With an image's number, this decides the image.
         sound_share: The share of images without a defect.
+        defect_size: The least and greatest length of a defect in pixels; by default by its kind.
+        contrast_to_noise: The range of a defect's peak contrast, in deviations of the noise.
         to: The label format.
         run: Workers, progress, and what to do about existing files.
     """
@@ -68,12 +72,25 @@ def simulate(
 
     def draw(index: int) -> tuple[Sample, bytes]:
         rng = np.random.default_rng([seed, index])
-        wheel = simulate_wheel(size, rng=rng, defects=0 if index in sound else None)
+        wheel = simulate_wheel(
+            size,
+            rng=rng,
+            defects=0 if index in sound else None,
+            defect_size=defect_size,
+            contrast_to_noise=contrast_to_noise,
+        )
         annotations = tuple(
             annotate(each.label, [make_shape("polygon", each.outline.ravel().tolist())], index=at)
             for at, each in enumerate(wheel.defects)
         )
         return replace(blanks[index], annotations=annotations), encode_image(wheel.pixels, ".tif")
 
-    steps = {"simulate": {"seed": seed, "size": size}}
+    steps = {
+        "simulate": {
+            "seed": seed,
+            "size": size,
+            "defect_size": defect_size,
+            "contrast_to_noise": contrast_to_noise,
+        }
+    }
     return write_generated(dataset, draw, steps, format_named(to), run or RunOptions())

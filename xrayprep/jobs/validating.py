@@ -9,6 +9,7 @@ from xrayprep.checks.config import Rules
 from xrayprep.checks.labels import check_labels
 from xrayprep.checks.pictures import check_pictures
 from xrayprep.dataset.model import Dataset
+from xrayprep.errors import InputError
 from xrayprep.findings import Finding, errors_in
 from xrayprep.output.options import RunOptions
 from xrayprep.output.plan import unlabelled_findings
@@ -70,4 +71,6 @@ def validate(
     ordered = sorted(
         dict.fromkeys(findings), key=lambda f: (f.severity, f.code, f.path, f.shape or 0)
     )
+    if not (seen.samples or errors_in(ordered)):
+        raise InputError(f"{dataset.root}: no image could be checked", ordered)
     return Validation(dataset, tuple(ordered))

@@ -141,6 +141,7 @@ def _steps(product: Product, sample: Sample) -> dict[str, Any]:
     header = sample.header
     steps = {
         "page": sample.page if header.pages > 1 else None,
+        "spacing": msgspec.to_builtins(header.spacing),
         "inverted": header.inverted or None,
         "orientation": header.orientation if header.turned else None,
         "transform": msgspec.to_builtins(product.transform),

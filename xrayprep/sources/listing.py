@@ -19,6 +19,7 @@ from xrayprep.sources.options import ReadOptions, StrPath
 
 _LABEL_SUFFIXES = (".json", ".xml", ".txt", ".yaml", ".yml", ".names")
 _UNDECODED = re.compile("[\udc80-\udcff]")
+_OTHER_PICTURES = (".avif", ".exr", ".gif", ".heic", ".jp2", ".jxl", ".pgm", ".ppm", ".raw")
 _LITTER = ("__MACOSX", "$RECYCLE.BIN", "@eaDir")
 
 
@@ -90,6 +91,8 @@ class Listing:
                 self._others[suffix].append(Path(path))
             elif os.path.basename(path) == MANIFEST_NAME:
                 self.manifests.append(Path(path))
+            elif suffix in _OTHER_PICTURES:
+                self.findings.append(finding("file-ignored", path, f"{suffix} images are not read"))
 
 
 def list_source(source: StrPath | Iterable[StrPath], options: ReadOptions) -> Listing:

@@ -20,7 +20,7 @@ from xrayprep.sources.options import ReadOptions, Src
 from xrayprep.sources.reading import Entry, Reading, take_split
 from xrayprep.sources.samples import bare_sample, labelled_sample
 
-_HARMLESS = ("shape-outside", "id-zero", "class-tables-differ", "leak")
+_HARMLESS = ("shape-outside", "id-zero", "class-tables-differ", "leak", "split-empty")
 """Errors for `validate` that reading repairs without doubt."""
 
 

@@ -11,7 +11,7 @@ from xrayprep.formats.labelme import embedded_image
 from xrayprep.images.pixels import Pixels
 from xrayprep.images.reading import decode_image, read_image
 from xrayprep.sources.listing import fold
-from xrayprep.sources.reading import Entry, Reading
+from xrayprep.sources.reading import Entry, Reading, take_split
 
 _COMPARED_SIDE = 512
 _SAME_PICTURE = 0.5
@@ -66,6 +66,7 @@ def _search(
             for image in reading.listing.by_stem.get(stem, ())
             # An image with a label file of its own beside it belongs to that one.
             if image not in taken
+            and _split(image, reading) in (None, _split(label, reading) or _split(image, reading))
             and ((image.parent, stem) == own_place or (image.parent, stem) not in beside)
         ]
         candidates = _narrow(candidates, stated, label)
@@ -90,6 +91,10 @@ def _search(
     message = f"{entry.stated!r} is not there; using the embedded copy, which may be an 8-bit JPEG"
     reading.report("image-embedded", label, message)
     return None
+
+
+def _split(path: Path, reading: Reading) -> str | None:
+    return take_split(reading.listing.relative(path))[0]
 
 
 def _narrow(candidates: list[Path], stated: PurePosixPath, label: Path) -> list[Path]:

@@ -18,7 +18,10 @@ from xrayprep.sources.listing import Listing, fold
 from xrayprep.sources.options import ReadOptions
 from xrayprep.text import read_text
 
-_SPLIT_NAME = re.compile(r"(?:(train(?:ing)?)|(val(?:id(?:ation)?)?)|(test(?:ing)?))(?:20\d\d)?")
+_SPLIT_NAME = re.compile(
+    r"(?:(train(?:ing|val)?)|(val(?:id(?:ation)?)?|dev|eval)|(test(?:ing|-dev)?))"
+    r"(?:20\d\d|[-_ ]?(?:set|data|images?|imgs|labels|annotations))?"
+)
 
 
 class Entry(msgspec.Struct, kw_only=True, gc=False):

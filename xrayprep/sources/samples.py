@@ -49,7 +49,14 @@ def bare_sample(image: Path, reading: Reading) -> Sample:
     _report_orientation(image, header, reading)
     name = reading.names.get(image) or reading.listing.relative(image)
     split = reading.splits.get(image)
-    return Sample(name=name, path=image, header=header, page=reading.options.page, split=split)
+    return Sample(
+        name=name,
+        path=image,
+        header=header,
+        page=reading.options.page,
+        split=split,
+        group=header.component,
+    )
 
 
 def labelled_sample(
@@ -66,7 +73,7 @@ def labelled_sample(
         name=entry.name or sample.name,
         label_path=entry.label_path,
         split=entry.split or sample.split,
-        group=entry.group,
+        group=entry.group or sample.group,
         source=entry.source,
         extra=entry.extra,
     )

@@ -82,7 +82,7 @@ def group_samples(
         keys = list(map(key_function(group_by), samples))
         if not any(keys):
             raise UsageError(f"--group-by {group_by!r} matches no image, such as {samples[0].name}")
-    stated = [sample.group or sample.header.component for sample in samples]
+    stated = [sample.group for sample in samples]
     links: list[tuple[int, int]] = []
     sets = connected(len(samples), links)
     joined = {}

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import msgspec
 
 from xrayprep.batch.manifest import stays_inside
-from xrayprep.dataset.model import Annotation, Shape, Source
+from xrayprep.dataset.model import SPLITS, Annotation, Shape, Source
 from xrayprep.dataset.shapes import ShapeError, annotate, make_shape, ring_shape
 from xrayprep.errors import FileError
 from xrayprep.formats import layout
@@ -73,7 +73,7 @@ class _Info(msgspec.Struct):
 class _File(msgspec.Struct):
     images: list[_Image]
     categories: list[_Category]
-    annotations: list[Any] | None = None
+    annotations: list[Any]
 
 
 class _Rle(msgspec.Struct):
@@ -107,18 +107,21 @@ def read(reading: Reading) -> Iterator[Entry]:
     """Yield an entry per image of every COCO file, and report every other JSON file."""
     tables: dict[Path, dict[str, str]] = {}
     layout.name_images(reading)
-    for path in reading.listing.with_suffix(".json"):
+    listed: dict[Path, Entry] = {}
+    for path in sorted(reading.listing.with_suffix(".json"), key=lambda p: _rank(p, reading)):
         try:
             content = parse_json(reading.text(path), path, _JSON)
             is_coco = isinstance(content, dict) and "images" in content
             if not is_coco or (reading.listing.scanned and path.name.startswith(_OTHER_TASKS)):
                 reading.report("file-ignored", path, "it is not a COCO instances file")
                 continue
-            if "annotations" not in content:
+            if not any(key.lower().startswith("annotation") for key in content):
                 # A list of test images says nothing of their defects, so they are not sound.
                 reading.report("file-ignored", path, "it has no `annotations` list")
                 continue
-            yield from _entries(content, path, reading, tables)
+            for entry in _entries(content, path, reading, tables):
+                if not _listed_before(entry, listed, reading):
+                    yield entry
         except FileError as error:
             reading.listing.findings.append(error.finding)
             for image in reading.listing.images:
@@ -132,6 +135,28 @@ def read(reading: Reading) -> Iterator[Entry]:
             here, there = (repr(each[odd]) if odd in each else "absent" for each in (table, first))
             message = f"class id {odd} is {here} here, but {there} in {paths[0]}"
             reading.report("class-tables-differ", path, message, other=paths[0])
+
+
+def _rank(path: Path, reading: Reading) -> int:
+    """Order files by split, with those that only join splits last."""
+    return (*SPLITS, None).index(None if "trainval" in _words(path) else _split_of(path, reading))
+
+
+def _listed_before(entry: Entry, listed: dict[Path, Entry], reading: Reading) -> bool:
+    """Return whether another split's file has this image, which is a leak unless this joins splits."""
+    first = listed.setdefault(entry.image, entry) if entry.image else entry
+    if first.label_path == entry.label_path or first.split is None:
+        return False
+    if _rank(entry.label_path, reading) == len(SPLITS) and (
+        entry.split is None or first.split != "test"
+    ):
+        return len(entry.annotations) == len(first.annotations)
+    if first.split != entry.split and entry.image:
+        message = (
+            f"it is in {first.split}, and {entry.label_path.name} lists it for {entry.split} too"
+        )
+        reading.report("leak", entry.image, message, other=entry.label_path)
+    return first.split != entry.split
 
 
 def _entries(
@@ -162,15 +187,19 @@ def _entries(
         if str(image.id) not in entries:
             reading.doubt(image.file_name)
     ids = []
-    for index, raw in enumerate(file.annotations or ()):
+    for index, raw in enumerate(file.annotations):
         entry = entries.get(str(raw.get("image_id"))) if isinstance(raw, dict) else None
         try:
             fields = _fields(raw)
-            ids.append(fields.id)
+            ids.append(0 if fields.id == "0" else fields.id)
             if entry is None:
                 raise ShapeError("shape-malformed", f"no one image has its id {fields.image_id}")
             if str(fields.category_id) not in names or str(fields.category_id) in repeated:
                 raise ShapeError("class-unknown", f"no one class has its id {fields.category_id}")
+            mask = fields.segmentation
+            if isinstance(mask, _Rle) and entry.size not in (None, mask.size[::-1]):
+                size = f"{mask.size[1]}×{mask.size[0]}"
+                raise ShapeError("size-mismatch", f"its mask is for an image of {size} pixels")
             entry.annotations.append(_annotation(fields, raw, names, index))
         except ShapeError as error:
             where = f"{entry.stated}: " if entry else ""
@@ -204,9 +233,12 @@ def _carry(content: dict[str, Any], info: dict[str, Any], reading: Reading) -> N
         }
 
 
+def _words(path: Path) -> list[str]:
+    return re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", path.stem)
+
+
 def _split_of(path: Path, reading: Reading) -> str | None:
-    words = re.split(r"[\W_]+", path.stem)
-    by_name = next(filter(None, map(split_named, reversed(words))), None)
+    by_name = next(filter(None, map(split_named, reversed(_words(path)))), None)
     return by_name or take_split(reading.listing.relative(path))[0]
 
 
@@ -216,7 +248,7 @@ def _image_root(
     """Return the folder that holds most of the file's first images."""
     given = reading.options.images
     bases = [absolute(given)] if given else [path.parent, path.parent.parent, reading.listing.root]
-    words = [word for word in re.split(r"[\W_]+", path.stem) if split_named(word)]
+    words = [word for word in _words(path) if split_named(word)]
     folders = [] if given or not own else [absolute(path.parent / own.image_root)]
     for base in bases:
         for middle in (base / "images", base / "data", base / "JPEGImages", base):
@@ -279,6 +311,9 @@ def _annotation(
         return annotation
     # The stated box is what detectors were trained and scored on, so it stands.
     left, top, right, bottom = frame.points
+    x0, y0, x1, y1 = annotation.box
+    if right <= x0 or x1 <= left or bottom <= y0 or y1 <= top:
+        raise ShapeError("shape-malformed", "its `bbox` and its outline lie in different places")
     return msgspec.structs.replace(annotation, box=(left, top, right, bottom))
 
 

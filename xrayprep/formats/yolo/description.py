@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import msgspec
 import yaml
 
+from xrayprep.batch.manifest import MANIFEST_NAME
 from xrayprep.dataset.model import SPLITS
 from xrayprep.errors import FileError
 from xrayprep.formats import layout
 from xrayprep.images.header import IMAGE_SUFFIXES
 from xrayprep.sources.classes import read_class_list
-from xrayprep.sources.reading import Reading, split_named
+from xrayprep.sources.reading import Reading, split_named, take_split
 from xrayprep.text import malformed, read_text
 
 _USUAL_YAML = ("data.yaml", "data.yml", "dataset.yaml", "dataset.yml")
@@ -24,6 +25,7 @@ _CLASS_LISTS = ("classes.txt", "obj.names", "labels.txt", "class_names.txt")
 _NAMES_KEY = re.compile(r"""\bnames["']?\s*:""", re.IGNORECASE)
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _MAX_YAML_CHARACTERS = 2**20
+_MAX_UNNAMED_CLASSES = 10_000
 _NOTHING = ("", "~", "null", "Null", "NULL", "None")
 
 
@@ -77,7 +79,16 @@ def descriptions(labels: list[Path], reading: Reading) -> list[Description]:
     ranked = sorted(
         paths, key=lambda p: (len(p.parts), is_class_list(p), p.name not in _USUAL_YAML, p)
     )
-    return [read_description(path, reading.options.encoding) for path in ranked]
+    has_usual = any(path.name in _USUAL_YAML for path in paths)
+    found = []
+    for path in ranked:
+        try:
+            found.append(read_description(path, reading.options.encoding))
+        except FileError:
+            if not has_usual or path.name in _USUAL_YAML or is_class_list(path):
+                raise
+            reading.report("file-ignored", path, "it is not a dataset description")
+    return found
 
 
 def read_description(path: Path, encoding: str | None) -> Description:
@@ -102,6 +113,8 @@ def read_description(path: Path, encoding: str | None) -> Description:
         raise malformed(path, "one of its `names` is empty, or is not Unicode text")
     if names and str(file.nc) not in ("", str(len(names))):
         raise malformed(path, f"`nc` is {file.nc}, but `names` has {len(names)} entries")
+    if not names and str(file.nc).isdecimal() and int(file.nc) <= _MAX_UNNAMED_CLASSES:
+        names = {number: str(number) for number in range(int(file.nc))}
     return Description(path, names, splits, file.path)
 
 
@@ -149,10 +162,20 @@ def read_splits(found: list[Description], labels: list[Path], reading: Reading) 
             stated = each.splits.get(split, [])
             # YOLO demands a `val`, so an unsplit dataset names the same images twice.
             if split != "test" and stated == each.splits.get("val") == each.splits.get("train"):
+                if split == "val":
+                    _report_shared(each, reading)
                 continue
             for item in dict.fromkeys(stated):
                 images = _images_at(item.replace("\\", "/"), each, split, places, reading)
                 layout.assign_split(images, split, each.path, reading)
+
+
+def _report_shared(owner: Description, reading: Reading) -> None:
+    """Report a `val` that is the `train`, unless that is our own way to write no split."""
+    if owner.path.with_name(MANIFEST_NAME) not in reading.listing.manifests:
+        is_split = any(take_split(f"{item}/")[0] for item in owner.splits["val"])
+        message = "its `val` names the same images as its `train`"
+        reading.report("leak" if is_split else "split-missing", owner.path, message)
 
 
 def _images_at(
@@ -173,7 +196,9 @@ def _images_at(
     if split == "train" and not reading.listing.images:
         message = f"its images ({stated}) are not in its folder; name their folder as the source"
         reading.report("image-missing", owner.path, f"{message}, with --labels {owner.path}")
-    return []  # Exports name all three splits, whether or not they have them.
+    elif split != "test":  # Exports name a test split whether or not they have one.
+        reading.report("split-empty", owner.path, f"its `{split}` ({stated}) leads to no image")
+    return []
 
 
 def _listed(

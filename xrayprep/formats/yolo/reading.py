@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -24,6 +25,7 @@ _ROW = re.compile(r"\s*\S+(?:[ \t,;]+[-+.\d][-+.\deE]*){4}")
 _DECIMAL_COMMA = re.compile(r"\s[-+]?\d+,\d+(?:\s|$)")
 _NOTES = ("readme", "license", "licence", "notes", "trainval")
 _MAX_CLASS_ID = 9999
+_LEEWAY = 0.01
 _MAX_FRACTION = 2.0
 """A shape may overshoot the image, but a larger number is no fraction of it."""
 
@@ -38,10 +40,11 @@ def recognise(reading: Reading) -> Path | None:
     """
     for path in reading.listing.with_suffix(".txt"):
         in_place = layout.in_label_folder(path, reading) and not _has_other_use(path)
-        if in_place or fold(path.stem) in reading.listing.by_stem:
+        paired = fold(path.stem) in reading.listing.by_stem
+        if in_place or paired:
             with contextlib.suppress(FileError):
                 text = read_text(path, "latin-1")
-                if _ROW.match(text) or (in_place and not text.strip()):
+                if _ROW.match(text) or (in_place and (paired or not text.strip())):
                     return path
     return next(description.yaml_files(reading), None)
 
@@ -106,11 +109,21 @@ def _class_tables(found: list[Description], reading: Reading) -> Callable[[Path]
         return lambda _: names
     reading.classes = list(dict.fromkeys(name for each in found for name in each.names.values()))
     first = found[0]
+    for name, count in Counter(first.names.values()).items():
+        if count > 1:
+            reading.report("class-names-alike", first.path, f"{count} ids are named {name!r}")
     for each in found[1:]:
         # labelImg's own list grows as classes are met, so a shorter one is no disagreement.
-        if odd := [key for key, name in each.names.items() if first.names.get(key, name) != name]:
-            here, there = each.names[odd[0]], first.names[odd[0]]
-            message = f"class id {odd[0]} is {here!r} here, but {there!r} in {first.path}"
+        fixed = not description.is_class_list(first.path)
+        if odd := [
+            key
+            for key, name in each.names.items()
+            if first.names.get(key, None if fixed else name) != name
+        ]:
+            there = repr(first.names[odd[0]]) if odd[0] in first.names else "absent"
+            message = (
+                f"class id {odd[0]} is {each.names[odd[0]]!r} here, but {there} in {first.path}"
+            )
             reading.report("class-tables-differ", each.path, message, other=first.path)
     tables = {each.path.parent: each.names for each in reversed(found)}
 
@@ -146,6 +159,11 @@ def _entry(path: Path, image: Path, names: dict[int, str], reading: Reading) -> 
             if row.strip():
                 annotation = _annotation(row, index, names, (header.width, header.height))
                 entry.annotations.append(annotation)
+                if not all(-_LEEWAY <= float(word) <= 1 + _LEEWAY for word in row.split()[1:]):
+                    message = (
+                        f"line {index + 1}: a value is outside 0 to 1, so YOLO skips the image"
+                    )
+                    reading.report("shape-overshoots", path, message, shape=index)
         except ShapeError as error:
             reading.report(error.code, path, f"line {index + 1}: {error}", shape=index)
             entry.dropped = True
