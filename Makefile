@@ -1,13 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
+# Small images with plain defects, so that a CPU learns them in minutes.
+DEMO_WHEELS := $(BIN)/xrayprep simulate --size 192 --defect-size 10 20 --contrast 25 50
 
 .PHONY: demo test lint references
 
 demo: .venv/.demo
 	$(BIN)/xrayprep simulate -o demo/raw --count 20
 	$(BIN)/xrayprep prepare demo/raw -o demo/dataset
-	@echo "Open demo/dataset/report.html"
+	$(DEMO_WHEELS) -o demo/small --count 600
+	$(DEMO_WHEELS) -o demo/unseen --count 12 --seed 1
+	$(BIN)/xrayprep prepare demo/small -o demo/small-dataset --ratios 18:1:1 --copies 0
+	$(BIN)/xrayprep train demo/small-dataset -o demo/run --time 4m --force
+	$(BIN)/xrayprep detect demo/unseen --weights demo/run/best.safetensors -o demo/detections
+	@echo "Open demo/dataset/report.html and the pictures in demo/detections"
 
 test: .venv/.dev
 	$(BIN)/pytest -q

@@ -78,6 +78,7 @@ class DeimConfig(
         queries: Object queries, and so the most detections per image. No weight depends on it.
         denoising: About how many noised boxes, and as many decoys, each training image gets;
             0 turns denoising off. No weight depends on it.
+        dense: The weight of a loss on every token's selection score; DEIM has none.
     """
 
     backbone: BackboneConfig = BackboneConfig()
@@ -94,6 +95,7 @@ class DeimConfig(
     points: tuple[int, ...] = (3, 6, 3)
     queries: int = 300
     denoising: int = 100
+    dense: float = 0.0
 
     @property
     def max_detections(self) -> int:

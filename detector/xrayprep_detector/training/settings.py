@@ -32,6 +32,8 @@ _LEAST_SIZE = 192
 _MOST_SIZE = {True: 512, False: 640}
 _LEAST_QUERIES = 50
 _FEW_DENOISING = 20
+_DENSE_WEIGHT = 4.0
+"""Few queries seldom land on a small defect by chance, so selection is taught on every token."""
 
 
 class TrainOptions(msgspec.Struct, frozen=True, kw_only=True):
@@ -129,7 +131,8 @@ def make_plan(
         ]
     )
     size = options.image_size or recipe.image_size or _image_size(samples, sides, on_cpu=on_cpu)
-    batch = options.batch or recipe.batch or min(len(samples), (8 if on_cpu else 16) * processes)
+    per_process = recipe.cpu_batch if on_cpu else 16
+    batch = options.batch or recipe.batch or min(len(samples), per_process * processes)
     batch = -(-batch // processes) * processes
     epochs = options.epochs
     if epochs is None and options.time is None:
@@ -141,11 +144,15 @@ def make_plan(
     if recipe.fit_queries and isinstance(config, DeimConfig):
         needed = max(_LEAST_QUERIES, 2 * max(len(sample.defects) for sample in samples))
         few = min(config.denoising, _FEW_DENOISING) if on_cpu else config.denoising
-        config = replace(config, queries=min(config.queries, needed), denoising=few)
+        config = replace(
+            config, queries=min(config.queries, needed), denoising=few, dense=_DENSE_WEIGHT
+        )
     # An image with more defects than detections could never be learnt or found in full.
     most = max(config.max_detections, *(len(sample.defects) for sample in samples))
     config = with_max_detections(config, most)
     rate = options.learning_rate or recipe.optimiser.learning_rate
+    optimiser, schedule = replace(recipe.optimiser, learning_rate=rate), recipe.schedule
+    warmup = max(schedule.warmup_steps, schedule.warmup_epochs * math.ceil(len(samples) / batch))
     seed = options.seed or 0
     chosen = TrainOptions(
         model=model,
@@ -162,7 +169,9 @@ def make_plan(
         options=chosen,
         name=model if isinstance(model, str) else "custom",
         config=config,
-        recipe=replace(recipe, optimiser=replace(recipe.optimiser, learning_rate=rate)),
+        recipe=replace(
+            recipe, optimiser=optimiser, schedule=replace(schedule, warmup_steps=warmup)
+        ),
         image_size=size,
         batch=batch,
         seed=seed,

@@ -14,6 +14,7 @@ from xrayprep_detector.models.deim.backbone import HgNet
 from xrayprep_detector.models.deim.decoder import Decoder
 from xrayprep_detector.models.deim.deformable import Memory
 from xrayprep_detector.models.deim.denoising import noise_truth, pad_targets
+from xrayprep_detector.models.deim.dense import dense_loss
 from xrayprep_detector.models.deim.encoder import Encoder
 from xrayprep_detector.models.deim.losses import deim_losses
 from xrayprep_detector.models.deim.selection import QuerySelection
@@ -54,7 +55,12 @@ class Deim(Network):
             noised.visibility(proposals.boxes.shape[1]),
         )
         with full_precision(images):
-            return deim_losses(proposals, decoded, noised, truth, self.decoder.values)
+            losses = deim_losses(proposals, decoded, noised, truth, self.decoder.values)
+        if self.config.dense:
+            scored = self.selection.score_all(memory)
+            with full_precision(images):
+                losses["dense"] = self.config.dense * dense_loss(*scored, truth)
+        return losses
 
     def predict(self, images: Tensor) -> Predictions:
         """Return the best pairs of query and class, at most `config.queries` of them."""

@@ -74,6 +74,11 @@ class QuerySelection(nn.Module):
         out: Tensor = self.norm(self.project(tokens).float())
         return out
 
+    def score_all(self, memory: Memory) -> tuple[Tensor, Tensor]:
+        """Return every token's class logits (B, S, K) and its anchor (S, 4)."""
+        boxes = torch.as_tensor(anchors(memory.sizes)[0], device=memory.tokens.device)
+        return self.classify(self._embed(memory.tokens)), boxes
+
     def forward(self, memory: Memory) -> Proposals:
         """Return `queries` proposals, or as many as there are valid anchors."""
         boxes, valid = anchors(memory.sizes)
