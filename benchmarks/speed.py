@@ -86,9 +86,8 @@ def main():
     print("| Command | Seconds | Peak MB |\n|---|---|---|")
     for title in commands:
         print(f"| {title} | {seconds[title]:.2f} | {max(each[1] for each in runs[title]):.0f} |")
-    print(
-        f"\nenhance is {seconds['yardstick'] / seconds[f'`{ours[0]}`']:.1f}× as fast as the yardstick"
-    )
+    ratio = seconds["yardstick"] / seconds[f"`{ours[0]}`"]
+    print(f"\nenhance is {ratio:.1f}× as fast as the yardstick")
 
 
 if __name__ == "__main__":

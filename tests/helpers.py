@@ -35,7 +35,13 @@ def opened(path):
 
 def shape(label="pore", kind="rectangle", points=((10, 10), (14, 14)), **keys):
     points = [list(point) for point in points]
-    return {"label": label, "points": points, "group_id": None, "shape_type": kind, "flags": {}} | keys
+    return {
+        "label": label,
+        "points": points,
+        "group_id": None,
+        "shape_type": kind,
+        "flags": {},
+    } | keys
 
 
 def write_labelme(path, image_path, shapes, size=(96, 64), **keys):
@@ -59,7 +65,9 @@ def labelled(path, seed=0, shapes=None, size=(96, 64)):
     path = Path(path)
     dtype = np.uint16 if path.suffix in (".tif", ".png") else np.uint8
     save(path, texture(seed, *size, dtype))
-    write_labelme(path.with_suffix(".json"), path.name, [shape()] if shapes is None else shapes, size)
+    write_labelme(
+        path.with_suffix(".json"), path.name, [shape()] if shapes is None else shapes, size
+    )
     return path
 
 

@@ -69,7 +69,6 @@ def survey(dataset: Dataset, runner: Runner, *, min_overlap: float = 0.8) -> Sur
         runner: The workers.
         min_overlap: The share that a shifted picture must have in common with another.
     """
-
     leaders = {(each.source, each.split): each for each in reversed(dataset.samples)}
 
     def look(sample: Sample) -> _Look:

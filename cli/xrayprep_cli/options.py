@@ -53,7 +53,7 @@ GroupBy = Annotated[
     str | None,
     typer.Option(
         metavar="folder|REGEX",
-        help="Images of one folder, or with equal captures in their path, show one part and stay in one split.",
+        help="Images of one folder, or with equal captures, are one part and stay in one split.",
     ),
 ]
 ImageFormat = Annotated[

@@ -59,7 +59,8 @@ def print_result(result: Result, *, as_json: bool, **more: Any) -> None:
         return
     line = f"{short(str(result.output))}: {counted(len(samples), 'image')}"
     if result.dataset.format:
-        line += f", {counted(labels.total(), 'defect')} in {counted(len(result.dataset.classes), 'class')}"
+        classes = counted(len(result.dataset.classes), "class")
+        line += f", {counted(labels.total(), 'defect')} in {classes}"
     if result.up_to_date:
         line += f"; {result.up_to_date:,} already up to date"
     if result.removed:
@@ -78,8 +79,9 @@ def exit_if_bad(findings: Sequence[Finding], run: RunOptions) -> None:
 def verdict(validation: Validation) -> str:
     """Return whether a dataset passed, with the counts."""
     errors = len(validation.errors)
+    splits = "/".join(validation.dataset.splits) or "no split"
     counts = (
-        f"{counted(len(validation.dataset.samples), 'image')} in {'/'.join(validation.dataset.splits) or 'no split'}",
+        f"{counted(len(validation.dataset.samples), 'image')} in {splits}",
         counted(errors, "error"),
         counted(len(validation.findings) - errors, "warning"),
     )
@@ -131,7 +133,8 @@ def print_splits(stats: Stats) -> None:
 def print_stats(stats: Stats) -> None:
     """Print a dataset's figures as tables."""
     show(
-        f"{counted(stats.images, 'image')} ({stats.sound:,} sound, {stats.unlabelled:,} unlabelled), "
+        f"{counted(stats.images, 'image')} "
+        f"({stats.sound:,} sound, {stats.unlabelled:,} unlabelled), "
         f"{counted(stats.annotations, 'defect')}"
     )
     show(f"sizes: {_tally(stats.image_sizes)}")

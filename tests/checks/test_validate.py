@@ -164,7 +164,8 @@ def test_rules_are_read_from_a_settings_file(data, cli, name, header):
     FAULTS["leak"](data)
     FAULTS["box-repeated"](data)
     (data / "val/e.json").unlink()
-    settings = 'severity = {leak = "warning"}\nignore = ["box-repeated"]\nper-file-ignores = {"*val/e.*" = ["unlabelled"]}\n'
+    settings = 'severity = {leak = "warning"}\nignore = ["box-repeated"]\n'
+    settings += 'per-file-ignores = {"*val/e.*" = ["unlabelled"]}\n'
     Path(name).write_text(header + settings)
     outcome = cli("validate", data, "--json")
     assert (outcome.code, codes(outcome)) == (0, ["leak"])
@@ -196,7 +197,8 @@ def test_junit_and_github_output_keep_hostile_names_as_text(data, cli):
     assert suite[0].get("classname") == "image-unreadable"
     error, warning = cli("validate", data, "--format", "github").out.splitlines()
     assert error.startswith(
-        r"::error file=data/train/<a>%2Cb%3A%0A%3A%3Aerror%3A%3A%25\x1b.tif,title=image-unreadable::"
+        r"::error file=data/train/<a>%2Cb%3A%0A%3A%3Aerror%3A%3A%25\x1b.tif,"
+        "title=image-unreadable::"
     )
     assert warning.startswith("::warning file=data/val/e.tif,title=unlabelled::")
 

@@ -17,7 +17,8 @@ COMMAND = [sys.executable, "-c", "from xrayprep_cli.main import main; main()"]
 def imported_by(*arguments):
     script = (
         "import sys\n"
-        "sys.addaudithook(lambda event, _: event.startswith(('socket.connect', 'socket.getaddr')) and sys.exit('network'))\n"
+        "calls = ('socket.connect', 'socket.getaddrinfo')\n"
+        "sys.addaudithook(lambda event, _: event in calls and sys.exit('network'))\n"
         "from xrayprep_cli.main import run\n"
         "assert run(sys.argv[1:]) == 0\n"
         "print(*sys.modules)"

@@ -69,7 +69,7 @@ def check_sealed(path: Path, *, inputs: Iterable[Path] = (), force: bool = False
 def write_sealed(
     path: Path, data: bytes, *, inputs: Iterable[Path] = (), force: bool = False
 ) -> None:
-    """Write a file that holds `BLANK_SEAL`, so that a later run can tell it is ours and unedited."""
+    """Write a file that holds `BLANK_SEAL`, which later shows that it is ours and unedited."""
     check_sealed(path, inputs=inputs, force=force)
     write_atomically(path, _sealed(data))
 

@@ -101,7 +101,7 @@ class OutputFolder:
                 os.removedirs((self.root / path).parent)
 
     def keep(self, record: Record) -> bool:
-        """Return whether a claimed file is already made with this record's key, and keep it if so."""
+        """Keep a claimed file if it was made with this record's key, and return whether so."""
         path = record.path
         if path not in self._intact or self.records[path].key != record.key:
             return False

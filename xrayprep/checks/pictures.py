@@ -37,7 +37,8 @@ def _odd_ones(
         kinds[kind(sample)].append(sample)
     usual, *others = sorted(kinds, key=lambda name: -len(kinds[name])) or [""]
     for name in others:
-        message = f"{len(kinds[name])} image(s) like this store {name}, while {len(kinds[usual])} store {usual}"
+        message = f"{len(kinds[name])} image(s) like this store {name}; "
+        message += f"{len(kinds[usual])} store {usual}"
         yield finding(code, kinds[name][0].path, message, other=kinds[usual][0].path)
 
 

@@ -172,9 +172,9 @@ def _read_image_sets(entries: list[Entry], reading: Reading) -> None:
             lists[sets.parent].append((split, path))
         elif split and path.parent == reading.listing.scanned:
             lists[path.parent].append((split, path))
-    for home, found in lists.items():
+    for folder, found in lists.items():
         # VOC's own tasks divide the images differently, and `Main` is the one for detection.
-        lists[home] = [each for each in found if each[1].parent.name.lower() == "main"] or found
+        lists[folder] = [each for each in found if each[1].parent.name.lower() == "main"] or found
     if not lists:
         return
     owners = {entry.label_path: entry.image for entry in entries}

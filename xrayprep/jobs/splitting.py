@@ -231,6 +231,7 @@ def _unmet(
         if missing := [SPLITS[index] for index in sorted(sizes) if not counts[index]]:
             what = "sound images are" if stratum == _SOUND else f"class {stratum!r} is"
             unmet.append(
-                f"{what} in only {counts.total()} group(s), and missing from {' and '.join(missing)}"
+                f"{what} in only {counts.total()} group(s), "
+                f"and missing from {' and '.join(missing)}"
             )
     return unmet

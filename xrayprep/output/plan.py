@@ -92,7 +92,7 @@ class Plan:
 
     @property
     def whole(self) -> bool:
-        """Whether the output becomes this dataset alone: a split one does, unless it is piped in."""
+        """Whether the output becomes this dataset alone: a split one does, unless piped in."""
         return self.replaces or bool(self.dataset.scanned and len(self.dataset.splits) > 1)
 
 

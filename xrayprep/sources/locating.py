@@ -98,7 +98,7 @@ def _split(path: Path, reading: Reading) -> str | None:
 
 
 def _narrow(candidates: list[Path], stated: PurePosixPath, label: Path) -> list[Path]:
-    """Keep the files that share the longest tail with the stated path, then the label's neighbours."""
+    """Keep the files with the longest tail of the stated path, then the label's neighbours."""
     wanted = [fold(part) for part in reversed(stated.parts)]
 
     def rank(image: Path) -> tuple[int, bool]:

@@ -143,7 +143,7 @@ def _rank(path: Path, reading: Reading) -> int:
 
 
 def _listed_before(entry: Entry, listed: dict[Path, Entry], reading: Reading) -> bool:
-    """Return whether another split's file has this image, which is a leak unless this joins splits."""
+    """Return whether another split's file has this image: a leak, unless this joins splits."""
     first = listed.setdefault(entry.image, entry) if entry.image else entry
     if first.label_path == entry.label_path or first.split is None:
         return False
