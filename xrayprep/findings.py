@@ -63,6 +63,7 @@ RULES: dict[str, Rule] = {
         "warning", "Move it into train, val or test; only those are checked for leaks."
     ),
     "file-ignored": Rule("warning", "Move it out of the dataset, or name it as the source."),
+    "scale-differs": Rule("warning", "Train on images of this size; defects may be missed."),
     "few-copies": Rule("warning", "Copies need an image in train, and room to flip or shift it."),
     "not-kept": Rule("warning", "Choose another format if this matters."),
 }

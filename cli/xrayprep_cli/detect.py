@@ -41,6 +41,8 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="The output is always JSON.")] = False,
 ) -> None:
     """Find defects in raw or enhanced images; one JSON line each."""
+    if detector.card.training.ap50 == 0:
+        say("warning: this model found no defect in its own validation images")
     run = options.running(workers, force)
     findings: list[xrayprep.Finding] = []
     images = rejected = unread = 0

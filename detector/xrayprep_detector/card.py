@@ -23,7 +23,9 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
         allow_leaks: The splits were not checked for leaks, so `ap50` may flatter.
         validated_on: `val`, or `train` if no validation image had a defect.
         ap50: The score on those images when the threshold was chosen.
-        images: The start of each training file's hash, by which `evaluate` knows them again.
+        images: The start of the hash of each training file and of its original, by which
+            `evaluate` knows them again.
+        long_sides: The least and the greatest long side of those images, in pixels.
     """
 
     xrayprep: str = ""
@@ -33,6 +35,7 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
     validated_on: str = "val"
     ap50: float | None = None
     images: tuple[str, ...] = ()
+    long_sides: tuple[int, int] | None = None
 
 
 class ModelCard(msgspec.Struct, frozen=True, kw_only=True):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack
@@ -17,7 +18,8 @@ from xrayprep.batch.runner import map_ordered
 from xrayprep.dataset.model import Dataset, Sample
 from xrayprep.dataset.shapes import annotate, make_shape
 from xrayprep.errors import FileError, InputError, OutputError, UsageError
-from xrayprep.findings import Finding, errors_in, finding
+from xrayprep.findings import Finding, finding
+from xrayprep.formats.registry import in_split
 from xrayprep.images.header import Page
 from xrayprep.images.pixels import Pixels
 from xrayprep.images.reading import read_header
@@ -26,12 +28,15 @@ from xrayprep.output.making import input_name
 from xrayprep.output.options import RunOptions
 from xrayprep.output.plan import with_suffix
 from xrayprep.output.writing import check_apart
-from xrayprep.sources.listing import absolute, fold, list_source
+from xrayprep.sources.lineage import Lineage
+from xrayprep.sources.listing import Listing, absolute, fold, list_source
 from xrayprep.sources.loading import inspect
 from xrayprep.sources.options import ReadOptions, Src, StrPath
 from xrayprep_detector.detector import Detection, Detector
 from xrayprep_detector.engine import Heatmap
 from xrayprep_detector.reading import Seen, read_sample
+
+_TOLERATED_SCALE = 2
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -91,9 +96,10 @@ def detect(
         try:
             if isinstance(item, Finding):
                 return item
-            return read_sample(item.sample(read.page), detector.card.preprocessing, read.encoding)
+            seen = read_sample(item.sample(read.page), detector.card.preprocessing, read.encoding)
         except FileError as error:
             return error.finding
+        return _judged(seen, item.path, detector)
 
     with ExitStack() as stack:
         folder = None
@@ -124,6 +130,19 @@ def detect(
             folder.finish()
 
 
+def _judged(seen: Seen, path: Path, detector: Detector) -> Seen | Finding:
+    """Refuse an image that shows nothing, lest it pass as sound, and doubt one of another scale."""
+    if not np.fmin.reduce(seen.pixels, None) < np.fmax.reduce(seen.pixels, None):
+        blank = finding("image-blank", path, "it shows nothing: no two pixels differ")
+        return msgspec.structs.replace(blank, severity="error")
+    side = max(seen.image.original)
+    least, most = detector.card.training.long_sides or (side, side)
+    if not least / _TOLERATED_SCALE <= side <= most * _TOLERATED_SCALE:
+        message = f"it is {side} pixels long, but the training images were {least} to {most}"
+        seen.findings.append(finding("scale-differs", path, message))
+    return seen
+
+
 class _Image(msgspec.Struct, frozen=True):
     """A file to look at, its name under the source, and its sample if a label file gave one."""
 
@@ -147,18 +166,36 @@ def _images(source: Src, read: ReadOptions) -> list[_Image | Finding]:
     if not isinstance(source, Dataset):
         source = source if isinstance(source, str | os.PathLike) else list(source)
         listing = list_source(source, read)
-        items += [_Image(path, listing.relative(path)) for path in listing.images]
-        items += errors_in(listing.findings)
+        # Whatever was named, or looks like a picture, gets an answer.
+        items += [msgspec.structs.replace(item, severity="error") for item in listing.findings]
+        lineage = Lineage(listing)
+        data = [
+            path for path in listing.images if not (listing.scanned and lineage.is_preview(path))
+        ]
+        items += [_Image(path, listing.relative(path)) for path in data]
+        items += _embedded(listing, read) if items else []
     if not items:
         dataset = inspect(source, read)
-        items += [
-            _Image(s.path, "/".join(filter(None, (s.split, s.name))), s) for s in dataset.samples
-        ]
+        items += [_Image(s.path, in_split(s), s) for s in dataset.samples]
         unread = ("image-missing", "image-ambiguous", "image-unreadable", "label-malformed")
         items += [item for item in dataset.findings if item.code in unread]
         if not items:
             raise InputError(f"{dataset.root}: no images found", dataset.findings)
     return sorted(items, key=lambda item: os.fspath(item.path))
+
+
+def _embedded(listing: Listing, read: ReadOptions) -> list[_Image]:
+    """Return the images that only a LabelMe file holds or leads to."""
+    alone = [
+        path for path in listing.with_suffix(".json") if fold(path.stem) not in listing.by_stem
+    ]
+    options = dataclasses.replace(read, format="labelme", images=listing.root)
+    try:
+        samples = inspect(alone, options).samples if alone else ()
+    except InputError:
+        return []
+    listed = set(listing.images)
+    return [_Image(each.path, in_split(each), each) for each in samples if each.path not in listed]
 
 
 def _claim(folder: OutputFolder, images: Sequence[_Image], run: RunOptions) -> None:

@@ -49,6 +49,7 @@ class Detector:
 
     card: ModelCard
     engine: Engine
+    limit: int | None = None
 
     @classmethod
     def load(
@@ -75,7 +76,12 @@ class Detector:
 
         if max_detections is not None and max_detections < 1:
             raise UsageError(f"--max-detections must be at least 1, not {max_detections}")
-        return cls(*load_engine(path, device, precision, max_detections))
+        return cls(*load_engine(path, device, precision, max_detections), max_detections)
+
+    @property
+    def max_detections(self) -> int:
+        """The most detections that an image can get."""
+        return self.limit or self.card.config.max_detections
 
     def detect(
         self,
@@ -158,6 +164,7 @@ class Detector:
         (kept,) = np.nonzero((found.boxes[:, 2:] - found.boxes[:, :2]).min(1) > 0.01)
         if config.nms_iou is not None:
             kept = kept[suppress(found.where(kept), config.nms_iou, config.max_detections)]
+        kept = kept[: self.max_detections]
         return found.where(kept), kept
 
     def describe(self, found: Found, threshold: float) -> list[Detection]:

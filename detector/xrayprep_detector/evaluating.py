@@ -15,12 +15,14 @@ from xrayprep.batch.runner import map_ordered
 from xrayprep.dataset.model import Dataset, Sample
 from xrayprep.errors import FileError, InputError, UsageError, near_match
 from xrayprep.findings import Finding, finding
+from xrayprep.output.making import input_name
 from xrayprep.output.options import RunOptions
 from xrayprep.output.plan import unlabelled_findings
 from xrayprep.output.writing import check_apart
 from xrayprep.sources.listing import absolute
 from xrayprep.sources.loading import load, refuse_bad
 from xrayprep.sources.options import ReadOptions, Src, StrPath
+from xrayprep.sources.reading import take_split
 from xrayprep_detector.card import MARK_LENGTH
 from xrayprep_detector.detector import Detector
 from xrayprep_detector.engine import Found
@@ -44,7 +46,7 @@ class Evaluation(Scores, frozen=True, kw_only=True):
         gflops: Its billions of operations for one image.
         fps: Images per second through the network, one at a time and without decoding.
         max_detections: The most detections that an image can get.
-        seen_in_training: Scored images whose very file the model was trained on.
+        seen_in_training: Scored images that the model was trained on, raw or derived.
         allow_leaks: The model was trained without a check for leaks.
         findings: Warnings, and the bad files that were left out.
     """
@@ -77,7 +79,7 @@ def evaluate(
         source: Labelled images in any format, raw or enhanced.
         model: A detector, or a checkpoint's path.
         output: A folder for the figures, the precision-recall curves and the confusion matrix.
-        split: `train`, `val`, `test` or `all`; by default the last of the three that is there.
+        split: `train`, `val`, `test` or `all`; by default `test`, else `val`, else `all`.
         threshold: The score from which a detection counts; by default the model's own.
         read: How to read the source.
         run: Workers, progress, and what to do about bad input and existing files.
@@ -91,7 +93,7 @@ def evaluate(
     if output is not None:
         check_apart(source, output)
     dataset = load(source, read, skip_bad=True)
-    split = split or (dataset.splits[-1] if dataset.splits else "all")
+    split = split or next((each for each in ("test", "val") if each in dataset.splits), "all")
     samples, findings = _chosen(dataset, split)
     classes = _classes(samples, card.classes, dataset.root, findings)
 
@@ -114,7 +116,8 @@ def evaluate(
             seconds.append(perf_counter() - start)
             truths.append(truth_of(sample, classes))
             findings += seen.findings
-            repeats += seen.digest[:MARK_LENGTH] in trained_on
+            digests = (seen.digest, sample.source.digest if sample.source else "")
+            repeats += any(digest[:MARK_LENGTH] in trained_on for digest in digests)
         if run.progress:
             run.progress("evaluate", done, len(samples))
     refuse_bad(findings, skip_bad=run.skip_bad)
@@ -132,7 +135,7 @@ def evaluate(
         gflops=flops / 1e9,
         # The median passes over the first image, which pays for compiling.
         fps=1 / sorted(seconds)[(len(seconds) - 1) // 2],
-        max_detections=card.config.max_detections,
+        max_detections=detector.max_detections,
         seen_in_training=repeats,
         allow_leaks=card.training.allow_leaks,
         findings=tuple(findings),
@@ -148,7 +151,19 @@ def _chosen(dataset: Dataset, split: str) -> tuple[list[Sample], list[Finding]]:
         raise UsageError(f"{dataset.root} has no split {split!r}; choose {' or '.join(known)}")
     chosen = tuple(each for each in dataset.samples if split in (each.split, "all"))
     part = msgspec.structs.replace(dataset, samples=chosen)
-    findings = [*dataset.findings, *unlabelled_findings(part, "it is not scored")]
+    # A fault in another split changes no score here.
+    own = {str(path) for each in chosen for path in (each.path, each.label_path)}
+    others = {str(path) for each in dataset.samples for path in (each.path, each.label_path)} - own
+
+    def concerns(item: Finding) -> bool:
+        folder = take_split(input_name(Path(item.path), dataset.root))[0]
+        return (
+            split == "all"
+            or item.path in own
+            or (item.path not in others and folder in (None, split))
+        )
+
+    findings = [*filter(concerns, dataset.findings), *unlabelled_findings(part, "it is not scored")]
     if not (samples := [each for each in chosen if each.labelled]):
         raise InputError(f"{dataset.root}: no labelled image to score", findings)
     return samples, findings
@@ -179,9 +194,9 @@ def _write(
     from xrayprep_detector import plots
 
     files = {
-        Record(REPORT, "index"): json_bytes(result),
-        Record(CURVES, "preview"): plots.precision_recall(result, curves),
-        Record(CONFUSION, "preview"): plots.confusion_matrix(result),
+        Record(REPORT, "result"): json_bytes(result),
+        Record(CURVES, "result"): plots.precision_recall(result, curves),
+        Record(CONFUSION, "result"): plots.confusion_matrix(result),
     }
     with open_folder(root, force=run.force) as folder:
         folder.claim([record.path for record in files], inputs, run.runner)

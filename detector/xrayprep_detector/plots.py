@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import io
-import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from PIL import ImageFont
 
+from xrayprep.drawing import font_for
 from xrayprep.text import printable
 from xrayprep_detector.metrics import Curves, Scores
 
@@ -43,24 +45,26 @@ def training_curves(history: Sequence[Epoch]) -> bytes:
 
 def precision_recall(scores: Scores, curves: Curves) -> bytes:
     """Plot each class's precision against its recall, and mark the threshold."""
+    names, font = _legible(list(scores.classes))
     figure = Figure((8, 4.8), layout="constrained")
     axes = figure.subplots()
     for index, (name, precision) in enumerate(curves.items()):
         style = _STYLES[index // _COLOURS % len(_STYLES)]
-        label = f" {_plain(name)}: {scores.classes[name].ap50:.3f}"
+        label = f" {names[name]}: {scores.classes[name].ap50:.3f}"
         axes.plot(np.linspace(0, 1, len(precision)), precision, style, label=label)
     label = f" all, at threshold {scores.threshold:.2f}"
     axes.plot(scores.recall, scores.precision, "ko", label=label)
     axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.02))
     axes.set_title(f"AP50 {scores.ap50:.3f} on {scores.images} images")
     axes.grid(alpha=0.3)
-    figure.legend(loc="outside right upper")
+    figure.legend(loc="outside right upper", prop=font)
     return _png(figure)
 
 
 def confusion_matrix(scores: Scores) -> bytes:
     """Plot the counts by true and detected class, shaded by their share of the row."""
-    counts, names = np.array(scores.confusion), [_plain(name) for name in scores.classes]
+    legible, font = _legible(list(scores.classes))
+    counts, names = np.array(scores.confusion), legible.values()
     shares = counts / counts.sum(1, keepdims=True).clip(1)
     side = min(3.5 + 0.45 * len(counts), 30)
     figure = Figure((side, side), layout="constrained")
@@ -69,19 +73,25 @@ def confusion_matrix(scores: Scores) -> bytes:
     for row, column in np.argwhere(counts):
         colour = "white" if shares[row, column] > 0.5 else "black"
         axes.text(column, row, counts[row, column], ha="center", va="center", color=colour)
-    axes.set_xticks(range(len(counts)), [*names, "(missed)"], rotation=45, ha="right")
-    axes.set_yticks(range(len(counts)), [*names, "(no defect)"])
+    axes.set_xticks(range(len(counts)), [*names, "(missed)"], rotation=45, ha="right", font=font)
+    axes.set_yticks(range(len(counts)), [*names, "(no defect)"], font=font)
     axes.set(xlabel="detected", ylabel="true", title=f"At threshold {scores.threshold:.2f}")
     return _png(figure)
 
 
-def _plain(name: str) -> str:
-    return printable(name).replace("$", r"\$")
+def _legible(classes: Sequence[str]) -> tuple[dict[str, str], FontProperties]:
+    """Return what to call each class, and a font that shows it; without one, a class's number."""
+    file = font_for("".join(classes))
+    shown = {
+        name: printable(name).replace("$", r"\$")
+        if file or font_for(name) == ""
+        else f"class {index}"
+        for index, name in enumerate(classes)
+    }
+    return shown, FontProperties(fname=str(ImageFont.truetype(file).path) if file else None)
 
 
 def _png(figure: Figure) -> bytes:
     file = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure.savefig(file, format="png", dpi=100)
+    figure.savefig(file, format="png", dpi=100)
     return file.getvalue()

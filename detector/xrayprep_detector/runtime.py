@@ -110,7 +110,8 @@ def load_engine(
     """Return a checkpoint's settings and its network, folded for inference."""
     runtime = choose_runtime(device, precision)
     card, weights = read_checkpoint(path)
-    if max_detections is not None:
+    # Fewer queries would be another network, not fewer of the same detections.
+    if max_detections is not None and max_detections > card.config.max_detections:
         card = replace(card, config=with_max_detections(card.config, max_detections))
     try:
         with torch.random.fork_rng(devices=[]):

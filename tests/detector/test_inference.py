@@ -1,16 +1,20 @@
+import base64
 import errno
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import xrayprep
-from helpers import contents, opened, save, texture
+from helpers import contents, opened, save, texture, write_labelme
 from xrayprep import FileError, UsageError
-from xrayprep_detector import Detector, evaluate
+from xrayprep.drawing import font_for
+from xrayprep_detector import Detector, evaluate, plots
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
@@ -165,3 +169,51 @@ def test_a_closed_pipe_is_not_a_rejected_part(cli, weights, images, monkeypatch)
     for stream in ("stdout", "stderr"):  # Typer wraps both.
         monkeypatch.setattr(sys, stream, getattr(sys, stream))
     assert cli("detect", images, "--weights", weights).code == 141
+
+
+def test_nothing_that_was_not_looked_at_passes(cli, weights, tmp_path):
+    save(tmp_path / "blank.tif", np.zeros((64, 96), np.uint16))
+    save(tmp_path / "nan.tif", np.full((64, 96), np.nan, np.float32))
+    save(tmp_path / "other.pgm", texture())
+    (tmp_path / "IM0001").write_bytes(bytes(128) + b"DICM")
+    embedded = base64.b64encode(cv2.imencode(".png", texture())[1]).decode()
+    write_labelme(tmp_path / "inside.json", "gone.png", [], imageData=embedded)
+    outcome = cli("detect", tmp_path, "--weights", weights)
+    answers = {
+        Path(line["path"]).name: "error" in line
+        for line in map(json.loads, outcome.out.splitlines())
+    }
+    unread = dict.fromkeys(["blank.tif", "nan.tif", "other.pgm", "IM0001"], True)
+    assert (outcome.code, answers) == (2, unread | {"inside.json": False})
+
+
+def test_an_image_of_another_scale_gets_a_warning(cli, weights, tmp_path):
+    image = save(tmp_path / "large.tif", texture(0, 400, 300))
+    assert "scale-differs" in cli("detect", image, "--weights", weights).err
+
+
+def test_a_cap_keeps_the_best_of_the_same_detections(detector, weights, images):
+    capped = Detector.load(weights, precision="float32", max_detections=2)
+    image = images / "wheel1.tif"
+    assert capped.detect(image, threshold=0) == detector.detect(image, threshold=0)[:2]
+
+
+def test_only_the_scored_split_must_be_whole(detector, overfitted, tmp_path):
+    data = shutil.copytree(overfitted[0], tmp_path / "data")
+    (data / "train/wheel1.tif").write_bytes(b"")
+    assert evaluate(data, detector).images == 4
+    shutil.copy(data / "val/wheel1.tif", data / "train")
+    (data / "val").rename(data / "holdout")
+    assert evaluate(data, detector).images == 8
+
+
+def test_plots_tell_chinese_classes_apart(detector, images):
+    scores = evaluate(images, detector)
+    pictures = {
+        plots.confusion_matrix(
+            replace(scores, classes=dict(zip(names, scores.classes.values(), strict=True)))
+        )
+        for names in (("气孔", "裂纹"), ("裂纹", "气孔"))
+    }
+    # Without a font for them they are numbered, which reads the same in either order.
+    assert len(pictures) == (2 if font_for("气孔裂纹") else 1)

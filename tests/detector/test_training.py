@@ -14,7 +14,7 @@ import xrayprep
 from helpers import contents, labelled, parts, save, texture
 from xrayprep import InputError, OutputError, RunOptions, UsageError, XrayprepError
 from xrayprep_cli import detector_options
-from xrayprep_detector import TrainOptions
+from xrayprep_detector import TrainOptions, evaluate
 from xrayprep_detector.checkpoint import read_checkpoint, unpack
 from xrayprep_detector.models.deim.model import Deim
 from xrayprep_detector.training.learner import Learner
@@ -26,7 +26,7 @@ pytestmark = pytest.mark.usefixtures("one_thread")
 
 SCRIPT = """
 import os, signal, sys
-from xrayprep_detector import TrainOptions, train
+from xrayprep_detector import evaluate, TrainOptions, train
 from xrayprep_detector.models import TINY
 from xrayprep_detector.training import loop
 from xrayprep_detector.training.record import Watcher
@@ -146,7 +146,7 @@ def test_time_that_is_already_up_still_gives_a_model(quick, data):
     notes = []
     late = time.monotonic() - 5
     result = quick(data, epochs=None, time=1, started=late, watcher=Watcher(note=notes.append))
-    assert result.steps == 1 and result.best.exists() and "only 1 step" in notes[-1]
+    assert result.steps == 1 and result.best.exists() and "only 1 step" in " ".join(notes)
 
 
 def test_leaks_are_refused_unless_allowed(cli, quick, data, tmp_path):
@@ -275,3 +275,38 @@ def test_muon_keeps_directions_and_evens_out_their_sizes(shape):
     left, _, right = torch.linalg.svd(matrices, full_matrices=False)
     core = left.mT @ orthogonalise(matrices) @ right.mT
     assert (core - torch.eye(16)).abs().max() < 0.35
+
+
+def test_a_model_outlives_a_dataset_and_a_failed_run_in_its_folder(quick, data, tmp_path):
+    best = quick(data).best
+    model = best.read_bytes()
+    xrayprep.enhance(data, tmp_path / "run")
+    assert best.read_bytes() == model
+    (tmp_path / "run/resume.safetensors").unlink()
+    with pytest.raises(OutputError, match="no resume"):
+        quick(data, resume=True)
+    with pytest.raises(KeyboardInterrupt):
+        quick(data, epochs=9, seed=1, watcher=Watcher(epoch=interrupt))
+    assert best.read_bytes() == model
+
+
+def test_resuming_keeps_the_precision(quick, data):
+    for precision in ("float32", "bfloat16"):
+        with pytest.raises(KeyboardInterrupt):
+            quick(data, precision, epochs=2, precision=precision, watcher=Watcher(epoch=interrupt))
+        notes = []
+        quick(data, precision, epochs=2, resume=True, watcher=Watcher(note=notes.append))
+        assert f"device: cpu, {precision}" in notes
+
+
+def test_the_raw_originals_of_training_images_are_known_again(quick, data, tmp_path):
+    best = quick(xrayprep.enhance(data, tmp_path / "enhanced").output).best
+    assert evaluate(data, best, split="train").seen_in_training == 6
+
+
+def test_a_val_whose_defects_are_all_ignored_is_not_scored_on(quick, data):
+    for path in (data / "val").glob("*.json"):
+        path.write_text(path.read_text().replace('"flags": {}', '"flags": {"difficult": true}'))
+    result = quick(data)
+    assert result.validated_on == "train"
+    assert len(json.loads((result.best.parent / "splits.json").read_text())["val"]) == 3

@@ -21,7 +21,7 @@ from xrayprep.text import malformed, parse_json, read_text
 MANIFEST_NAME = "xrayprep-manifest.jsonl"
 FORMAT_VERSION = 1
 
-Role = Literal["image", "label", "index", "preview"]
+Role = Literal["image", "label", "index", "preview", "result"]
 
 
 class Head(msgspec.Struct, frozen=True):
@@ -47,7 +47,8 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
     Attributes:
         path: Relative to the manifest, with `/`.
-        role: An image, its label file, a file that lists the whole dataset, or a preview.
+        role: An image, its label file, a file that lists the whole dataset, a preview, or a
+            result of training or evaluation, which writing a dataset leaves alone.
         digest: Hash of its bytes; another hash means that someone edited it.
         key: Hash of its input and settings; an equal key means that it is up to date.
         input: The file that it was made from, relative to the manifest.

@@ -21,6 +21,9 @@ from xrayprep.sources.loading import inspect
 from xrayprep.sources.options import ReadOptions
 from xrayprep.sources.samples import sample_bytes
 
+PER_IMAGE = ("image", "label", "preview")
+"""The roles of files that are made from one input."""
+
 
 def stale_files(plan: Plan, planned: set[str], folder: OutputFolder, *, force: bool) -> set[str]:
     """Return the files of earlier runs that this one replaces without writing them again.
@@ -28,7 +31,7 @@ def stale_files(plan: Plan, planned: set[str], folder: OutputFolder, *, force: b
     Raises:
         OutputError: Without `force`, the run would lose what other inputs made.
     """
-    old = {path: record for path, record in folder.records.items() if record.role != "index"}
+    old = {path: record for path, record in folder.records.items() if record.role in PER_IMAGE}
     head = folder.head
     if not old or (plan.whole and head.split):
         return set(old) - planned

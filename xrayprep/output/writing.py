@@ -15,11 +15,11 @@ from xrayprep.dataset.model import Dataset
 from xrayprep.errors import InputError, UsageError
 from xrayprep.findings import Finding
 from xrayprep.formats.registry import Format, Placed, format_named
-from xrayprep.output.earlier import earlier_batches, orphans, stale_files
+from xrayprep.output.earlier import PER_IMAGE, earlier_batches, orphans, stale_files
 from xrayprep.output.making import make
 from xrayprep.output.options import Result, RunOptions
 from xrayprep.output.plan import Plan, check_names, paths_of, splits_apart
-from xrayprep.sources.listing import absolute
+from xrayprep.sources.listing import absolute, is_description
 from xrayprep.sources.options import StrPath
 
 REPORT_NAME = "report.html"
@@ -28,6 +28,8 @@ REPORT_NAME = "report.html"
 def check_apart(source: object, output: StrPath) -> None:
     """Refuse an output folder that overlaps a source folder, whatever links lead there."""
     folder = source.scanned if isinstance(source, Dataset) else source
+    if isinstance(folder, str | os.PathLike) and is_description(folder):
+        folder = absolute(folder).parent
     if isinstance(folder, str | os.PathLike) and os.path.isdir(folder):
         inner, outer = Path(os.path.realpath(folder)), Path(os.path.realpath(output))
         if inner.is_relative_to(outer) or outer.is_relative_to(inner):
@@ -51,7 +53,7 @@ def write_plan(plan: Plan, output: StrPath, run: RunOptions) -> Result:
     planned = set(paths_of(products))
     with open_folder(absolute(output), force=run.force) as folder:
         stale = stale_files(plan, planned, folder, force=run.force)
-        kept = {p for p, r in folder.records.items() if r.role != "index"} - planned - stale
+        kept = {p for p, r in folder.records.items() if r.role in PER_IMAGE} - planned - stale
         layout = plan.format or (
             format_named(folder.head.format) if kept and folder.head.format else None
         )

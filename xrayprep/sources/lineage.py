@@ -37,7 +37,7 @@ class Lineage:
             own = {
                 home / name: (home, record)
                 for name, record in manifest.records.items()
-                if record.role in ("image", "preview")
+                if record.role in ("image", "preview", "result")
             }
             inside = listing.scanned is not None and home.is_relative_to(listing.scanned)
             # A manifest above the source may be about other files altogether.
@@ -54,7 +54,7 @@ class Lineage:
     def is_preview(self, image: Path) -> bool:
         """Return whether a picture was made to be looked at, and is no data."""
         record = self._record(image)
-        return record is not None and record.role == "preview"
+        return record is not None and record.role != "image"
 
     def withheld(self, image: Path) -> bool:
         """Return whether an image was written without labels because they were unusable."""

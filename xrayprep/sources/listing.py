@@ -85,7 +85,7 @@ class Listing:
             suffix = os.path.splitext(path)[1].lower()
             if _UNDECODED.search(path) and suffix in (*IMAGE_SUFFIXES, *_LABEL_SUFFIXES):
                 self.findings.append(finding("name-unusable", path, "its path is not Unicode"))
-            elif suffix in IMAGE_SUFFIXES:
+            elif suffix in IMAGE_SUFFIXES or _is_bare_dicom(path):
                 self.images.append(Path(path))
             elif suffix in _LABEL_SUFFIXES:
                 self._others[suffix].append(Path(path))
@@ -102,7 +102,7 @@ def list_source(source: StrPath | Iterable[StrPath], options: ReadOptions) -> Li
         InputError: A single path does not exist.
     """
     base = None if options.images is None else absolute(options.images)
-    if isinstance(source, str | os.PathLike) and _is_description(source):
+    if isinstance(source, str | os.PathLike) and is_description(source):
         source = absolute(source).parent
     if not isinstance(source, str | os.PathLike):
         listing = Listing(base or Path.cwd())
@@ -149,9 +149,21 @@ def walk(folder: Path, findings: list[Finding]) -> Iterator[str]:
                 yield entry.path
 
 
-def _is_description(path: StrPath) -> bool:
+def is_description(path: StrPath) -> bool:
     """Return whether a path is a YOLO dataset's YAML file, which stands for its folder."""
     return os.fspath(path).lower().endswith((".yaml", ".yml")) and os.path.isfile(path)
+
+
+def _is_bare_dicom(path: str) -> bool:
+    """Return whether a file is DICOM under one of its usual names: `IM0001`, or a dotted number."""
+    name = os.path.basename(path)
+    if name.upper() == "DICOMDIR" or ("." in name and not name.rpartition(".")[2].isdecimal()):
+        return False
+    try:
+        with open(path, "rb") as file:
+            return file.read(132)[128:] == b"DICM"
+    except OSError:
+        return False
 
 
 def _is_image(path: str) -> bool:
@@ -175,8 +187,10 @@ def _named(paths: list[Path], listing: Listing) -> list[str]:
             is_image = _is_image(path.name)
             twins = [n for n in neighbours[path.parent][path.stem] if _is_image(n) != is_image]
             found.extend(str(path.parent / name) for name in (path.name, *twins))
+        elif _is_bare_dicom(str(path)):
+            found.append(str(path))
         elif len(paths) == 1:
-            listing.images.append(path)  # DICOM files often have no suffix.
+            listing.images.append(path)
         elif path.name != MANIFEST_NAME:
             listing.findings.append(finding("file-ignored", path, "it is no image or label file"))
     return found

@@ -31,12 +31,12 @@ _FILES = (BEST, LAST, RESUME, METRICS, CURVES, SUMMARY, SPLITS)
 
 
 class RunFolder:
-    """The folder of one run. An earlier run's files stay until this one first writes."""
+    """The folder of one run. An earlier run's best model stays until this one has its own."""
 
     def __init__(self, folder: OutputFolder) -> None:
         self._folder = folder
         self._begun = False
-        self.stale: tuple[str, ...] = _FILES
+        self.stale = tuple(name for name in _FILES if name != BEST)
 
     def saved_state(self) -> bytes:
         """Return the bytes of the state to resume from, which are none if there is no state."""
@@ -50,7 +50,7 @@ class RunFolder:
             self._folder.begin(
                 self._folder.head, [n for n in self.stale if n in self._folder.records]
             )
-        self._folder.write(Record(name, "preview" if name == CURVES else "index"), data)
+        self._folder.write(Record(name, "result"), data)
 
     def save(self, state: RunState, tensors: Mapping[str, Tensor]) -> None:
         """Write the state and all that follows from it, which a resumed run can thus restore."""
@@ -85,6 +85,8 @@ def open_run(root: Path, *, resume: bool, run: RunOptions) -> Iterator[RunFolder
         folder = RunFolder(output)
         if resume and (root / RESUME).exists():
             folder.stale = ()
+        elif resume and not run.force and (root / BEST).exists():
+            raise OutputError(f"{root} holds a model but no {RESUME}; drop --resume to replace it")
         elif not run.force and (data := folder.saved_state()):
             state, _ = unpack(data, RunState, root / RESUME)
             if state.progress < 1:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from time import monotonic
@@ -25,7 +27,7 @@ from xrayprep.sources.options import ReadOptions, Src, StrPath
 from xrayprep_detector.card import MARK_LENGTH, ModelCard, Provenance
 from xrayprep_detector.checkpoint import unpack
 from xrayprep_detector.engine import Precision
-from xrayprep_detector.metrics import Scores
+from xrayprep_detector.metrics import Scores, truth_of
 from xrayprep_detector.preprocessing import check_one_recipe, preprocessing_for
 from xrayprep_detector.reports import json_bytes
 from xrayprep_detector.training import folder as files
@@ -121,6 +123,10 @@ def train(
         saved = team.share(folder.saved_state() if folder and resume else b"")
         earlier, tensors = unpack(saved, RunState, root / files.RESUME) if saved else (None, {})
         options = options.continuing(earlier.plan.options) if earlier else options
+        if earlier and precision == "auto":
+            team = dataclasses.replace(
+                team, runtime=dataclasses.replace(team.runtime, precision=earlier.precision)
+            )
         dataset, remarks = divide(
             dataset,
             seed=options.seed or 0,
@@ -136,7 +142,8 @@ def train(
             remarks.append(f"resuming after step {state.steps}, at {state.progress:.0%}")
         elif resume:
             remarks.append(f"there is nothing to resume in {root}; starting anew")
-        for line in (*remarks, *_choices(state, stores, team)):
+        state.precision = team.runtime.precision
+        for line in (*remarks, *_choices(state, dataset, team)):
             watcher.note(line)
 
         learner = Learner(state.plan, len(state.card.classes), team)
@@ -150,6 +157,8 @@ def train(
             return None
         if options.time and state.steps < _FEW_STEPS and not options.epochs:
             watcher.note(f"warning: --time left room for only {state.steps} step(s)")
+        if not state.best.scores.ap50:
+            watcher.note("warning: the model found no validation defect; do not rely on it")
         result = TrainResult(
             best=root / files.BEST,
             last=root / files.LAST,
@@ -163,7 +172,7 @@ def train(
             test=test,
             findings=findings,
         )
-        names = {split: [each.name for each in stores[split].samples] for split in SPLITS}
+        names = {split: [each.name for each in in_split(dataset, split)] for split in SPLITS}
         folder.write(files.SPLITS, json_bytes(names))
         folder.write(files.SUMMARY, json_bytes(result))
         return result
@@ -189,14 +198,18 @@ def _start(
         findings += store.findings
     refuse_bad(findings, skip_bad=run.skip_bad)
     check_trainable(replace(dataset, samples=tuple(stores["train"].samples)))
-    validated_on = "val" if any(each.defects for each in stores["val"].samples) else "train"
+    validated_on = "val" if _has_scored_defects(stores["val"], dataset.classes) else "train"
     stores["val"] = stores[validated_on]
+    trained = stores["train"].samples
+    digests = [*stores["train"].digests, *(each.source.digest for each in trained if each.source)]
+    sides = [max(each.width, each.height) for each in trained]
     training = Provenance(
         xrayprep=__version__,
         seed=plan.seed,
         allow_leaks=bool(plan.options.allow_leaks),
         validated_on=validated_on,
-        images=tuple(sorted({digest[:MARK_LENGTH] for digest in stores["train"].digests})),
+        images=tuple(sorted({digest[:MARK_LENGTH] for digest in digests if digest})),
+        long_sides=(min(sides), max(sides)),
     )
     card = ModelCard(
         name=plan.name,
@@ -209,9 +222,16 @@ def _start(
     return RunState(plan=plan, card=card, data=data), stores, tuple(dict.fromkeys(findings))
 
 
+def _has_scored_defects(store: ImageStore, classes: Sequence[str]) -> bool:
+    return any(not truth_of(sample, classes).ignored.all() for sample in store.samples)
+
+
 def _continued(earlier: RunState, fresh: RunState, root: Path) -> RunState:
     if (earlier.data, earlier.card.classes) != (fresh.data, fresh.card.classes):
-        raise InputError(f"cannot resume {root}: its images, labels or splits have changed since")
+        raise InputError(
+            f"cannot resume {root}: its images, labels or splits have changed since; "
+            "repeat any --group-by, --rename or other reading flags that it began with"
+        )
     if earlier.plan.batch != fresh.plan.batch:
         raise InputError(f"cannot resume {root}: the processes cannot share its batch evenly")
     return earlier
@@ -227,11 +247,11 @@ def _jpeg_quality(sample: Sample) -> int:
     return JPEG_QUALITY
 
 
-def _choices(state: RunState, stores: dict[str, ImageStore], team: Team) -> list[str]:
+def _choices(state: RunState, dataset: Dataset, team: Team) -> list[str]:
     """Describe the run for whoever watches it."""
     plan, card, options = state.plan, state.card, state.plan.options
     width, height = card.preprocessing.canvas
-    counts = ", ".join(f"{len(store)} {split}" for split, store in stores.items() if len(store))
+    counts = ", ".join(f"{len(in_split(dataset, split))} {split}" for split in dataset.splits)
     kind = "enhanced" if card.preprocessing.enhancement else "raw"
     limits = (options.epochs and f"{options.epochs} epochs", options.time and f"{options.time:g} s")
     processes = f", {team.size} processes" * (team.size > 1)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import msgspec
 
 from xrayprep_detector.card import ModelCard
+from xrayprep_detector.engine import Precision
 from xrayprep_detector.metrics import Scores
 from xrayprep_detector.training.settings import Plan
 
@@ -56,6 +57,7 @@ class RunState(msgspec.Struct, kw_only=True):
         plan: The run's settings.
         card: The model's settings.
         data: A hash of the training and validation images and labels.
+        precision: What the run computes in.
         steps: Batches done.
         progress: The share of the schedule that is done.
         seconds: Time used.
@@ -70,6 +72,7 @@ class RunState(msgspec.Struct, kw_only=True):
     plan: Plan
     card: ModelCard
     data: str
+    precision: Precision = "auto"
     steps: int = 0
     progress: float = 0.0
     seconds: float = 0.0
