@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import io
 import logging
 import os
@@ -116,6 +115,4 @@ def main() -> None:
     for name in ("tifffile", "imagecodecs", "pydicom", "py.warnings"):
         logging.getLogger(name).disabled = True
     logging.captureWarnings(True)
-    # A dataset is many small objects without cycles, which frequent collections would only rescan.
-    gc.set_threshold(100_000)
     sys.exit(run())

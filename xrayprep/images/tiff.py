@@ -24,7 +24,8 @@ def read_header(file: BinaryIO, page: Page) -> Header:
 
 def decode(data: bytes, page: Page, *, grey: bool) -> tuple[Header, Pixels]:
     """Return the header and the pixels, larger being brighter."""
-    with tifffile.TiffFile(io.BytesIO(data)) as tiff:
+    # tifffile's objects form cycles; closing the buffer frees the bytes without a collection.
+    with io.BytesIO(data) as file, tifffile.TiffFile(file) as tiff:
         header, pages = _inspect(tiff, page)
         return header, mean_of((_pixels(each, data) for each in pages), len(pages))
 

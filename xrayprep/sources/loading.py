@@ -42,7 +42,7 @@ def load(source: Src, options: ReadOptions | None = None, *, skip_bad: bool = Fa
     )
     refuse_bad(findings, skip_bad=skip_bad)
     if not dataset.samples:
-        raise InputError(f"{dataset.root}: no usable image", findings)
+        raise InputError("no image is usable", findings)
     return replace(dataset, findings=findings)
 
 
