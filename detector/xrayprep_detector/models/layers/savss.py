@@ -113,8 +113,15 @@ class ScanMixer(nn.Module):
 
     def forward(self, tokens: Tensor, height: int, width: int) -> Tensor:
         """Return mixed tokens for a map's row-major tokens, (B, H·W, C)."""
-        signal = to_tokens(functional.silu(self.local(to_map(self.signal(tokens), height, width))))
-        selected = self.select(signal)
+
+        def apply(layer: nn.Linear, x: Tensor) -> Tensor:
+            # On the CPU, torch's 1×1 convolution is faster than its matrix product.
+            weight = layer.weight[..., None, None]
+            return to_tokens(functional.conv2d(to_map(x, height, width), weight, layer.bias))
+
+        signal = self.local(to_map(apply(self.signal, tokens), height, width))
+        signal = to_tokens(functional.silu(signal))
+        selected = apply(self.select, signal)
         orders, codes = (
             torch.as_tensor(table, device=tokens.device) for table in scan_orders(height, width)
         )
@@ -123,16 +130,15 @@ class ScanMixer(nn.Module):
             signal = signal.float()
             scanned = selective_scan(
                 signal,
-                functional.softplus(self.step(low_rank)),
+                functional.softplus(apply(self.step, low_rank.contiguous())),
                 -self.log_rate.exp(),
                 write[:, None] + functional.embedding(codes, self.direction),
                 read,
                 orders,
             )
             scanned = torch.addcmul(scanned, signal, len(orders) * self.skip)
-        gate = functional.silu(self.gate(tokens))
-        out: Tensor = self.out(scanned.to(gate.dtype) * gate)
-        return out
+        gate = functional.silu(apply(self.gate, tokens))
+        return apply(self.out, scanned.to(gate.dtype) * gate)
 
 
 class Savss(nn.Module):
