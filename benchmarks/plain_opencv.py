@@ -17,14 +17,16 @@ def sharpened(image, sigma):
     return cv2.addWeighted(image, 2, cv2.GaussianBlur(image, (0, 0), sigma), -1, 0)
 
 
-def process(path):
-    counts = tifffile.imread(path)
+def enhance(counts):
     black, white = np.float32(np.percentile(counts, [0.1, 99.9]))
     windowed = ((np.float32(counts) - black) / (white - black)).clip(0, 1)
     exposures = [windowed**gamma * 255 for gamma in (0.35, 0.6, 1.0)]
     result = sharpened(sharpened(cv2.createMergeMertens(1, 0, 1).process(exposures), 16), 2)
-    blended = cv2.addWeighted(windowed, 170, result, 85, 0, dtype=cv2.CV_8U)
-    cv2.imwrite(os.path.join(sys.argv[2], f"{path.stem}.jpg"), blended)
+    return cv2.addWeighted(windowed, 170, result, 85, 0, dtype=cv2.CV_8U)
+
+
+def process(path):
+    cv2.imwrite(os.path.join(sys.argv[2], f"{path.stem}.jpg"), enhance(tifffile.imread(path)))
 
 
 if __name__ == "__main__":

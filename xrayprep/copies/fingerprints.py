@@ -9,6 +9,7 @@ import xxhash
 
 from xrayprep.copies.landmarks import find_landmarks
 from xrayprep.copies.symmetry import SYMMETRIES, Pixels, orient
+from xrayprep.copies.thumbnails import thumbnail
 
 _FEW_LANDMARKS = 16
 _SMALL_AREA = 512**2
@@ -22,6 +23,7 @@ class Fingerprint:
         shape: Height and width in pixels.
         digest: A 128-bit hash of the shape, dtype and every pixel.
         landmarks: Packed `LANDMARK` records.
+        thumbnail: The whole picture, reduced.
         upright: For a small or plain picture, whose landmarks may prove little: a digest that its
             eight orientations share, and the symmetry under which it was taken.
     """
@@ -29,6 +31,7 @@ class Fingerprint:
     shape: tuple[int, int]
     digest: bytes
     landmarks: bytes
+    thumbnail: bytes
     upright: tuple[bytes, int] | None = None
 
 
@@ -45,11 +48,14 @@ def fingerprint(pixels: Pixels) -> Fingerprint:
     if pixels.ndim != 2 or pixels.size == 0:
         raise ValueError(f"expected a grey picture of shape (height, width), not {pixels.shape}")
     pixels = np.ascontiguousarray(pixels, dtype=pixels.dtype.newbyteorder("="))
-    landmarks = find_landmarks(_filterable(pixels))
+    finite = _filterable(pixels)
+    landmarks = find_landmarks(finite)
     plain = pixels.size <= _SMALL_AREA or len(landmarks) < _FEW_LANDMARKS
     upright = _upright(pixels) if plain else None
     height, width = pixels.shape
-    return Fingerprint((height, width), _digest(pixels), landmarks.tobytes(), upright)
+    return Fingerprint(
+        (height, width), _digest(pixels), landmarks.tobytes(), thumbnail(finite), upright
+    )
 
 
 def _upright(pixels: Pixels) -> tuple[bytes, int]:

@@ -16,6 +16,7 @@ from xrayprep.copies.fingerprints import Fingerprint
 from xrayprep.copies.grain import TILE, same_grain
 from xrayprep.copies.search import Candidate, find_candidates
 from xrayprep.copies.symmetry import RELATIVE, Pixels, orient
+from xrayprep.copies.thumbnails import near_twins
 
 _OVERLAP_SLACK = 0.02
 _CAMERA_SHAKE = 2  # pixels by which the frames of a fixed camera may differ
@@ -110,7 +111,10 @@ def find_copies(
     least = min_overlap - _OVERLAP_SLACK
     candidates = []
     known = [groups.find(index) for index in indices]
-    for found in find_candidates([fingerprints[index] for index in indices], known):
+    marks = [fingerprints[index] for index in indices]
+    twins = near_twins([each.thumbnail for each in marks], [each.shape for each in marks])
+    unmoved = [Candidate(*pair, 0, False, (0, 0), _STRONG_WEIGHT) for pair in twins]
+    for found in (*unmoved, *find_candidates(marks, known)):
         candidate = replace(found, first=indices[found.first], second=indices[found.second])
         shapes = fingerprints[candidate.first].shape, fingerprints[candidate.second].shape
         if Alignment.of(candidate, *shapes).overlap >= least:
