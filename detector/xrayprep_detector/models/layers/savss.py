@@ -126,7 +126,7 @@ class ScanMixer(nn.Module):
             torch.as_tensor(table, device=tokens.device) for table in scan_orders(height, width)
         )
         with full_precision(tokens):
-            low_rank, write, read = selected.float().split([self.rank, STATES, STATES], -1)
+            low_rank, write, read = torch.split(selected.float(), [self.rank, STATES, STATES], -1)
             signal = signal.float()
             scanned = selective_scan(
                 signal,
