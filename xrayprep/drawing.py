@@ -11,10 +11,9 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
-from shapely.geometry.base import BaseGeometry
 
 from xrayprep.dataset.model import Annotation, Box
-from xrayprep.dataset.regions import polygons_of, region
+from xrayprep.dataset.regions import defect_region, polygons_of
 from xrayprep.enhancement.window import find_window, normalise
 from xrayprep.images.pixels import Pixels
 
@@ -65,12 +64,6 @@ def window(pixels: Pixels) -> NDArray[np.uint8]:
 def class_colour(index: int) -> Colour:
     """Return the RGB colour of the class with this id; they repeat after ten."""
     return _PALETTE[index % len(_PALETTE)]
-
-
-def defect_region(annotation: Annotation) -> BaseGeometry:
-    """Return the area that a defect's shapes cover inside its box."""
-    pieces = [piece for shape in annotation.shapes for piece in polygons_of(region(shape))]
-    return shapely.union_all(pieces).intersection(shapely.box(*annotation.box))
 
 
 def rings_around(annotation: Annotation, distance: float) -> list[NDArray[np.float64]]:

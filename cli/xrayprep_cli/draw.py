@@ -5,9 +5,10 @@ from typing import Annotated, Literal
 import typer
 
 import xrayprep
+from xrayprep.errors import counted
 from xrayprep_cli import options
 from xrayprep_cli.console import print_findings, print_json, short, shortened, show
-from xrayprep_cli.summaries import counted, exit_if_bad
+from xrayprep_cli.summaries import exit_if_bad
 
 
 @options.grouped(read=options.reading, run=options.running)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from xrayprep.errors import counted
 from xrayprep_cli.console import (
     BAD_INPUT,
     print_findings,
@@ -32,11 +33,6 @@ _REASONS = {
     "recorded group": "by their recorded group",
     "--group-by": "by --group-by",
 }
-
-
-def counted(number: int, noun: str) -> str:
-    """Return a number with its noun."""
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
 def print_result(result: Result, *, as_json: bool, **more: Any) -> None:

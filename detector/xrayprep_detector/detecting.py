@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from xrayprep.batch.folder import OutputFolder, open_folder
 from xrayprep.batch.manifest import Record
-from xrayprep.batch.runner import map_ordered
+from xrayprep.batch.runner import guarded, map_ordered
 from xrayprep.dataset.model import Dataset, Sample
 from xrayprep.dataset.shapes import annotate, make_shape
-from xrayprep.errors import FileError, InputError, OutputError, UsageError
+from xrayprep.errors import InputError, OutputError, UsageError
 from xrayprep.findings import Finding, finding
 from xrayprep.formats.registry import in_split
 from xrayprep.images.header import Page
@@ -92,13 +92,11 @@ def detect(
         check_apart(source, output)
     items = _images(source, read)
 
+    @guarded
     def look(item: _Image | Finding) -> Seen | Finding:
-        try:
-            if isinstance(item, Finding):
-                return item
-            seen = read_sample(item.sample(read.page), detector.card.preprocessing, read.encoding)
-        except FileError as error:
-            return error.finding
+        if isinstance(item, Finding):
+            return item
+        seen = read_sample(item.sample(read.page), detector.card.preprocessing, read.encoding)
         return _judged(seen, item.path, detector)
 
     with ExitStack() as stack:

@@ -11,9 +11,9 @@ from msgspec.structs import asdict
 
 from xrayprep.batch.folder import open_folder
 from xrayprep.batch.manifest import Record
-from xrayprep.batch.runner import map_ordered
+from xrayprep.batch.runner import guarded, map_ordered
 from xrayprep.dataset.model import Dataset, Sample
-from xrayprep.errors import FileError, InputError, UsageError, near_match
+from xrayprep.errors import InputError, UsageError, near_match
 from xrayprep.findings import Finding, finding
 from xrayprep.output.making import input_name
 from xrayprep.output.options import RunOptions
@@ -97,11 +97,9 @@ def evaluate(
     samples, findings = _chosen(dataset, split)
     classes = _classes(samples, card.classes, dataset.root, findings)
 
-    def look(sample: Sample) -> Seen | Finding:
-        try:
-            return read_sample(sample, card.preprocessing, dataset.encoding)
-        except FileError as error:
-            return error.finding
+    @guarded
+    def look(sample: Sample) -> Seen:
+        return read_sample(sample, card.preprocessing, dataset.encoding)
 
     founds: list[Found] = []
     truths, seconds = [], []
@@ -152,8 +150,8 @@ def _chosen(dataset: Dataset, split: str) -> tuple[list[Sample], list[Finding]]:
     chosen = tuple(each for each in dataset.samples if split in (each.split, "all"))
     part = msgspec.structs.replace(dataset, samples=chosen)
     # A fault in another split changes no score here.
-    own = {str(path) for each in chosen for path in (each.path, each.label_path)}
-    others = {str(path) for each in dataset.samples for path in (each.path, each.label_path)} - own
+    own = set(map(str, part.files))
+    others = set(map(str, dataset.files)) - own
 
     def concerns(item: Finding) -> bool:
         folder = take_split(input_name(Path(item.path), dataset.root))[0]

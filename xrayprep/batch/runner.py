@@ -56,6 +56,18 @@ def map_ordered(
             pool.shutdown(cancel_futures=True)
 
 
+def guarded(function: Callable[[T], R]) -> Callable[[T], R | Finding]:
+    """Return `function`, made to give the finding of a `FileError` instead of raising it."""
+
+    def call(item: T) -> R | Finding:
+        try:
+            return function(item)
+        except FileError as error:
+            return error.finding
+
+    return call
+
+
 @contextmanager
 def _single_threaded_opencv() -> Iterator[None]:
     """Stop OpenCV's own threads from competing with ours, and restore them afterwards."""
@@ -87,15 +99,10 @@ class Runner:
 
     def map(self, step: str, function: Callable[[T], R], items: Sequence[T]) -> list[R | Finding]:
         """Return each item's result, or the finding of the `FileError` that it raised."""
-
-        def guarded(item: T) -> R | Finding:
-            try:
-                return function(item)
-            except FileError as error:
-                return error.finding
-
         results: list[R | Finding] = []
-        for result in map_ordered(guarded, items, workers=max(1, min(self.count, len(items)))):
+        for result in map_ordered(
+            guarded(function), items, workers=max(1, min(self.count, len(items)))
+        ):
             results.append(result)
             if self.progress:
                 self.progress(step, len(results), len(items))

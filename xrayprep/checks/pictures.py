@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from xrayprep.checks.config import Rules
 from xrayprep.dataset.model import Sample
+from xrayprep.disjoint import DisjointSets, pairs_sharing
 from xrayprep.findings import Finding, finding
-from xrayprep.splitting.grouping import connected, key_function, pairs_sharing
+from xrayprep.splitting.grouping import key_function
 from xrayprep.survey import Survey
 
 
@@ -62,7 +63,9 @@ def _copies(seen: Survey, rules: Rules) -> Iterator[Finding]:
             message = f"it and {one.path} share {reason}"
             yield finding("duplicate", other.path, message, other=one.path)
     # Two splits may also be linked only by way of an image that is in neither.
-    for members in connected(len(samples), links) if any(not s.split for s in samples) else ():
+    if all(sample.split for sample in samples):
+        return
+    for members in DisjointSets(links).members(len(samples)):
         by_split = {samples[index].split: samples[index] for index in reversed(members)}
         if (between := by_split.pop(None, None)) and len(by_split) > 1:
             one, other, *_ = by_split.values()

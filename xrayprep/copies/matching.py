@@ -17,6 +17,7 @@ from xrayprep.copies.grain import TILE, same_grain
 from xrayprep.copies.search import Candidate, find_candidates
 from xrayprep.copies.symmetry import RELATIVE, Pixels, orient
 from xrayprep.copies.thumbnails import near_twins
+from xrayprep.disjoint import DisjointSets, pairs_sharing
 
 _OVERLAP_SLACK = 0.02
 _CAMERA_SHAKE = 2  # pixels by which the frames of a fixed camera may differ
@@ -91,12 +92,8 @@ def find_copies(
     Raises:
         ValueError: If `related` has another length than `fingerprints`.
     """
-    groups = _Groups()
-    if related is not None:
-        leaders: dict[Hashable, int] = {}
-        for index, key in zip(range(len(fingerprints)), related, strict=True):
-            if key is not None:
-                groups.join(leaders.setdefault(key, index), index)
+    keyed = () if related is None else zip(fingerprints, related, strict=True)
+    groups = DisjointSets(pairs_sharing(key for _, key in keyed))
 
     matches = []
     distinct: dict[bytes, int] = {}
@@ -126,28 +123,8 @@ def find_copies(
     return sorted(map(_lower_first, matches), key=lambda match: (match.first, match.second))
 
 
-class _Groups:
-    """Disjoint sets of indices."""
-
-    def __init__(self) -> None:
-        self._parent: dict[int, int] = {}
-
-    def find(self, index: int) -> int:
-        while (parent := self._parent.get(index, index)) != index:
-            self._parent[index] = self._parent.get(parent, parent)
-            index = self._parent[index]
-        return index
-
-    def join(self, one: int, other: int) -> bool:
-        """Merge two sets, and return whether they were apart."""
-        one, other = self.find(one), self.find(other)
-        if one != other:
-            self._parent[other] = one
-        return one != other
-
-
 def _exact_turns(
-    fingerprints: Sequence[Fingerprint], indices: list[int], groups: _Groups
+    fingerprints: Sequence[Fingerprint], indices: list[int], groups: DisjointSets
 ) -> Iterator[Match]:
     leaders: dict[bytes, tuple[int, int]] = {}
     for index in indices:
@@ -161,7 +138,7 @@ def _exact_turns(
 def _connect(
     candidates: list[Candidate],
     confirm: Callable[[Candidate], Match | None],
-    groups: _Groups,
+    groups: DisjointSets,
     workers: int,
     guesses: int,
 ) -> Iterator[Match]:
@@ -173,7 +150,7 @@ def _connect(
     """
     refusals: Counter[int] = Counter()
     while candidates:
-        hoped = _Groups()
+        hoped = DisjointSets()
         batch: list[Candidate] = []
         waiting: list[Candidate] = []
         for candidate in candidates:

@@ -170,6 +170,11 @@ class Dataset(msgspec.Struct, frozen=True, kw_only=True):
     extra: dict[str, Any] | None = None
 
     @property
+    def files(self) -> set[Path]:
+        """The image and label files that its samples come from."""
+        return {path for each in self.samples for path in (each.path, each.label_path) if path}
+
+    @property
     def splits(self) -> tuple[str, ...]:
         """The splits that hold an image, in their usual order."""
         present = {sample.split for sample in self.samples}

@@ -42,7 +42,9 @@ def _mask_region(mask: NDArray[np.bool_], left: float, top: float) -> BaseGeomet
     return shapely.union_all(runs).simplify(0)
 
 
-def _covered(annotation: Annotation, shapes: Sequence[Shape]) -> BaseGeometry:
+def defect_region(annotation: Annotation, shapes: Sequence[Shape] | None = None) -> BaseGeometry:
+    """Return the area that a defect's shapes, or just some of them, cover inside its box."""
+    shapes = annotation.shapes if shapes is None else shapes
     whole = shapely.union_all([piece for shape in shapes for piece in polygons_of(region(shape))])
     frame = shapely.box(*annotation.box)
     return whole if frame.covers(whole) else whole.intersection(frame)
@@ -75,7 +77,7 @@ def outlines(annotation: Annotation) -> tuple[list[Sequence[float]], bool]:
             left, top, right, bottom = shape.points
             rings.append([left, top, right, top, right, bottom, left, bottom])
         else:
-            pieces = polygons_of(_covered(annotation, [shape]))
+            pieces = polygons_of(defect_region(annotation, [shape]))
             rings.extend(map(ring_of, pieces))
             holes = holes or any(piece.interiors for piece in pieces)
     return rings, holes
@@ -97,7 +99,7 @@ def rasterise(annotation: Annotation) -> tuple[int, int, NDArray[np.bool_]]:
     for shape in masks:
         x0, y0, x1, y1 = shape.points
         box = min(box[0], x0), min(box[1], y0), max(box[2], x1), max(box[3], y1)
-    left, top, patch = fill(_covered(annotation, drawn), box)
+    left, top, patch = fill(defect_region(annotation, drawn), box)
     for shape in masks:
         x0, y0, x1, y1 = map(int, shape.points)
         patch[y0 - top : y1 - top, x0 - left : x1 - left] |= np.asarray(shape.mask)
@@ -117,7 +119,7 @@ def areas(annotations: Sequence[Annotation]) -> list[float]:
         elif alone and first.mask is not None:
             result[index] = float(first.mask.sum())
         else:
-            result[index] = _covered(annotation, annotation.shapes).area
+            result[index] = defect_region(annotation).area
     polygons = _polygons([annotations[index].shapes[0] for index in simple])
     crossing = ~shapely.is_valid(polygons)
     polygons[crossing] = shapely.make_valid(polygons[crossing])

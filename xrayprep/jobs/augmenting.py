@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from xrayprep.augmentation import Augmentation, draw_transforms
 from xrayprep.findings import Finding, finding
 from xrayprep.formats.registry import Format
+from xrayprep.jobs.converting import copying_plan
 from xrayprep.output.options import Result, RunOptions
-from xrayprep.output.plan import Plan, Task, for_format, format_to_write, moved, unchanged
-from xrayprep.output.writing import check_apart, write_plan
+from xrayprep.output.plan import Task, moved
+from xrayprep.output.writing import write_plan
 from xrayprep.sources.listing import fold
-from xrayprep.sources.loading import load
 from xrayprep.sources.options import ReadOptions, Src, StrPath
 
 
@@ -40,14 +40,10 @@ def augment(
         run: Workers, progress, and what to do about bad input and existing files.
     """
     run = run or RunOptions()
-    check_apart(source, output)
-    dataset = load(source, read, skip_bad=run.skip_bad)
-    layout = format_to_write(dataset, to)
-    dataset = for_format(dataset, layout)
-    tasks = [Task(sample, [unchanged(sample, layout)]) for sample in dataset.samples]
-    findings = add_copies(tasks, augmentation or Augmentation(), seed, layout)
-    dataset = replace(dataset, findings=(*dataset.findings, *findings))
-    return write_plan(Plan(dataset, layout, tasks), output, run)
+    plan = copying_plan(source, output, to, read, run)
+    findings = add_copies(plan.tasks, augmentation or Augmentation(), seed, plan.format)
+    plan.dataset = replace(plan.dataset, findings=(*plan.dataset.findings, *findings))
+    return write_plan(plan, output, run)
 
 
 def add_copies(

@@ -57,12 +57,19 @@ def convert(
         run: Workers, progress, and what to do about bad input and existing files.
     """
     run = run or RunOptions()
+    return write_plan(copying_plan(source, output, to, read, run), output, run)
+
+
+def copying_plan(
+    source: Src, output: StrPath, to: str | None, read: ReadOptions | None, run: RunOptions
+) -> Plan:
+    """Load a source, and return the plan that writes each of its images unchanged."""
     check_apart(source, output)
     dataset = load(source, read, skip_bad=run.skip_bad)
     layout = format_to_write(dataset, to)
     dataset = for_format(dataset, layout)
     tasks = [Task(sample, [unchanged(sample, layout)]) for sample in dataset.samples]
-    return write_plan(Plan(dataset, layout, tasks), output, run)
+    return Plan(dataset, layout, tasks)
 
 
 def convert_labelme_to_coco(
@@ -79,11 +86,9 @@ def convert_labelme_to_coco(
     # An earlier run's output may lie inside the source, and is no input.
     read = dataclasses.replace(read, exclude=(*read.exclude, extracted, *_if_ours(file)))
     dataset = for_format(load(source, read, skip_bad=run.skip_bad), coco.FORMAT)
-    inputs = [
-        path for sample in dataset.samples for path in (sample.path, sample.label_path) if path
-    ]
+    inputs = dataset.files
     if isinstance(read.labels, str | os.PathLike):
-        inputs.append(Path(read.labels))
+        inputs.add(Path(read.labels))
     check_sealed(file, inputs=inputs, force=run.force)
     samples, written = _extract(dataset, extracted, run)
     named = [(input_name(sample.path, dataset.root), sample) for sample in samples]

@@ -133,8 +133,7 @@ def report_prepared(
 
 def _inputs(source: Src, dataset: Dataset, read: ReadOptions, page: Path) -> Iterator[Path]:
     """Yield the files that the page must not replace, even by force."""
-    for sample in dataset.samples:
-        yield from filter(None, (sample.path, sample.label_path))
+    yield from dataset.files
     for named in (source, read.labels, *(item.path for item in dataset.findings)):
         if isinstance(named, str | os.PathLike):
             yield Path(named)

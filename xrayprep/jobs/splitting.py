@@ -12,6 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from xrayprep.dataset.model import SPLITS, Dataset, Sample
+from xrayprep.disjoint import DisjointSets, pairs_sharing
 from xrayprep.errors import InputError
 from xrayprep.output.options import Result, RunOptions
 from xrayprep.output.plan import Plan, Task, for_format, format_to_write, unchanged
@@ -21,10 +22,8 @@ from xrayprep.sources.loading import load, refuse_bad
 from xrayprep.sources.options import ReadOptions, Src, StrPath
 from xrayprep.splitting.assigning import Ratios, assign, parse_ratios
 from xrayprep.splitting.grouping import (
-    connected,
     group_samples,
     key_function,
-    pairs_sharing,
     suggest_group_by,
 )
 from xrayprep.survey import survey
@@ -165,7 +164,7 @@ def joined(dataset: Dataset, pairs: Sequence[tuple[Path, Path]]) -> tuple[Datase
     at = {sample.path: index for index, sample in enumerate(samples)}
     links = [*pairs_sharing([s.group for s in samples]), *((at[a], at[b]) for a, b in pairs)]
     moved = 0
-    for members in connected(len(samples), links) if pairs else ():
+    for members in DisjointSets(links).members(len(samples)) if pairs else ():
         first = samples[members[0]]
         if strays := sum(samples[index].split != first.split for index in members):
             moved += strays

@@ -62,8 +62,7 @@ def write_plan(plan: Plan, output: StrPath, run: RunOptions) -> Result:
         index = index_files(layout, [*earlier, *expected], dataset)
         old_index = {path for path, record in folder.records.items() if record.role == "index"}
         stale |= old_index - set(index)
-        inputs = {p for s in plan.dataset.samples for p in (s.path, s.label_path) if p}
-        folder.claim(planned | stale | set(index), inputs, run.runner)
+        folder.claim(planned | stale | set(index), plan.dataset.files, run.runner)
 
         split = plan.whole or (folder.head.split and bool(kept))
         unfinished = orphans(layout, earlier, kept, folder)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
 from xrayprep.dataset.model import Annotation
-from xrayprep.drawing import defect_region
+from xrayprep.dataset.regions import defect_region
 from xrayprep.images.pixels import Pixels
 
 Floats = NDArray[np.float64]

@@ -18,6 +18,7 @@ from xrayprep.batch.files import BLANK_SEAL
 from xrayprep.batch.runner import Runner
 from xrayprep.dataset.model import Dataset, Sample
 from xrayprep.drawing import class_colour
+from xrayprep.errors import counted
 from xrayprep.findings import Finding
 from xrayprep.reporting import charts
 from xrayprep.reporting.findings import group_findings, ration_pictures
@@ -124,10 +125,6 @@ def _shape_charts(stages: Sequence[Dataset]) -> dict[str, object]:
     }
 
 
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
-
-
 def _ratio(value: float | None) -> str:
     return "–" if value is None else f"{value:,.{(value < 1) + (value < 100)}f}"
 
@@ -143,7 +140,7 @@ def _template() -> jinja2.Template:
     )
     environment.filters.update(
         shorten=shorten,
-        counted=_counted,
+        counted=counted,
         number="{:,.0f}".format,
         ratio=_ratio,
         percent="{:.2f}%".format,

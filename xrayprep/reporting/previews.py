@@ -11,7 +11,8 @@ import numpy as np
 import shapely
 
 from xrayprep.dataset.model import Annotation
-from xrayprep.drawing import defect_region, rings_around, window
+from xrayprep.dataset.regions import defect_region
+from xrayprep.drawing import rings_around, window
 from xrayprep.enhancement.window import Window, normalise
 from xrayprep.images.pixels import Pixels
 from xrayprep.images.writing import encode_image

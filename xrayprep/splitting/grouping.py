@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 from xrayprep.dataset.model import Sample
+from xrayprep.disjoint import DisjointSets, pairs_sharing
 from xrayprep.errors import UsageError
 
 _NAME_PATTERNS = (
@@ -83,8 +84,7 @@ def group_samples(
         if not any(keys):
             raise UsageError(f"--group-by {group_by!r} matches no image, such as {samples[0].name}")
     stated = [sample.group for sample in samples]
-    links: list[tuple[int, int]] = []
-    sets = connected(len(samples), links)
+    sets = DisjointSets()
     joined = {}
     for reason, pairs in (
         ("source", pairs_sharing(origins)),
@@ -92,12 +92,10 @@ def group_samples(
         ("recorded group", pairs_sharing(stated)),
         ("--group-by", pairs_sharing(keys)),
     ):
-        links += pairs
-        before, sets = len(sets), connected(len(samples), links)
-        if len(sets) < before:
-            joined[reason] = before - len(sets)
+        if merged := sum(sets.join(*pair) for pair in pairs):
+            joined[reason] = merged
     members = {}
-    for indices in sets:
+    for indices in sets.members(len(samples)):
         given = [name for index in indices for name in (keys[index], stated[index]) if name]
         # The hash keeps groups of unrelated datasets apart when those are later merged.
         first = min(indices, key=lambda index: samples[index].name)
@@ -106,32 +104,6 @@ def group_samples(
             name += "+"
         members[name] = indices
     return Grouping(members, joined, keys.count(None) if group_by else 0)
-
-
-def connected(count: int, links: Iterable[tuple[int, int]]) -> list[list[int]]:
-    """Return the sets of positions below `count` that the links connect."""
-    leaders = list(range(count))
-
-    def leader(index: int) -> int:
-        while leaders[index] != index:
-            leaders[index] = leaders[leaders[index]]
-            index = leaders[index]
-        return index
-
-    for first, second in links:
-        leaders[leader(second)] = leader(first)
-    sets = defaultdict(list)
-    for index in range(count):
-        sets[leader(index)].append(index)
-    return list(sets.values())
-
-
-def pairs_sharing(keys: Sequence[Hashable]) -> Iterable[tuple[int, int]]:
-    """Yield enough pairs of positions to connect all that share a key other than None."""
-    first: dict[Hashable, int] = {}
-    for index, key in enumerate(keys):
-        if key is not None and first.setdefault(key, index) != index:
-            yield first[key], index
 
 
 def suggest_group_by(samples: Sequence[Sample]) -> tuple[str, int] | None:
