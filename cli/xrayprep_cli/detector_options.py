@@ -47,9 +47,15 @@ def loading(
         int | None,
         typer.Option(metavar="N", help="The most detections per image; by default as in training."),
     ] = None,
+    flips: Annotated[
+        bool,
+        typer.Option("--flips", help="Also look at three mirror images; takes four times as long."),
+    ] = False,
 ) -> "Detector":
     """Return the model, loaded."""
     require_extra()
     from xrayprep_detector import Detector
 
-    return Detector.load(weights, device=device, precision=precision, max_detections=max_detections)
+    return Detector.load(
+        weights, device=device, precision=precision, max_detections=max_detections, flips=flips
+    )

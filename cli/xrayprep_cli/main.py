@@ -20,6 +20,7 @@ from xrayprep_cli import (
     draw,
     enhance,
     evaluate,
+    export,
     prepare,
     simulate,
     split,
@@ -43,6 +44,7 @@ _COMMANDS = (
     train,
     evaluate,
     detect,
+    export,
 )
 _CLOSED_PIPE = 141
 

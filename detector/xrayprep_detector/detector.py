@@ -21,6 +21,7 @@ from xrayprep.images.reading import read_image
 from xrayprep.sources.options import StrPath
 from xrayprep_detector.card import ModelCard
 from xrayprep_detector.engine import Engine, Found, Heatmap, Precision
+from xrayprep_detector.loading import load_engine
 from xrayprep_detector.preprocessing import Prepared
 from xrayprep_detector.suppression import suppress
 
@@ -50,6 +51,7 @@ class Detector:
     card: ModelCard
     engine: Engine
     limit: int | None = None
+    flips: bool = False
 
     @classmethod
     def load(
@@ -59,6 +61,7 @@ class Detector:
         device: str = "auto",
         precision: Precision = "auto",
         max_detections: int | None = None,
+        flips: bool = False,
     ) -> Detector:
         """Load a checkpoint.
 
@@ -67,16 +70,15 @@ class Detector:
             device: `cpu`, `cuda`, `cuda:1` and so on; `auto` prefers CUDA.
             precision: `auto` is bfloat16 where the hardware has it, and otherwise float32.
             max_detections: The most detections per image, if not as in training.
+            flips: Also look at each image mirrored three ways, and pool what is found.
 
         Raises:
             InputError: The file is missing, damaged or not one of ours.
             UsageError: The device or a setting cannot be used.
         """
-        from xrayprep_detector.runtime import load_engine
-
         if max_detections is not None and max_detections < 1:
             raise UsageError(f"--max-detections must be at least 1, not {max_detections}")
-        return cls(*load_engine(path, device, precision, max_detections), max_detections)
+        return cls(*load_engine(path, device, precision, max_detections), max_detections, flips)
 
     @property
     def max_detections(self) -> int:

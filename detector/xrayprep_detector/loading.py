@@ -1,0 +1,16 @@
+"""From a model's file to the engine that runs it."""
+
+from __future__ import annotations
+
+from xrayprep.sources.options import StrPath
+from xrayprep_detector.card import ModelCard
+from xrayprep_detector.engine import Engine, Precision
+
+
+def load_engine(
+    path: StrPath, device: str, precision: Precision, max_detections: int | None
+) -> tuple[ModelCard, Engine]:
+    """Return a model's settings and its network, ready for inference."""
+    from xrayprep_detector import runtime
+
+    return runtime.load_engine(path, device, precision, max_detections)
