@@ -1,4 +1,4 @@
-"""Synthetic, labelled radiographs of cast aluminium wheels."""
+"""Labelled radiographs of simulated wheels, and defects planted in real radiographs."""
 
 import lazy_loader
 

@@ -1,7 +1,11 @@
 from .casting import VIEWS as VIEWS
 from .casting import View as View
 from .exposure import Exposure as Exposure
+from .habits import Habits as Habits
+from .habits import learn_habits as learn_habits
 from .placement import Defect as Defect
+from .planting import Planted as Planted
+from .planting import plant as plant
 from .shapes import DEFECT_KINDS as DEFECT_KINDS
 from .wheel import MIN_SIZE as MIN_SIZE
 from .wheel import Wheel as Wheel

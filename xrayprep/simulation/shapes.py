@@ -13,7 +13,7 @@ from xrayprep.simulation.fields import Field, blur, length, mottle, ramp
 DEFECT_KINDS = ("crack", "inclusion", "pore", "shrinkage")
 
 # The outline follows this share of the peak: about where a faint defect meets the noise.
-_OUTLINE_LEVEL = 0.2
+OUTLINE_LEVEL = 0.2
 # The blur's tail is cut off here, so that a defect changes no pixel far from its outline.
 _TAIL = 0.04
 # Small shapes are drawn finer than the pixels, which would otherwise make them square.
@@ -59,10 +59,10 @@ def draw_shape(kind: str, extent: float, sigma: float, rng: np.random.Generator)
     depth = shadow.reshape(side, fine, side, fine).mean(axis=(1, 3))
     peak = depth.max()
 
-    rows, columns = np.nonzero(shadow >= _OUTLINE_LEVEL * peak)
+    rows, columns = np.nonzero(shadow >= OUTLINE_LEVEL * peak)
     points = (np.column_stack([columns, rows]) + 0.5) / fine
     compact = kind in ("pore", "inclusion")
-    outline = _hull(points) if compact else _envelope(points, cos, sin, 0.5 / fine)
+    outline = hull(points) if compact else _envelope(points, cos, sin, 0.5 / fine)
 
     rows, columns = np.nonzero(depth)
     left, top = np.maximum(np.minimum([columns.min(), rows.min()], outline.min(axis=0)), 0)
@@ -132,7 +132,7 @@ _PAINTERS: dict[str, Callable[[Field, Field, float, np.random.Generator], Field]
 }
 
 
-def _hull(points: NDArray[np.float64]) -> NDArray[np.float64]:
+def hull(points: NDArray[np.float64]) -> NDArray[np.float64]:
     """Return the convex hull of points, without the corners that add little."""
     hull = cv2.approxPolyDP(cv2.convexHull(points.astype(np.float32)), 0.15, closed=True)
     return np.asarray(hull, np.float64).reshape(-1, 2)

@@ -1,0 +1,126 @@
+"""What a real radiograph shows behind a defect: where the metal is, and how uneven it looks."""
+
+import math
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from xrayprep.errors import UsageError
+from xrayprep.images.pixels import Pixels
+from xrayprep.simulation.fields import Field, blur
+
+Mask: TypeAlias = NDArray[np.bool_]
+
+# An overview has at most this many cells a side, so that its cost is the same for any image.
+_OVERVIEW_CELLS = 64
+# The shares of the range, at its bright and its dark end, that are not taken for metal.
+_AIR_SHARE = 0.16
+_BLACK_SHARE = 0.04
+_PROFILE_KNOTS = 12
+_SQUARE = np.ones((3, 3), np.uint8)
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The darkest and brightest broad areas of an image, on the scale of `to_unit`."""
+
+    black: float
+    air: float
+
+    @property
+    def metal(self) -> tuple[float, float]:
+        """The grey levels that are clearly neither the surround nor the open beam."""
+        span = self.air - self.black
+        return self.black + _BLACK_SHARE * span, self.air - _AIR_SHARE * span
+
+
+def full_scale(pixels: Pixels) -> float:
+    """Return the value that stands for white in grey pixels of this type."""
+    if pixels.ndim != 2 or pixels.size == 0 or pixels.dtype.kind not in "uif":
+        raise UsageError(f"expected grey pixels, not {pixels.dtype} of shape {pixels.shape}")
+    return 1.0 if pixels.dtype.kind == "f" else float(np.iinfo(pixels.dtype).max)
+
+
+def to_unit(pixels: Pixels) -> Field:
+    """Return grey pixels as new floats, in which white is 1 and what is not a number is 0."""
+    unit: Field = pixels.astype(np.float32)
+    if pixels.dtype.kind == "f":
+        unit[~np.isfinite(unit)] = 0
+    unit *= np.float32(1 / full_scale(pixels))
+    return unit
+
+
+def overview(pixels: Pixels) -> tuple[Field, int]:
+    """Return every n-th pixel of every n-th row, on the unit scale, and that n."""
+    step = max(2, -(-math.isqrt(pixels.size) // _OVERVIEW_CELLS))
+    return to_unit(pixels[::step, ::step]), step
+
+
+def levels_of(cells: Field) -> Levels:
+    """Return an overview's extremes, without lettering, dead pixels and other thin marks."""
+    return Levels(float(cv2.dilate(cells, _SQUARE).min()), float(cv2.erode(cells, _SQUARE).max()))
+
+
+def grain_of(patch: Field) -> float | None:
+    """Return the blur, as a sigma in pixels, that would make noise as coarse as a patch's.
+
+    None where the patch has no noise to tell by.
+    """
+    if min(patch.shape) < 8:
+        return None
+    # Second differences do not see slopes, and medians do not see edges.
+    near = np.median(np.abs(patch[:, 2:] - 2 * patch[:, 1:-1] + patch[:, :-2]))
+    far = np.median(np.abs(patch[:, 4:] - 2 * patch[:, 2:-2] + patch[:, :-4]))
+    if near <= 0:
+        return None
+    sigmas = np.linspace(0.3, 3, 28)
+    one, two, four = (np.exp(-((lag / sigmas) ** 2) / 4) for lag in (1, 2, 4))
+    ratios = np.sqrt((3 - 4 * two + four) / (3 - 4 * one + two))
+    return float(np.interp(far / near, ratios, sigmas))
+
+
+def shrink(field: Field, side: int) -> Field:
+    """Average a field down, if need be, until neither side is longer than ``side``."""
+    factor = side / max(field.shape)
+    if factor >= 1:
+        return field
+    size = max(1, round(field.shape[1] * factor)), max(1, round(field.shape[0] * factor))
+    return np.asarray(cv2.resize(field, size, interpolation=cv2.INTER_AREA), np.float32)
+
+
+def fit_part(patch: Field, sound: Mask | None = None) -> Field:
+    """Return the part's own shading in a small patch, carried across what is not ``sound``.
+
+    Close up, a casting's edges and ribs run one way. The model is therefore a free profile
+    across them, which may bend, on a gently curved surface. No compact spot fits it.
+    """
+    rows, columns = patch.shape
+    weight = np.ones(patch.size, np.float32) if sound is None else sound.ravel().astype(np.float32)
+    smooth = blur(patch, 1.2)
+    dx, dy = cv2.Sobel(smooth, -1, 1, 0).ravel(), cv2.Sobel(smooth, -1, 0, 1).ravel()
+    wx, wy = dx * weight, dy * weight
+    angle = 0.5 * math.atan2(2 * float(wx @ wy), float(wx @ wx - wy @ wy))
+    cos, sin = math.cos(angle), math.sin(angle)
+    reach = math.hypot(rows, columns) / 2
+    x = (np.arange(columns, dtype=np.float32) - (columns - 1) / 2)[None, :] / reach
+    y = (np.arange(rows, dtype=np.float32) - (rows - 1) / 2)[:, None] / reach
+    u, v = (x * cos + y * sin).ravel(), (y * cos - x * sin).ravel()
+    slope = (dx * cos + dy * sin).astype(np.float32)
+    slope /= np.abs(slope).max() + 1e-12
+    knots = np.linspace(-1, 1, _PROFILE_KNOTS, dtype=np.float32)[:, None]
+    basis = np.empty((_PROFILE_KNOTS + 5, patch.size), np.float32)
+    basis[:-5] = np.maximum(1 - np.abs(u - knots) * ((_PROFILE_KNOTS - 1) / 2), 0)
+    # The profile's slope times a shift moves it sideways; the mean over stripes has no spot in it.
+    stripe = ((u + 1) * reach).astype(np.intp)
+    seen = np.bincount(stripe, weight) + 1e-6
+    slope = (np.bincount(stripe, slope * weight) / seen)[stripe].astype(np.float32)
+    basis[-5:] = v, u * v, v * v, slope * v, slope * v * v
+    weighted = basis * weight
+    normal = (weighted @ basis.T).astype(np.float64)
+    normal.flat[:: len(normal) + 1] += 1e-3
+    mean = float(patch.mean())
+    terms = np.linalg.solve(normal, weighted @ (patch.ravel() - mean)).astype(np.float32)
+    return np.asarray((terms @ basis).reshape(rows, columns) + mean, np.float32)
