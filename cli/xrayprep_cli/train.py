@@ -46,6 +46,35 @@ def command(
         int | None,
         typer.Option(metavar="PIXELS", help="The input's long side, a multiple of 32."),
     ] = None,
+    tile: Annotated[
+        bool | None,
+        typer.Option(
+            "--tile/--no-tile",
+            help="Work on tiles at native scale, or on whole images scaled to the input.",
+        ),
+    ] = None,
+    pretrained: Annotated[
+        bool,
+        typer.Option(
+            "--pretrained", help="Start from an ImageNet backbone; it is downloaded once."
+        ),
+    ] = False,
+    pretrained_name: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="That backbone's timm name; resnet18.a1_in1k if none."),
+    ] = None,
+    pretrained_file: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Its weights as safetensors, instead of a download."),
+    ] = None,
+    weights: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Fine-tune this checkpoint, also on other classes."),
+    ] = None,
+    simulate: Annotated[
+        bool,
+        typer.Option("--simulate", help="Put simulated and moved defects into the radiographs."),
+    ] = False,
     batch: Annotated[
         int | None, typer.Option(metavar="N", help="Images per step, over all processes.")
     ] = None,
@@ -71,7 +100,8 @@ def command(
     group_by: options.GroupBy = None,
     config: options.Config = None,
     cache: Annotated[
-        int, typer.Option(min=0, metavar="MB", help="Memory for decoded images.")
+        int,
+        typer.Option(min=0, metavar="MB", help="Memory for decoded images; the rest go to TMPDIR."),
     ] = 2048,
     read: "xrayprep.ReadOptions",
     run: "xrayprep.RunOptions",
@@ -83,14 +113,20 @@ def command(
     from msgspec.structs import replace
 
     import xrayprep_detector
-    from xrayprep_detector.training.settings import parse_duration
+    from xrayprep_detector.training.settings import DEFAULT_BACKBONE, parse_duration
 
+    pretrained = bool(pretrained or pretrained_name or pretrained_file)
     settings = xrayprep_detector.TrainOptions(
         model=model,
         recipe=recipe,
         epochs=epochs,
         time=None if limit is None else parse_duration(limit),
         image_size=image_size,
+        tile=tile,
+        pretrained=(pretrained_name or DEFAULT_BACKBONE) if pretrained else None,
+        pretrained_file=pretrained_file and str(pretrained_file),
+        weights=weights and str(weights),
+        simulate=simulate or None,
         batch=batch,
         learning_rate=learning_rate,
         seed=seed,

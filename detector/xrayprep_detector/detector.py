@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
@@ -14,7 +15,14 @@ from numpy.typing import NDArray
 
 from xrayprep.dataset.model import Box
 from xrayprep.errors import UsageError, XrayprepError
-from xrayprep.geometry import clip_boxes, scale_boxes, scale_image
+from xrayprep.geometry import (
+    Transform,
+    clip_boxes,
+    scale_boxes,
+    scale_image,
+    transform_boxes,
+    transform_image,
+)
 from xrayprep.images.header import Page
 from xrayprep.images.pixels import Pixels, drop_channels
 from xrayprep.images.reading import read_image
@@ -22,8 +30,15 @@ from xrayprep.sources.options import StrPath
 from xrayprep_detector.card import ModelCard
 from xrayprep_detector.engine import Engine, Found, Heatmap, Precision
 from xrayprep_detector.loading import load_engine
+from xrayprep_detector.merging import SAME_IOU, join_tiles, vote
 from xrayprep_detector.preprocessing import Prepared
 from xrayprep_detector.suppression import suppress
+from xrayprep_detector.tiling import Size, View
+
+_MIRRORS = [Transform(flip_x=x, flip_y=y) for y in (False, True) for x in (False, True)]
+_PIXELS_PER_RUN = 1 << 19
+_CANDIDATES_PER_DETECTION = 8
+"""Twice the tiles that can see one defect."""
 
 
 class Detection(msgspec.Struct, frozen=True):
@@ -66,7 +81,7 @@ class Detector:
         """Load a checkpoint.
 
         Args:
-            path: A `.safetensors` file that `train` wrote.
+            path: A `.safetensors` file that `train` wrote, or an `.onnx` file from `export`.
             device: `cpu`, `cuda`, `cuda:1` and so on; `auto` prefers CUDA.
             precision: `auto` is bfloat16 where the hardware has it, and otherwise float32.
             max_detections: The most detections per image, if not as in training.
@@ -83,7 +98,7 @@ class Detector:
     @property
     def max_detections(self) -> int:
         """The most detections that an image can get."""
-        return self.limit or self.card.config.max_detections
+        return self.limit or (self.card.preprocessing.tiling or self.card.config).max_detections
 
     def detect(
         self,
@@ -130,18 +145,30 @@ class Detector:
         """
         if kind not in get_args(Heatmap):
             raise UsageError(f"a heat map is {' or '.join(get_args(Heatmap))}, not {kind!r}")
-        least, padded = self.threshold(threshold), self.card.preprocessing.pad(image)
-        peak = 1.0
+        least, preprocessing = self.threshold(threshold), self.card.preprocessing
+        views = preprocessing.views(image.original)
+        outputs = self._run(preprocessing.inputs(image, views), 1)
+        tops = np.array([each.scores[0] for each in outputs])
+        heat = np.zeros(image.original[::-1], np.float32)
+        for view in itertools.compress(views, tops >= min(least, tops.max())):
+            self._add_heat(heat, image, view, least, kind)
+        peak = min(1, tops.max() / least) if least else 1
+        return np.asarray(heat / (heat.max() or 1) * peak, np.float32)
 
+    def _add_heat(
+        self, heat: NDArray[np.float32], image: Prepared, view: View, least: float, kind: Heatmap
+    ) -> None:
         def choose(candidates: Found) -> NDArray[np.intp]:
-            nonlocal peak
-            peak = min(1, candidates.scores[0] / least) if least else 1
-            found, kept = self._select(candidates, image, (padded.shape[2], padded.shape[1]))
+            found, kept = self._select(candidates, view)
             return kept[found.scores >= least]
 
-        width, height = image.size
-        heat = scale_image(self.engine.heat(padded, choose, kind)[:height, :width], image.original)
-        return np.asarray(heat.clip(min=0) / (heat.max() or 1) * peak, np.float32)
+        [pixels] = self.card.preprocessing.inputs(image, [view])
+        own = self.engine.heat(pixels, choose, kind)
+        own = own[: view.size[1] - view.top, : view.size[0] - view.left]
+        window = np.add((0, 0, *own.shape[::-1]), (view.left, view.top) * 2)
+        left, top, right, bottom = map(round, scale_boxes(window, view.size, image.original))
+        if (part := heat[top:bottom, left:right]).size:
+            np.maximum(part, scale_image(own, (part.shape[1], part.shape[0])), out=part)
 
     def threshold(self, asked: float | None) -> float:
         """Return the threshold that was asked for, or else the model's own."""
@@ -151,23 +178,64 @@ class Detector:
 
     def find(self, images: Iterable[Prepared], batch: int = 1) -> Iterator[Found]:
         """Yield all of each image's detections, whatever their score, in its original pixels."""
-        inputs = ((image, self.card.preprocessing.pad(image)) for image in images)
-        for (_, height, width), alike in itertools.groupby(inputs, lambda pair: pair[1].shape):
-            while chunk := list(itertools.islice(alike, batch)):
-                results = self.engine.run(np.stack([padded for _, padded in chunk]))
-                for (image, _), found in zip(chunk, results, strict=True):
-                    yield self._select(found, image, (width, height))[0]
+        preprocessing, images = self.card.preprocessing, iter(images)
+        if preprocessing.tiling:
+            batch = max(batch, _PIXELS_PER_RUN // math.prod(preprocessing.canvas))
+        mirrors = _MIRRORS if self.flips else _MIRRORS[:1]
+        # A tiled image fills batches by itself, and must not wait for the next.
+        while chunk := list(itertools.islice(images, 1 if preprocessing.tiling else batch)):
+            planned = [(image, preprocessing.views(image.original)) for image in chunk]
+            inputs = (
+                transform_image(pixels[0], mirror)[None] if self.flips else pixels
+                for image, views in planned
+                for pixels in preprocessing.inputs(image, views)
+                for mirror in mirrors
+            )
+            outputs = self._run(inputs, batch)
+            for image, views in planned:
+                founds = [self._in_view(outputs, view, mirrors) for view in views]
+                yield self._joined(founds, views, image.original)
+
+    def _run(self, inputs: Iterator[NDArray[np.float32]], batch: int) -> Iterator[Found]:
+        while chunk := list(itertools.islice(inputs, batch)):
+            yield from self.engine.run(np.stack(chunk))
+
+    def _in_view(self, outputs: Iterator[Found], view: View, mirrors: Sequence[Transform]) -> Found:
+        """Return a view's detections, from the next output for each mirror image."""
+        founds = [self._select(next(outputs), view, mirror)[0] for mirror in mirrors]
+        return vote(founds) if len(founds) > 1 else founds[0]
 
     def _select(
-        self, candidates: Found, image: Prepared, padded: tuple[int, int]
+        self, candidates: Found, view: View, mirror: Transform = _MIRRORS[0]
     ) -> tuple[Found, NDArray[np.intp]]:
-        """Return the detections among an engine's output, and their indices in it."""
-        found, config = _restored(candidates, image, padded), self.card.config
-        (kept,) = np.nonzero((found.boxes[:, 2:] - found.boxes[:, :2]).min(1) > 0.01)
+        """Return the detections among an output, in the view's pixels, and their indices in it."""
+        # NaN reaches no threshold, so a broken model would pass every part.
+        if not (np.isfinite(candidates.scores).all() and np.isfinite(candidates.boxes).all()):
+            raise XrayprepError("the model's output is not finite; its weights are unusable")
+        config, boxes = self.card.config, candidates.boxes
+        if mirror != _MIRRORS[0]:
+            boxes = transform_boxes(boxes, mirror, 1, 1)
+        boxes = scale_boxes(boxes, (1, 1), self.card.preprocessing.canvas)
+        boxes = clip_boxes(boxes, view.size[0] - view.left, view.size[1] - view.top)
+        found = candidates._replace(boxes=boxes)
+        (kept,) = np.nonzero(((boxes[:, 2:] - boxes[:, :2]).min(1) > 0.01) & (found.scores > 0))
         if config.nms_iou is not None:
             kept = kept[suppress(found.where(kept), config.nms_iou, config.max_detections)]
-        kept = kept[: self.max_detections]
         return found.where(kept), kept
+
+    def _joined(self, founds: Sequence[Found], views: Sequence[View], original: Size) -> Found:
+        preprocessing, limit = self.card.preprocessing, self.max_detections
+        if len(views) == 1:
+            found = founds[0]._replace(boxes=scale_boxes(founds[0].boxes, views[0].size, original))
+            kept = np.arange(min(limit, len(found.scores)))
+        else:
+            # Most of a large image is sound, and its faintest candidates can never be reported.
+            scores = np.sort(np.concatenate([each.scores for each in founds]))
+            least = scores[-_CANDIDATES_PER_DETECTION * limit :].min(initial=1)
+            founds = [each.where(each.scores >= least) for each in founds]
+            found = join_tiles(founds, views, preprocessing.canvas, preprocessing.overlap, original)
+            kept = suppress(found, self.card.config.nms_iou or SAME_IOU, limit)
+        return found._replace(boxes=clip_boxes(found.boxes, *original)).where(kept)
 
     def describe(self, found: Found, threshold: float) -> list[Detection]:
         """Return the detections that reach the threshold, with their class names."""
@@ -178,14 +246,6 @@ class Detector:
             Detection(self.card.classes[label], round(score, 6), tuple(box))
             for box, score, label in zip(corners.tolist(), scores.tolist(), labels, strict=True)
         ]
-
-
-def _restored(found: Found, image: Prepared, padded: tuple[int, int]) -> Found:
-    # NaN reaches no threshold, so a broken model would pass every part.
-    if not (np.isfinite(found.scores).all() and np.isfinite(found.boxes).all()):
-        raise XrayprepError("the model's output is not finite; its weights are unusable")
-    boxes = scale_boxes(scale_boxes(found.boxes, (1, 1), padded), image.size, image.original)
-    return found._replace(boxes=clip_boxes(boxes, *image.original))
 
 
 def _grey(pixels: Pixels) -> Pixels:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import msgspec
@@ -19,12 +19,13 @@ from xrayprep.images.pixels import Pixels
 from xrayprep.images.reading import decode_image
 from xrayprep.images.writing import JPEG_QUALITY, encode_image
 from xrayprep_detector.models.config import STRIDE
+from xrayprep_detector.tiling import Size, Tiling, View, cover, scaled
 
 WHITE = 65535
 MAX_IMAGE_SIZE = 8192
 
-Levels: TypeAlias = NDArray[np.uint16]
-"""A grey image from 0 (black) to `WHITE`."""
+Levels: TypeAlias = NDArray[np.uint8 | np.uint16]
+"""A grey image from 0 (black) to its type's largest value."""
 
 _Side = Annotated[int, msgspec.Meta(ge=STRIDE, le=MAX_IMAGE_SIZE, multiple_of=STRIDE)]
 
@@ -68,51 +69,82 @@ class Preprocessing(msgspec.Struct, frozen=True):
     """What is done to an image before the network sees it.
 
     Attributes:
-        canvas: Width and height of the training batches. An image keeps its aspect ratio and
-            is scaled until its long side equals the longer of the two.
+        canvas: Width and height of every input of the network.
         window: Whether 8-bit raw images are windowed too. Deeper ones always are.
         enhancement: What raw images go through, if the training images were enhanced.
+        tiling: How tiles cover an image. Without it, an image keeps its aspect ratio and is
+            scaled until its long side equals the canvas's.
     """
 
     canvas: tuple[_Side, _Side]
     window: bool = False
     enhancement: Enhancement | None = None
+    tiling: Tiling | None = None
+
+    @property
+    def overlap(self) -> int:
+        """Pixels that neighbouring views share at least."""
+        return self.tiling.overlap if self.tiling else min(self.canvas) // 4
+
+    def scale(self, original: Size) -> float:
+        """Return the network's pixels per pixel of an image of this size."""
+        return self.tiling.scale if self.tiling else max(self.canvas) / max(original)
+
+    def views(self, original: Size) -> list[View]:
+        """Return where the network looks in an image of this size.
+
+        A model without tiling also needs several views, if the image's shape is not the canvas's.
+        """
+        size = scaled(original, self.scale(original))
+        views = cover(size, self.canvas, self.overlap)
+        if self.tiling and len(views) > 1:
+            fitting = min(tile / side for tile, side in zip(self.canvas, size, strict=True))
+            smaller = scaled(size, max(self.tiling.reduction, fitting))
+            views += cover(smaller, self.canvas, self.overlap, reduced=True)
+        return views
 
     def prepare(self, pixels: Pixels, *, enhanced: bool) -> Prepared:
         """Enhance a grey image if it needs it, then window and scale it."""
         if self.enhancement and not enhanced:
             pixels, enhanced = self.enhancement.apply(pixels), True
+        original = pixels.shape[1], pixels.shape[0]
+        size = scaled(original, self.scale(original))
         if pixels.dtype == np.uint8 and (enhanced or not self.window):
-            levels = pixels * np.uint16(WHITE // 255)
+            levels = pixels if size == original else deepened(pixels)
         elif pixels.dtype == np.uint16 and enhanced:
             levels = pixels
         else:
             levels = np.rint(enhancement.normalise(pixels) * WHITE).astype(np.uint16)
-        original = pixels.shape[1], pixels.shape[0]
-        return Prepared(scale_image(levels, scaled_size(original, max(self.canvas))), original)
+        return Prepared(scale_image(levels, size), original)
 
     def expects(self, recipe: dict[str, Any]) -> bool:
         """Return whether these are the settings that enhanced the training images."""
         own = self.enhancement and self.enhancement.recipe
         return own is not None and all(getattr(own, k, None) == v for k, v in recipe.items())
 
-    def pad(self, image: Prepared) -> NDArray[np.float32]:
-        """Return the network's input, (1, H, W) from 0 to 1, with the image at its top left."""
-        sides = zip(self.canvas, image.size, strict=True)
-        width, height = (max(least, round_up(side)) for least, side in sides)
-        padded = transform_image(image.levels, Transform(size=(width, height)))
-        return np.divide(padded[None], WHITE, dtype=np.float32)
+    def inputs(self, image: Prepared, views: Sequence[View]) -> Iterator[NDArray[np.float32]]:
+        """Yield the network's input for each view, (1, H, W) from 0 to 1."""
+        levels = image.levels
+        for view in views:
+            if view.size != levels.shape[::-1]:
+                levels = scale_image(deepened(image.levels), view.size)
+            window = transform_image(levels, Transform.crop(view.left, view.top, *self.canvas))
+            yield fractions(window[None])
+
+
+def deepened(levels: Levels) -> Levels:
+    """Return an image in 16 bits, so that scaling it rounds nothing away."""
+    return levels * np.uint16(WHITE // 255) if levels.dtype == np.uint8 else levels
+
+
+def fractions(levels: Levels) -> NDArray[np.float32]:
+    """Return an image from 0 to 1."""
+    return np.asarray(np.divide(levels, np.iinfo(levels.dtype).max, dtype=np.float32))
 
 
 def round_up(side: int) -> int:
     """Return the next length that a network takes."""
     return -(-side // STRIDE) * STRIDE
-
-
-def scaled_size(size: tuple[int, int], long_side: int) -> tuple[int, int]:
-    """Return a width and height of the same aspect ratio, of which the longer is `long_side`."""
-    width, height = (max(1, round(side * long_side / max(size))) for side in size)
-    return width, height
 
 
 def boxes_of(sample: Sample) -> Boxes:
@@ -121,19 +153,20 @@ def boxes_of(sample: Sample) -> Boxes:
 
 
 def preprocessing_for(
-    samples: Sequence[Sample], image_size: int, jpeg_quality: int = JPEG_QUALITY
+    samples: Sequence[Sample],
+    canvas: Size,
+    tiling: Tiling | None = None,
+    jpeg_quality: int = JPEG_QUALITY,
 ) -> Preprocessing:
     """Return the pre-processing that suits these training images.
 
     Raises:
         InputError: They were not all enhanced alike.
     """
-    sizes = {scaled_size((sample.width, sample.height), image_size) for sample in samples}
-    width, height = (round_up(max(sides)) for sides in zip(*sizes, strict=True))
     check_one_recipe(samples)
     header = samples[0].header
     if header.recipe is None:
-        return Preprocessing((width, height), window=any(s.header.bits > 8 for s in samples))
+        return Preprocessing(canvas, any(each.header.bits > 8 for each in samples), tiling=tiling)
     try:
         recipe = changed(Recipe(), header.recipe)
     except UsageError as error:
@@ -141,7 +174,7 @@ def preprocessing_for(
             f"{samples[0].path}: its enhancement cannot be repeated: {error}"
         ) from None
     quality = jpeg_quality if header.format == "jpeg" else None
-    return Preprocessing((width, height), enhancement=Enhancement(recipe, header.bits, quality))
+    return Preprocessing(canvas, False, Enhancement(recipe, header.bits, quality), tiling)
 
 
 def check_one_recipe(samples: Sequence[Sample]) -> None:

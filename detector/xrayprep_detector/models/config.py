@@ -79,6 +79,10 @@ class DeimConfig(
         denoising: About how many noised boxes, and as many decoys, each training image gets;
             0 turns denoising off. No weight depends on it.
         dense: The weight of a loss on every token's selection score; DEIM has none.
+        auxiliary: The weight of a dense head's loss, in training only; DEIM has none.
+        pretrained: The timm architecture that replaces HGNetV2, and PConv with it.
+        nms_iou: If given, a detection is dropped if it overlaps a better one of its class by
+            more. The decoder learns to do that itself, but only in a long run.
     """
 
     backbone: BackboneConfig = BackboneConfig()
@@ -96,16 +100,14 @@ class DeimConfig(
     queries: int = 300
     denoising: int = 100
     dense: float = 0.0
+    auxiliary: float = 0.0
+    pretrained: str | None = None
+    nms_iou: float | None = None
 
     @property
     def max_detections(self) -> int:
         """The most detections per image."""
         return self.queries
-
-    @property
-    def nms_iou(self) -> None:
-        """None, since this family's detections need no suppression."""
-        return None
 
     def check(self) -> None:
         """Raise `UsageError` if no network can be built from these settings."""

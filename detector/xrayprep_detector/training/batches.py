@@ -18,7 +18,8 @@ from numpy.typing import NDArray
 from xrayprep import geometry
 from xrayprep.geometry import Boxes, Transform
 from xrayprep_detector.models.config import STRIDE
-from xrayprep_detector.preprocessing import WHITE, boxes_of
+from xrayprep_detector.preprocessing import boxes_of, fractions
+from xrayprep_detector.training.exposure import noised, toned
 from xrayprep_detector.training.images import ImageStore
 from xrayprep_detector.training.settings import Plan
 
@@ -39,32 +40,29 @@ class Example(NamedTuple):
 
 
 class Batches:
-    """The batches of one run.
+    """The batches of one run. They go through the images again and again, in new orders."""
 
-    Attributes:
-        per_epoch: Steps in an epoch. The last batch is filled up from the epoch's first images.
-    """
-
-    def __init__(
-        self, store: ImageStore, classes: Sequence[str], canvas: tuple[int, int], plan: Plan
-    ) -> None:
+    def __init__(self, store: ImageStore, classes: Sequence[str], plan: Plan) -> None:
         self._store = store
-        self._canvas = canvas
         self._plan = plan
         self._settings = plan.recipe.augmentation
-        self.per_epoch = math.ceil(len(store) / plan.batch)
+        self._per_pass = math.ceil(len(store) / plan.batch)
         # Small defects get finer grids, and whole images show too little of them.
         self._mosaic_share = 1 - (1 - self._settings.mosaic) ** (plan.grid - 1)
         self._defects = []
-        for sample in store.samples:
+        for index, sample in enumerate(store.samples):
             single = np.array([not each.crowd for each in sample.defects], bool)
             labels = np.array([classes.index(each.label) for each in sample.defects], np.int64)
-            self._defects.append((boxes_of(sample)[single], labels[single]))
+            image = store[index]
+            boxes = geometry.scale_boxes(boxes_of(sample), image.original, image.size)
+            self._defects.append((boxes[single], labels[single]))
+        across = np.sqrt(plan.framing.defect_sides(store.samples).prod(1))
+        self._least_reduced = float(np.quantile(across, 0.1)) / 2
 
     def make(self, step: int, progress: float, rank: int = 0, ranks: int = 1) -> list[Example]:
         """Return one process's share of the batch for a step, counted from 0."""
         settings, seed, batch = self._settings, self._plan.seed, self._plan.batch
-        epoch, position = divmod(step, self.per_epoch)
+        epoch, position = divmod(step, self._per_pass)
         order = _order(seed, epoch, len(self._store))
         varied = settings.varied[0] <= progress < settings.varied[1]
         dense = settings.dense[0] <= progress < settings.dense[1]
@@ -72,7 +70,8 @@ class Batches:
 
         shared = np.random.default_rng([seed, _BATCH, step])
         scale = shared.choice(settings.batch_scales) if varied else 1
-        width, height = (max(1, round(side * scale / STRIDE)) * STRIDE for side in self._canvas)
+        canvas = self._plan.framing.canvas
+        width, height = (max(1, round(side * scale / STRIDE)) * STRIDE for side in canvas)
         examples = []
         for slot in range(position * batch + rank, (position + 1) * batch, ranks):
             rng = np.random.default_rng([seed, _IMAGE, epoch, slot])
@@ -91,28 +90,37 @@ class Batches:
         self, index: int, size: tuple[int, int], zoom: float, tone: float, rng: np.random.Generator
     ) -> Example:
         """Return a view of `size` into an image that is mirrored, magnified and toned."""
+        settings, tiling = self._settings, self._plan.framing.tiling
         image, (boxes, labels) = self._store[index], self._defects[index]
-        flip_x, flip_y = 2 * rng.random(2) < (self._settings.flip_x, self._settings.flip_y)
-        flip = Transform(flip_x=bool(flip_x), flip_y=bool(flip_y))
-        boxes = geometry.scale_boxes(boxes, image.original, image.size)
-        boxes = geometry.transform_boxes(boxes, flip, *image.size)
+        odds = (settings.turn, settings.flip_x, settings.flip_y)
+        turn = Transform(*map(bool, 2 * rng.random(3) < odds))
+        size = turn.size_after(*size)
+        if tiling and rng.random() < settings.reduced:
+            zoom *= tiling.reduction
+            # A defect that has faded from view would teach the network to guess.
+            clear = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1)) * zoom >= self._least_reduced
+            boxes, labels = boxes[clear], labels[clear]
 
-        width, height = (max(1, round(side / zoom)) for side in size)
+        stretch = _draw((1 / settings.stretch, settings.stretch), rng) ** (tone / 2)
+        width, height = (
+            max(1, round(each / zoom)) for each in (size[0] * stretch, size[1] / stretch)
+        )
         spare = np.subtract(image.size, (width, height))
         low, high = np.minimum(spare, 0), np.maximum(spare, 0)
-        if len(boxes) and rng.random() < self._settings.focus:
+        if len(boxes) and rng.random() < settings.focus:
             # Between these corners the window holds the whole box, or lies wholly inside it.
             box = boxes[rng.integers(len(boxes))]
             low, high = np.sort([box[2:] - (width, height), box[:2]], 0).clip(low, high)
         left, top = (round(each) for each in rng.uniform(low, high))
         crop = Transform.crop(left, top, width, height)
 
-        both = Transform(False, flip.flip_x, flip.flip_y, crop.dx, crop.dy, crop.size)
-        levels = geometry.scale_image(geometry.transform_image(image.levels, both), size)
+        pixels = fractions(geometry.transform_image(image.levels, crop))
         boxes = geometry.transform_boxes(boxes, crop, *image.size)
+        pixels = geometry.transform_image(geometry.scale_image(pixels, size), turn)
         boxes = geometry.scale_boxes(boxes, (width, height), size)
-        pixels = np.divide(levels, WHITE, dtype=np.float32)
-        return _in_view(Example(_toned(pixels, tone * self._settings.tone, rng), boxes, labels))
+        boxes = geometry.transform_boxes(boxes, turn, *size)
+        pixels = toned(pixels, tone * settings.tone, rng)
+        return _in_view(Example(noised(pixels, tone * settings.noise, rng), boxes, labels))
 
     def _mosaic(
         self, first: int, size: tuple[int, int], scale: float, tone: float, rng: np.random.Generator
@@ -151,21 +159,6 @@ def _draw(limits: tuple[float, float], rng: np.random.Generator) -> float:
 def _cuts(side: int, cells: int, rng: np.random.Generator) -> list[tuple[int, int]]:
     inner = np.arange(1, cells) + rng.uniform(-_CELL_JITTER, _CELL_JITTER, cells - 1)
     return list(itertools.pairwise([0, *(round(each * side / cells) for each in inner), side]))
-
-
-def _toned(
-    pixels: NDArray[np.float32], amount: float, rng: np.random.Generator
-) -> NDArray[np.float32]:
-    """Change gamma, contrast and brightness in place, as another exposure would."""
-    if not amount:
-        return pixels
-    gamma, contrast, brightness = rng.uniform(-amount, amount, 3).tolist()
-    pixels **= math.exp(gamma)
-    gain = math.exp(contrast)
-    offset = float(pixels.mean()) * (1 - gain) + brightness / 4
-    pixels *= gain
-    pixels += offset
-    return pixels.clip(0, 1, out=pixels)
 
 
 def _in_view(example: Example) -> Example:

@@ -1,22 +1,31 @@
-"""A run's images at the network's scale, kept in memory as far as a bound allows."""
+"""A run's images at the network's scale, decoded once."""
 
 from __future__ import annotations
 
+import mmap
+import tempfile
 from collections.abc import Sequence
+from typing import IO
+
+import numpy as np
 
 from xrayprep.batch.manifest import digest_of
-from xrayprep.batch.runner import Runner
+from xrayprep.batch.runner import guarded, map_ordered
 from xrayprep.dataset.model import Sample
-from xrayprep.errors import FileError, InputError
-from xrayprep.findings import Finding, finding
-from xrayprep_detector.preprocessing import Prepared, Preprocessing, scaled_size
+from xrayprep.errors import OutputError
+from xrayprep.findings import Finding
+from xrayprep.output.options import RunOptions
+from xrayprep_detector.preprocessing import Levels, Prepared, Preprocessing
 from xrayprep_detector.reading import read_sample
 
 DEFAULT_CACHE_BYTES = 2 << 30
 
 
 class ImageStore:
-    """Samples that have all been decoded once. Nothing is cached on disk, so nothing goes stale.
+    """Decoded images, in memory as far as a bound allows.
+
+    The others go to a temporary file that has no name, so none is left behind or goes stale. A
+    tile then costs the reading of its rows, and not the decoding of its whole image.
 
     Attributes:
         samples: Those that could be read.
@@ -31,46 +40,65 @@ class ImageStore:
         preprocessing: Preprocessing,
         *,
         encoding: str | None = None,
-        runner: Runner,
+        run: RunOptions,
         cache_bytes: int = DEFAULT_CACHE_BYTES,
     ) -> None:
-        self._preprocessing = preprocessing
-        self._encoding = encoding
+        self.samples: list[Sample] = []
+        self.digests: list[str] = []
+        self.findings: list[Finding] = []
         self.cached_bytes = 0
-        fits = []
-        for sample in samples:
-            width, height = scaled_size((sample.width, sample.height), max(preprocessing.canvas))
-            fits.append(self.cached_bytes + 2 * width * height <= cache_bytes)
-            self.cached_bytes += 2 * width * height * fits[-1]
+        self._images: list[Prepared] = []
 
-        def first_read(index: int) -> tuple[Sample, str, Prepared | None]:
-            seen = read_sample(samples[index], preprocessing, encoding)
-            return samples[index], seen.digest, seen.image if fits[index] else None
+        @guarded
+        def read(sample: Sample) -> tuple[str, Prepared]:
+            seen = read_sample(sample, preprocessing, encoding)
+            return seen.digest, seen.image
 
-        outcomes = runner.map("decode", first_read, range(len(samples)))
-        good = [each for each in outcomes if not isinstance(each, Finding)]
-        self.findings = [each for each in outcomes if isinstance(each, Finding)]
-        self.samples = [sample for sample, _, _ in good]
-        self.digests = [digest for _, digest, _ in good]
-        self._kept = [image for _, _, image in good]
+        spilled = {}
+        outcomes = zip(samples, map_ordered(read, samples, workers=run.workers), strict=True)
+        with tempfile.TemporaryFile() as file:
+            for done, (sample, outcome) in enumerate(outcomes, 1):
+                if run.progress:
+                    run.progress("decode", done, len(samples))
+                if isinstance(outcome, Finding):
+                    self.findings.append(outcome)
+                    continue
+                digest, image = outcome
+                levels = image.levels
+                if self.cached_bytes + levels.nbytes <= cache_bytes:
+                    self.cached_bytes += levels.nbytes
+                else:
+                    spilled[len(self._images)] = (levels.shape, levels.dtype, file.tell())
+                    _spill(levels, file)
+                    image = image._replace(levels=levels[:0].copy())
+                self.samples.append(sample)
+                self.digests.append(digest)
+                self._images.append(image)
+            if spilled:
+                memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                for index, (shape, dtype, offset) in spilled.items():
+                    levels = np.ndarray(shape, dtype, memory, offset)
+                    self._images[index] = self._images[index]._replace(levels=levels)
 
     def __len__(self) -> int:
         return len(self.samples)
 
     def __getitem__(self, index: int) -> Prepared:
-        """Return an image, or raise `InputError` if its file is no longer what it was."""
-        if kept := self._kept[index]:
-            return kept
-        sample = self.samples[index]
-        try:
-            seen = read_sample(sample, self._preprocessing, self._encoding)
-            if seen.digest != self.digests[index]:
-                raise FileError(finding("image-unreadable", sample.path, "its bytes are new"))
-        except FileError as error:
-            raise InputError("an image changed during the run", [error.finding]) from error
-        return seen.image
+        return self._images[index]
 
     def fingerprint(self) -> str:
         """Return a hash of the images and their labels, in order."""
         labels = [[(a.label, *map(float, a.box), a.crowd) for a in s.defects] for s in self.samples]
         return digest_of(repr((self.digests, labels)).encode())
+
+
+def _spill(levels: Levels, file: IO[bytes]) -> None:
+    try:
+        # An even length keeps the next image aligned.
+        file.writelines([levels.tobytes(), bytes(levels.nbytes % 2)])
+        file.flush()
+    except OSError as error:
+        raise OutputError(
+            f"cannot keep the decoded images in {tempfile.gettempdir()}: {error.strerror}; "
+            "raise --cache, or set TMPDIR to a folder with more room"
+        ) from None

@@ -25,7 +25,7 @@ from xrayprep.sources.listing import absolute
 from xrayprep.sources.loading import load, refuse_bad
 from xrayprep.sources.options import ReadOptions, Src, StrPath
 from xrayprep_detector.card import MARK_LENGTH, ModelCard, Provenance
-from xrayprep_detector.checkpoint import unpack
+from xrayprep_detector.checkpoint import read_checkpoint, unpack
 from xrayprep_detector.engine import Precision
 from xrayprep_detector.metrics import Scores, truth_of
 from xrayprep_detector.preprocessing import check_one_recipe, preprocessing_for
@@ -96,7 +96,7 @@ def train(
         resume: Continue the run in `output`, if there is one.
         device: `cpu`, `cuda` and so on; `auto` prefers CUDA.
         precision: `auto` is bfloat16 where the hardware has it, and otherwise float32.
-        cache_bytes: Memory for decoded images; those beyond it are decoded at each use.
+        cache_bytes: Memory for decoded images; those beyond it go to a temporary file.
         rules: What counts as a leak, and which images show one part.
         read: How to read the source.
         run: Workers, progress, and what to do about bad input and existing files.
@@ -134,11 +134,10 @@ def train(
             rules=rules or Rules(),
             run=run,
         )
-        on_cpu, images = team.runtime.device.type == "cpu", in_split(dataset, "train")
-        plan = make_plan(options, images, on_cpu=on_cpu, processes=team.size)
+        plan = earlier.plan if earlier else _plan(options, dataset, team)
         state, stores, findings = _start(dataset, plan, cache_bytes, run)
         if earlier:
-            state = _continued(earlier, state, root)
+            state = _continued(earlier, state, root, team)
             remarks.append(f"resuming after step {state.steps}, at {state.progress:.0%}")
         elif resume:
             remarks.append(f"there is nothing to resume in {root}; starting anew")
@@ -146,7 +145,7 @@ def train(
         for line in (*remarks, *_choices(state, dataset, team)):
             watcher.note(line)
 
-        learner = Learner(state.plan, len(state.card.classes), team)
+        learner = Learner(state.plan, state.card.classes, team, fresh=not earlier)
         began, workers = started - state.seconds, run.workers or max(2, run.runner.count // 2)
         loop = Loop(state, learner, stores, team, folder, watcher, workers, began)
         if earlier:
@@ -178,20 +177,31 @@ def train(
         return result
 
 
+def _plan(options: TrainOptions, dataset: Dataset, team: Team) -> Plan:
+    return make_plan(
+        options,
+        in_split(dataset, "train"),
+        on_cpu=team.runtime.device.type == "cpu",
+        processes=team.size,
+        start=read_checkpoint(options.weights)[0] if options.weights else None,
+    )
+
+
 def _start(
     dataset: Dataset, plan: Plan, cache_bytes: int, run: RunOptions
 ) -> tuple[RunState, dict[str, ImageStore], tuple[Finding, ...]]:
     """Read every image, and return the state before the first step."""
     check_one_recipe(dataset.samples)
     images = in_split(dataset, "train")
-    preprocessing = preprocessing_for(images, plan.image_size, _jpeg_quality(images[0]))
+    canvas, tiling = plan.framing.canvas, plan.framing.tiling
+    preprocessing = preprocessing_for(images, canvas, tiling, _jpeg_quality(images[0]))
     stores, findings = {}, list(dataset.findings)
     for split in SPLITS:
         stores[split] = store = ImageStore(
             in_split(dataset, split),
             preprocessing,
             encoding=dataset.encoding,
-            runner=run.runner,
+            run=run,
             cache_bytes=cache_bytes,
         )
         cache_bytes -= store.cached_bytes
@@ -226,13 +236,13 @@ def _has_scored_defects(store: ImageStore, classes: Sequence[str]) -> bool:
     return any(not truth_of(sample, classes).ignored.all() for sample in store.samples)
 
 
-def _continued(earlier: RunState, fresh: RunState, root: Path) -> RunState:
+def _continued(earlier: RunState, fresh: RunState, root: Path, team: Team) -> RunState:
     if (earlier.data, earlier.card.classes) != (fresh.data, fresh.card.classes):
         raise InputError(
             f"cannot resume {root}: its images, labels or splits have changed since; "
             "repeat any --group-by, --rename or other reading flags that it began with"
         )
-    if earlier.plan.batch != fresh.plan.batch:
+    if earlier.plan.batch % team.size:
         raise InputError(f"cannot resume {root}: the processes cannot share its batch evenly")
     return earlier
 
@@ -257,8 +267,9 @@ def _choices(state: RunState, dataset: Dataset, team: Team) -> list[str]:
     processes = f", {team.size} processes" * (team.size > 1)
     lines = [
         f"images: {counts}; {kind}; {len(card.classes)} class(es)",
-        f"model: {plan.name}, {width}×{height}, "
-        f"at most {plan.config.max_detections} detections per image",
+        f"model: {plan.name}, {width}×{height}, at most "
+        f"{(plan.framing.tiling or plan.config).max_detections} detections per image",
+        *plan.framing.describe(in_split(dataset, "train")),
         f"device: {team.runtime.device}, {team.runtime.precision}{processes}",
         f"recipe: {plan.recipe.name}, batch {plan.batch}, learning rate {options.learning_rate:g}, "
         + " or ".join(str(limit) for limit in limits if limit),

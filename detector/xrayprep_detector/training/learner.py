@@ -13,10 +13,12 @@ from torch.nn.parallel import DistributedDataParallel
 
 from xrayprep_detector.models import Network, Target, build_model
 from xrayprep_detector.models.boxes import xyxy_to_cxcywh
+from xrayprep_detector.models.pretrained import TimmBackbone
 from xrayprep_detector.runtime import Runtime
 from xrayprep_detector.training.batches import Example
 from xrayprep_detector.training.muon import Muon, suits_muon
 from xrayprep_detector.training.settings import Plan
+from xrayprep_detector.training.starting import load_first_weights
 from xrayprep_detector.training.team import Team
 
 
@@ -28,11 +30,17 @@ class Learner:
         average: Their running average, which is what gets validated and saved.
     """
 
-    def __init__(self, plan: Plan, classes: int, team: Team) -> None:
+    def __init__(self, plan: Plan, classes: Sequence[str], team: Team, *, fresh: bool) -> None:
         self._plan = plan
         self._team = team
         torch.manual_seed(plan.seed)
-        self.network = team.runtime.place(build_model(plan.config, classes)).train()
+        network = build_model(plan.config, len(classes)).train()
+        if fresh:
+            load_first_weights(network, classes, plan.options)
+        if isinstance(network.backbone, TimmBackbone):
+            for layer in network.backbone.early_layers(plan.recipe.optimiser.frozen_stride):
+                layer.requires_grad_(False).eval()
+        self.network = team.runtime.place(network)
         self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
         self._optimisers = _optimisers(self.network, plan, team.runtime)
         self._parameters = list(self.network.parameters())
@@ -85,7 +93,7 @@ class Learner:
         head_start = cold * settings.first_bias_rate * settings.learning_rate
         for optimiser in self._optimisers:
             for group in optimiser.param_groups:
-                group["lr"] = rate + head_start * group.get("biases", False)
+                group["lr"] = rate * group.get("share", 1) + head_start * group.get("biases", False)
                 if settings.kind == "sgd":
                     group["momentum"] = cold * settings.first_momentum + warmth * settings.betas[0]
             optimiser.step()
@@ -165,16 +173,20 @@ def _optimisers(network: Network, plan: Plan, runtime: Runtime) -> list[torch.op
         # The decay keeps its proportion to a sum over somewhat more or fewer images.
         decay *= plan.batch * _batches_per_update(plan) / settings.summed_images
     matrices: list[nn.Parameter] = []
-    others: dict[tuple[bool, bool], list[nn.Parameter]] = defaultdict(list)
+    others: dict[tuple[bool, bool, float], list[nn.Parameter]] = defaultdict(list)
     biases = {each for name, each in network.named_parameters() if name.endswith(".bias")}
     for group in network.parameter_groups():
         decays = group.decay or (settings.decay_biases and group.kind == "bias")
+        # Muon would cost more on a published backbone's wide matrices than the rest of a step.
+        published = group.backbone and plan.config.pretrained
+        share = settings.pretrained_share if published else 1
+        orthogonal = settings.kind == "muon" and group.decay and not published
         for parameter in group.parameters:
-            by_muon = settings.kind == "muon" and group.decay and suits_muon(parameter)
-            (matrices if by_muon else others[decays, parameter in biases]).append(parameter)
+            by_muon = orthogonal and suits_muon(parameter)
+            (matrices if by_muon else others[decays, parameter in biases, share]).append(parameter)
     groups = [
-        {"params": members, "weight_decay": decay * decays, "biases": are_biases}
-        for (decays, are_biases), members in others.items()
+        {"params": members, "weight_decay": decay * decays, "biases": are_biases, "share": share}
+        for (decays, are_biases, share), members in others.items()
     ]
     if settings.kind == "sgd":
         return [torch.optim.SGD(groups, rate, settings.betas[0], nesterov=True)]

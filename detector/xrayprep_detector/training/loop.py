@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import cached_property
 from time import monotonic
 
 from msgspec.structs import replace
@@ -26,7 +27,7 @@ from xrayprep_detector.training.team import Team
 MAX_SKIPPED_IN_A_ROW = 10
 
 _TRAINED_PER_VALIDATED = 6
-"""Images trained on for each one validated. A prediction costs under a third of a training
+"""Inputs trained on for each one validated. A prediction costs under a third of a training
 pass, so validation stays near 5% of a run, by a rule that does not depend on the clock."""
 _SAVING_SHARE = 0.02
 _DRAWING_SECONDS = 60
@@ -66,6 +67,15 @@ class Loop:
     _saved_at: float = field(default_factory=monotonic)
     _drawn_at: float = field(default_factory=monotonic)
 
+    @cached_property
+    def _views(self) -> dict[str, int]:
+        """The network's inputs that cover each split."""
+        views = self.state.card.preprocessing.views
+        return {
+            split: sum(len(views((each.width, each.height))) for each in store.samples)
+            for split, store in self.stores.items()
+        }
+
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
         """Take up the tensors that were saved with the state."""
         self.learner.restore(tensors)
@@ -75,8 +85,8 @@ class Loop:
         """Train to the end, and return the best weights' scores on the test images, if any."""
         state = self.state
         card, plan = state.card, state.plan
-        batches = Batches(self.stores["train"], card.classes, card.preprocessing.canvas, plan)
-        total = plan.options.epochs and plan.options.epochs * batches.per_epoch
+        batches = Batches(self.stores["train"], card.classes, plan)
+        total = plan.options.epochs and plan.options.epochs * plan.per_epoch
         start, start_progress = monotonic(), state.progress
         paced_at, failures = 0.0, 0
         with closing(self._ahead(batches, total)) as ahead:
@@ -92,8 +102,8 @@ class Loop:
                 paced_at = now
                 left = self._left(now - start, state.progress - start_progress)
                 self.watcher.step(state.progress, left)
-                if state.steps % batches.per_epoch == 0 or state.progress >= 1:
-                    self._end_epoch(-(-state.steps // batches.per_epoch), left)
+                if state.steps % plan.per_epoch == 0 or state.progress >= 1:
+                    self._end_epoch(-(-state.steps // plan.per_epoch), left)
                 elif now - self._saved_at > _LONGEST_UNSAVED_SECONDS:
                     self._save()
         if not self.folder:
@@ -144,7 +154,7 @@ class Loop:
 
     def _closing_seconds(self, limit: float) -> float:
         """Estimate the time from the last step to the end, with a margin."""
-        validated, tested = len(self.stores["val"]), len(self.stores["test"])
+        validated, tested = self._views["val"], self._views["test"]
         if self._validating_seconds is None:
             batches = (validated + tested) * self.team.size / self.state.plan.batch
             # A guess from a few slow steps must not end the run.
@@ -177,7 +187,7 @@ class Loop:
             skipped=state.skipped,
         )
         trained = (state.steps - (state.latest.steps if state.latest else 0)) * state.plan.batch
-        if last or trained >= _TRAINED_PER_VALIDATED * len(self.stores["val"]):
+        if last or trained >= _TRAINED_PER_VALIDATED * self._views["val"]:
             s = self._validate()
             epoch = replace(epoch, ap50=s.ap50, ap=s.ap, recall=s.recall, precision=s.precision)
         state.history.append(epoch)
@@ -203,7 +213,7 @@ class Loop:
     def _score(self, store: ImageStore, threshold: float | None) -> Scores:
         card = self.state.card
         detector = Detector(card, TorchEngine(self.learner.average, self.team.runtime))
-        images = map_ordered(store.__getitem__, range(len(store)), workers=self.workers)
+        images = map(store.__getitem__, range(len(store)))
         founds = list(detector.find(images, self.state.plan.batch // self.team.size))
         truths = [truth_of(sample, card.classes) for sample in store.samples]
         return score(truths, founds, card.classes, threshold)[0]

@@ -32,6 +32,8 @@ class Optimiser(msgspec.Struct, frozen=True, kw_only=True):
             gradients. Warm-up starts from one batch.
         first_momentum: What SGD's momentum warms up from.
         first_bias_rate: What the biases' rate warms up from, as a multiple of the peak.
+        pretrained_share: A pretrained backbone's rate, as a share of the others'.
+        frozen_stride: Its layers up to the map at this stride do not learn; 0 freezes none.
     """
 
     kind: Literal["adamw", "muon", "sgd"]
@@ -43,6 +45,8 @@ class Optimiser(msgspec.Struct, frozen=True, kw_only=True):
     summed_images: int | None = None
     first_momentum: float = 0.8
     first_bias_rate: float = 0
+    pretrained_share: float = 0.2
+    frozen_stride: int = 4
 
 
 class Schedule(msgspec.Struct, frozen=True, kw_only=True):
@@ -100,6 +104,7 @@ class Augmentation(msgspec.Struct, frozen=True, kw_only=True):
     Attributes:
         flip_x: Mirror half of them left to right.
         flip_y: Mirror half of them top to bottom.
+        turn: Swap x and y in half of them, which with the flips gives all quarter turns.
         varied: The part of the run with changes of zoom, tone and batch size.
         dense: The part of the run with mosaics and mixup (Dense O2O).
         ramp_epochs: Zoom and tone reach full strength after this many epochs. Until an image has
@@ -107,6 +112,8 @@ class Augmentation(msgspec.Struct, frozen=True, kw_only=True):
         zoom: The least and the most magnification.
         tone: The largest change of contrast and gamma, as a logarithm; brightness moves by a
             quarter of it.
+        noise: The most noise that is added, as a multiple of the image's own.
+        stretch: The largest change of the aspect ratio, as a factor.
         mosaic: The probability that an image is a 2×2 grid of windows into several. With each
             further cell a side, the share of plain images shrinks by the same factor again.
         mosaic_zoom: The magnification of those windows.
@@ -115,15 +122,20 @@ class Augmentation(msgspec.Struct, frozen=True, kw_only=True):
         rotation: The largest turn of a mosaic, in degrees.
         mixup: The probability that a batch's images are blended in pairs.
         batch_scales: Factors on the canvas, of which each batch draws one.
+        reduced: With tiles, the probability that a window shows the reduced view.
+        planted: With `simulate`, the probability that a window gets new defects.
     """
 
     flip_x: bool = True
     flip_y: bool = False
+    turn: bool = False
     varied: tuple[float, float] = (0, 0)
     dense: tuple[float, float] = (0, 0)
     ramp_epochs: float = 0
     zoom: tuple[float, float] = (1, 1)
     tone: float = 0
+    noise: float = 0
+    stretch: float = 1
     mosaic: float = 0
     mosaic_zoom: tuple[float, float] = (1, 1)
     max_grid: int = 2
@@ -131,6 +143,8 @@ class Augmentation(msgspec.Struct, frozen=True, kw_only=True):
     rotation: float = 0
     mixup: float = 0
     batch_scales: tuple[float, ...] = (1,)
+    reduced: float = 0.12
+    planted: float = 0.5
 
 
 class TrainingRecipe(msgspec.Struct, frozen=True, kw_only=True):

@@ -12,6 +12,7 @@ from msgspec.structs import asdict, replace
 
 from xrayprep.dataset.model import Sample
 from xrayprep.errors import UsageError, near_match
+from xrayprep_detector.card import ModelCard
 from xrayprep_detector.models.config import (
     PRESETS,
     STRIDE,
@@ -19,17 +20,16 @@ from xrayprep_detector.models.config import (
     ModelConfig,
     with_max_detections,
 )
-from xrayprep_detector.preprocessing import MAX_IMAGE_SIZE, boxes_of, round_up
+from xrayprep_detector.preprocessing import MAX_IMAGE_SIZE
+from xrayprep_detector.training.framing import Framing, choose_framing
 from xrayprep_detector.training.recipe import TrainingRecipe, recipe_for
+
+DEFAULT_BACKBONE = "resnet18.a1_in1k"
 
 _UNITS = {"h": 3600, "m": 60, "s": 1}
 _DURATION = r"(\d+(?:\.\d+)?)([hms])"
 _DEFAULT_STEPS = 6000
 _DEFAULT_EPOCHS = (24, 300)
-_CLEAR_DEFECT = 16
-"""Pixels across at which a network sees a defect well: two cells of its finest level."""
-_LEAST_SIZE = 192
-_MOST_SIZE = {True: 512, False: 640}
 _LEAST_QUERIES = 50
 _FEW_DENOISING = 20
 _DENSE_WEIGHT = 4.0
@@ -45,10 +45,15 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True):
         epochs: Passes over the training images.
         time: Seconds for the whole call. With `epochs` too, the nearer limit sets the pace.
         image_size: The long side of the network's input, a multiple of 32.
+        tile: Work on tiles at native scale, or else on whole images scaled to `image_size`.
         batch: Images per step, over all processes.
         learning_rate: The peak rate, instead of the recipe's.
         seed: Decides the split, the first weights, the order and the augmentation.
         allow_leaks: Train without checking that the splits are apart.
+        pretrained: The timm name of a backbone to start from, such as `DEFAULT_BACKBONE`.
+        pretrained_file: Its weights as a safetensors file; otherwise they are downloaded.
+        weights: One of our checkpoints to fine-tune; it decides the model.
+        simulate: Put simulated and moved defects into the training images.
 
     Raises:
         UsageError: A setting is out of range or unknown.
@@ -59,10 +64,15 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True):
     epochs: int | None = None
     time: float | None = None
     image_size: int | None = None
+    tile: bool | None = None
     batch: int | None = None
     learning_rate: float | None = None
     seed: int | None = None
     allow_leaks: bool | None = None
+    pretrained: str | None = None
+    pretrained_file: str | None = None
+    weights: str | None = None
+    simulate: bool | None = None
 
     def __post_init__(self) -> None:
         for name in ("epochs", "time", "batch", "learning_rate"):
@@ -74,6 +84,10 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True):
         if size is not None and (size % STRIDE or not STRIDE <= size <= MAX_IMAGE_SIZE):
             limits = f"a multiple of {STRIDE} from {STRIDE} to {MAX_IMAGE_SIZE}"
             raise UsageError(f"--image-size must be {limits}, not {size}")
+        if self.weights and (self.model or self.pretrained):
+            raise UsageError("--weights decides the model; leave out --model and --pretrained")
+        if self.pretrained_file and not self.pretrained:
+            raise UsageError("pretrained_file needs the name of its backbone as pretrained")
         recipe_for(_config(self.model or "wheel-n"), self.recipe or "default")
 
     def continuing(self, earlier: TrainOptions) -> TrainOptions:
@@ -93,20 +107,22 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
         name: The model's preset, or `custom`.
         config: The network.
         recipe: The optimiser, schedule and augmentation.
-        image_size: The long side of the network's input.
+        framing: The network's input size, and its tiles.
         batch: Images per step, over all processes.
         seed: The run's seed.
         grid: Cells a side in a mosaic.
+        per_epoch: Steps in which the network is shown as many pixels as the images have.
     """
 
     options: TrainOptions
     name: str
     config: ModelConfig
     recipe: TrainingRecipe
-    image_size: int
+    framing: Framing
     batch: int
     seed: int
     grid: int
+    per_epoch: int
 
 
 def parse_duration(text: str) -> float:
@@ -117,49 +133,51 @@ def parse_duration(text: str) -> float:
 
 
 def make_plan(
-    options: TrainOptions, samples: Sequence[Sample], *, on_cpu: bool, processes: int = 1
+    options: TrainOptions,
+    samples: Sequence[Sample],
+    *,
+    on_cpu: bool,
+    processes: int = 1,
+    start: ModelCard | None = None,
 ) -> Plan:
-    """Choose whatever the options leave open, from the training images alone."""
-    model = options.model or ("wheel-n" if on_cpu else "wheel-s")
-    config = _config(model)
+    """Choose whatever the options leave open, from the training images and the model to tune."""
+    model = None if start else options.model or ("wheel-n" if on_cpu else "wheel-s")
+    name, config = _model(model, options.pretrained) if model else _tuned(start)
     recipe = recipe_for(config, options.recipe or "default")
-    # Each defect's width and height, as shares of its image's long side.
-    sides = np.concatenate(
-        [
-            np.diff(boxes_of(s).reshape(-1, 2, 2), axis=1)[:, 0] / max(s.width, s.height)
-            for s in samples
-        ]
-    )
-    size = options.image_size or recipe.image_size or _image_size(samples, sides, on_cpu=on_cpu)
+    tile = False if options.tile is None and recipe.image_size else options.tile
+    framing = choose_framing(samples, options.image_size or recipe.image_size, tile, on_cpu=on_cpu)
+    counts = framing.tile_counts(samples)
     per_process = recipe.cpu_batch if on_cpu else 16
-    batch = options.batch or recipe.batch or min(len(samples), per_process * processes)
+    batch = options.batch or recipe.batch or min(sum(counts), per_process * processes)
     batch = -(-batch // processes) * processes
+    per_epoch = math.ceil(sum(counts) / batch)
     epochs = options.epochs
     if epochs is None and options.time is None:
-        enough = np.clip(round(_DEFAULT_STEPS * batch / len(samples)), *_DEFAULT_EPOCHS)
-        epochs = recipe.epochs or int(enough)
+        least, most = _DEFAULT_EPOCHS
+        # A defect is shown once per tile of its image, so tiles need fewer epochs.
+        least = math.ceil(least * len(samples) / sum(counts))
+        epochs = recipe.epochs or min(max(least, round(_DEFAULT_STEPS / per_epoch)), most)
     # A cell is to hold a large defect with as much again around it.
-    cells = 1 / (2 * np.quantile(sides.max(1), 0.75))
+    cells = max(framing.canvas) / (2 * np.quantile(framing.defect_sides(samples).max(1), 0.75))
     grid = int(np.clip(cells, 2, recipe.augmentation.max_grid))
+    crowd = framing.most_in_view(samples)
     if recipe.fit_queries and isinstance(config, DeimConfig):
-        needed = max(_LEAST_QUERIES, 2 * max(len(sample.defects) for sample in samples))
         few = min(config.denoising, _FEW_DENOISING) if on_cpu else config.denoising
-        config = replace(
-            config, queries=min(config.queries, needed), denoising=few, dense=_DENSE_WEIGHT
-        )
+        queries = min(config.queries, max(_LEAST_QUERIES, 2 * crowd))
+        config = replace(config, queries=queries, denoising=few, dense=_DENSE_WEIGHT)
     # An image with more defects than detections could never be learnt or found in full.
-    most = max(config.max_detections, *(len(sample.defects) for sample in samples))
-    config = with_max_detections(config, most)
+    config = with_max_detections(config, max(config.max_detections, crowd))
     rate = options.learning_rate or recipe.optimiser.learning_rate
     optimiser, schedule = replace(recipe.optimiser, learning_rate=rate), recipe.schedule
-    warmup = max(schedule.warmup_steps, schedule.warmup_epochs * math.ceil(len(samples) / batch))
+    warmup = max(schedule.warmup_steps, schedule.warmup_epochs * per_epoch)
     seed = options.seed or 0
-    chosen = TrainOptions(
+    chosen = replace(
+        options,
         model=model,
         recipe=options.recipe or "default",
         epochs=epochs,
-        time=options.time,
-        image_size=size,
+        image_size=options.image_size or max(framing.canvas),
+        tile=framing.tiling is not None,
         batch=batch,
         learning_rate=rate,
         seed=seed,
@@ -167,25 +185,31 @@ def make_plan(
     )
     return Plan(
         options=chosen,
-        name=model if isinstance(model, str) else "custom",
+        name=name,
         config=config,
         recipe=replace(
             recipe, optimiser=optimiser, schedule=replace(schedule, warmup_steps=warmup)
         ),
-        image_size=size,
+        framing=framing,
         batch=batch,
         seed=seed,
         grid=grid,
+        per_epoch=per_epoch,
     )
 
 
-def _image_size(samples: Sequence[Sample], sides: np.ndarray, *, on_cpu: bool) -> int:
-    """Return the smallest size that shows nine defects in ten well, without enlarging images."""
-    native = np.median([max(sample.width, sample.height) for sample in samples])
-    needed = _CLEAR_DEFECT / np.quantile(np.sqrt(sides.prod(1)), 0.1)
-    wanted = round_up(int(np.clip(needed, _LEAST_SIZE, _MOST_SIZE[on_cpu])))
-    nearest = max(2, round(float(native) / STRIDE)) * STRIDE
-    return min(nearest, wanted if on_cpu else _MOST_SIZE[on_cpu])
+def _model(model: str | ModelConfig, pretrained: str | None) -> tuple[str, ModelConfig]:
+    """Return a model's name and settings. With another backbone it is named as a variant."""
+    name, config = model if isinstance(model, str) else "custom", _config(model)
+    if not pretrained:
+        return name, config
+    architecture = pretrained.partition(".")[0]
+    return f"{name}+{architecture}", replace(config, pretrained=architecture)
+
+
+def _tuned(start: ModelCard | None) -> tuple[str, ModelConfig]:
+    assert start
+    return start.name, start.config
 
 
 def _config(model: str | ModelConfig) -> ModelConfig:

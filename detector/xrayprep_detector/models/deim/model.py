@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from xrayprep.errors import UsageError
 from xrayprep_detector.models.boxes import cxcywh_to_xyxy
 from xrayprep_detector.models.config import DeimConfig
+from xrayprep_detector.models.deim.auxiliary import AuxiliaryHead
 from xrayprep_detector.models.deim.backbone import HgNet
 from xrayprep_detector.models.deim.decoder import Decoder
 from xrayprep_detector.models.deim.deformable import Memory
@@ -20,21 +21,28 @@ from xrayprep_detector.models.deim.losses import deim_losses
 from xrayprep_detector.models.deim.selection import QuerySelection
 from xrayprep_detector.models.layers.precision import full_precision
 from xrayprep_detector.models.network import Network, Predictions, Target, check_images
+from xrayprep_detector.models.pretrained import TimmBackbone
 
 
 class Deim(Network):
-    """A detection transformer that needs no non-maximum suppression."""
+    """A detection transformer."""
 
     config: DeimConfig
 
     def __init__(self, config: DeimConfig, classes: int) -> None:
         super().__init__(config, classes)
-        backbone = HgNet(config.backbone, len(config.points), pconv=config.pconv)
+        levels = len(config.points)
+        backbone = (
+            TimmBackbone(config.pretrained, levels)
+            if config.pretrained
+            else HgNet(config.backbone, levels, pconv=config.pconv)
+        )
         self.backbone = backbone
         self.encoder = Encoder(config, backbone.channels)
         self.selection = QuerySelection(config.width, classes, config.queries)
         self.decoder = Decoder(config, classes)
         self.noised_labels = nn.Embedding(classes + 1, config.width, padding_idx=classes)
+        self.auxiliary = AuxiliaryHead(config.width, classes) if config.auxiliary else None
 
     def _remember(self, images: Tensor) -> Memory:
         check_images(images)
@@ -60,6 +68,8 @@ class Deim(Network):
             scored = self.selection.score_all(memory)
             with full_precision(images):
                 losses["dense"] = self.config.dense * dense_loss(*scored, truth)
+        if self.auxiliary:
+            losses["auxiliary"] = self.config.auxiliary * self.auxiliary(memory, images, targets)
         return losses
 
     def predict(self, images: Tensor) -> Predictions:

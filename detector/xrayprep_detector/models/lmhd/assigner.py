@@ -16,7 +16,6 @@ from torch.nn import functional
 
 from xrayprep_detector.models.boxes import cxcywh_to_xyxy
 from xrayprep_detector.models.lmhd.box_losses import ciou
-from xrayprep_detector.models.lmhd.config import STRIDES
 from xrayprep_detector.models.lmhd.head import Dense, decode_boxes
 from xrayprep_detector.models.network import Target
 
@@ -108,7 +107,7 @@ def _candidates(dense: Dense, boxes: Tensor, tiny_defects: bool) -> Tensor:
     if tiny_defects:
         (empty,) = (~inside.any(1)).nonzero(as_tuple=True)
         distance = (x - (left + right)[empty] / 2) ** 2 + (y - (top + bottom)[empty] / 2) ** 2
-        distance = distance.masked_fill(dense.strides[:, 0] != STRIDES[0], math.inf)
+        distance = distance.masked_fill(dense.strides[:, 0] != dense.strides[0, 0], math.inf)
         inside[empty, distance.argmin(1)] = True
     return inside
 

@@ -86,6 +86,7 @@ class RepVit(nn.Module):
     def __init__(self, config: LmhdConfig) -> None:
         super().__init__()
         widths, activation = config.widths, config.activation
+        self.channels = widths
         self.stages = nn.ModuleList()
         for level, (width, depth) in enumerate(zip(widths, config.depths, strict=True)):
             if level == 0:

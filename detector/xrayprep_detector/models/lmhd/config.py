@@ -46,6 +46,7 @@ class LmhdConfig(
             15 cells wide, and at 0.4 about 4.
         nms_iou: A detection is dropped if it overlaps a better one of its class by more.
         max_detections: The most detections per image. No weight depends on it.
+        pretrained: The timm architecture that replaces RepViT.
     """
 
     widths: tuple[int, int, int, int] = (40, 80, 160, 320)
@@ -62,6 +63,7 @@ class LmhdConfig(
     box_prior: float = 0.0
     nms_iou: float = 0.5
     max_detections: int = 300
+    pretrained: str | None = None
 
     def check(self) -> None:
         """Raise `UsageError` if no network can be built from these settings."""

@@ -63,16 +63,20 @@ class Head(nn.Module):
             torch.cat([to_tokens(branch(x)) for branch, x in zip(branches, maps, strict=True)], 1)
             for branches in (self.classes, self.boxes)
         )
-        cells = torch.cat([_cells(x, stride) for x, stride in zip(maps, STRIDES, strict=True)])
+        places = cells([(x.shape[2], x.shape[3]) for x in maps], logits.device)
         edges = torch.unflatten(edges, 2, (_SIDES, BINS))
-        return Dense(logits.float(), edges, cells[:, :2], cells[:, 2:])
+        return Dense(logits.float(), edges, places[:, :2], places[:, 2:])
 
 
-def _cells(x: Tensor, stride: int) -> Tensor:
-    """Return x, y and the stride for each cell of a map, (H·W, 3)."""
-    centres = [(torch.arange(side, device=x.device) + 0.5) * stride for side in x.shape[2:]]
-    rows, columns = torch.meshgrid(centres, indexing="ij")
-    return torch.stack([columns, rows, torch.full_like(rows, stride)], -1).flatten(0, 1)
+def cells(sizes: Sequence[tuple[int, int]], device: torch.device) -> Tensor:
+    """Return x, y and the stride for each cell of maps that end at stride 32, (A, 3)."""
+    levels = []
+    for level, size in enumerate(sizes, 1):
+        stride = STRIDES[-1] >> (len(sizes) - level)
+        centres = [(torch.arange(side, device=device) + 0.5) * stride for side in size]
+        rows, columns = torch.meshgrid(centres, indexing="ij")
+        levels.append(torch.stack([columns, rows, torch.full_like(rows, stride)], -1).flatten(0, 1))
+    return torch.cat(levels)
 
 
 def _box_branch(inputs: int, width: int, prior: float) -> nn.Module:

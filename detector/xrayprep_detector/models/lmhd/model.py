@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
 from torch import Tensor, nn
 
 from xrayprep.errors import UsageError
@@ -16,6 +17,7 @@ from xrayprep_detector.models.lmhd.head import Dense, Head, decode_boxes
 from xrayprep_detector.models.lmhd.losses import lmhd_losses
 from xrayprep_detector.models.lmhd.neck import Neck
 from xrayprep_detector.models.network import Network, Predictions, Target, check_images
+from xrayprep_detector.models.pretrained import TimmBackbone
 
 _CANDIDATES = 30_000
 
@@ -27,10 +29,12 @@ class Lmhd(Network):
 
     def __init__(self, config: LmhdConfig, classes: int) -> None:
         super().__init__(config, classes)
-        self.backbone = RepVit(config)
-        self.encoder = Neck(config)
+        backbone = TimmBackbone(config.pretrained, 4) if config.pretrained else RepVit(config)
+        self.backbone = backbone
+        self.encoder = Neck(replace(config, widths=backbone.channels))
         self.head = Head(config, classes)
-        for module in self.modules():
+        published = set(backbone.modules()) if config.pretrained else set()
+        for module in set(self.modules()) - published:
             if isinstance(module, nn.BatchNorm2d):
                 # The momentum stays at 0.1. At the customary 0.03, the first variance of 1
                 # outweighs a radiograph's for some 300 steps, and a short run finds nothing.

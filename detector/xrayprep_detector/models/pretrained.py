@@ -1,0 +1,123 @@
+"""A backbone from timm (Wightman, PyTorch Image Models), and its published weights."""
+
+from __future__ import annotations
+
+import os
+from types import ModuleType
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from xrayprep.errors import InputError, UsageError, near_match
+from xrayprep_detector.models.config import STRIDE
+from xrayprep_detector.models.layers.precision import autocast_type, full_precision
+
+_MEAN, _SPREAD = 0.449, 0.226
+"""Of ImageNet's pixels, averaged over the colours."""
+
+
+class _FirstConv(nn.Conv2d):
+    """A convolution in float32 whatever autocast says, for the reason that `ImageConv` gives."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        with full_precision(input):
+            out = super().forward(input)
+        return out.to(autocast_type(input), memory_format=torch.channels_last)
+
+
+class TimmBackbone(nn.Module):
+    """Turns images into their `levels` coarsest feature maps, the last at stride 32.
+
+    Building one needs no network: its weights are random until `load` is called.
+
+    Attributes:
+        channels: The width of each returned map.
+    """
+
+    def __init__(self, architecture: str, levels: int) -> None:
+        super().__init__()
+        strides = [STRIDE >> level for level in reversed(range(levels))]
+        self.features = _create(architecture, out_indices=tuple(range(-levels, 0)))
+        found = self.features.feature_info.reduction()
+        if found != strides or getattr(self.features, "output_fmt", "NCHW") != "NCHW":
+            raise UsageError(
+                f"{architecture} gives maps at strides {found}; this model needs a convolutional "
+                f"backbone with strides {strides}, such as resnet18"
+            )
+        self.channels = tuple(self.features.feature_info.channels())
+        first = next(each for each in self.features.modules() if isinstance(each, nn.Conv2d))
+        if type(first) is nn.Conv2d:
+            first.__class__ = _FirstConv
+
+    def load(self, name: str, file: str | None) -> None:
+        """Take the weights that timm publishes under a name, or those in a safetensors file."""
+        overlay = None if file is None else {"state_dict": _read(file)}
+        levels = tuple(range(-len(self.channels), 0))
+        try:
+            source = _create(
+                name, out_indices=levels, pretrained=True, pretrained_cfg_overlay=overlay
+            )
+        except UsageError:
+            raise
+        except Exception as error:  # The hub's client raises many unrelated kinds.
+            cause = str(error).strip().partition("\n")[0]
+            if file:
+                raise InputError(f"{file}: these are not weights of {name}: {cause}") from None
+            raise InputError(
+                f"cannot get the weights {name}: {cause}; without a network, "
+                "give their model.safetensors as --pretrained-file"
+            ) from None
+        self.features.load_state_dict(source.state_dict())
+
+    def early_layers(self, stride: int) -> list[nn.Module]:
+        """Return the layers up to the one that gives the map at a stride, if that is not used."""
+        info = self.features.feature_info
+        last = {each["module"] for each in info.info if each["reduction"] == stride}
+        layers: list[nn.Module] = []
+        for name, module in self.features.named_modules():
+            # timm joins the names of nested stages with underscores.
+            if name and not any(module in each.modules() for each in layers):
+                if {name, name.replace("_", ".")} & last:
+                    return [*layers, module]
+                if not any(each.startswith(f"{name}.") for each in last):
+                    layers.append(module)
+        return []
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        """Return channels-last maps, fine to coarse, for images (B, 1 or 3, H, W)."""
+        grey = images if images.shape[1] == 1 else images.mean(1, keepdim=True)
+        maps: list[Tensor] = self.features((grey - _MEAN) / _SPREAD)
+        return [each.contiguous(memory_format=torch.channels_last) for each in maps]
+
+
+def _timm() -> ModuleType:
+    try:
+        import timm
+    except (ImportError, RuntimeError) as error:
+        raise UsageError(
+            f"a pretrained backbone needs timm, and a torchvision made for this torch: {error}"
+        ) from None
+    return timm
+
+
+def _create(name: str, **options: Any) -> Any:
+    timm = _timm()
+    # A checkpoint names its architecture, and must not be able to name a hub's repository.
+    if ":" in name or not timm.is_model(name):
+        raise UsageError(f"timm has no model {name!r}{near_match(name, timm.list_models())}")
+    try:
+        return timm.create_model(name, features_only=True, in_chans=1, **options)
+    except (RuntimeError, AssertionError, IndexError, TypeError) as error:
+        if options.get("pretrained"):
+            raise
+        raise UsageError(f"{name} cannot serve as a backbone: {error}") from None
+
+
+def _read(file: str) -> dict[str, Tensor]:
+    try:
+        return safetensors.torch.load_file(os.fspath(file))
+    except (OSError, safetensors.SafetensorError) as error:
+        raise UsageError(f"{file}: cannot read it as a safetensors file: {error}") from None

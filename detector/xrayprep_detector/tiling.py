@@ -1,0 +1,67 @@
+"""Where a network looks in an image that is larger than its input."""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated, NamedTuple, TypeAlias
+
+import msgspec
+import numpy as np
+
+Size: TypeAlias = tuple[int, int]
+"""Width and height."""
+
+_Scale = Annotated[float, msgspec.Meta(gt=0, le=1)]
+
+
+class Tiling(msgspec.Struct, frozen=True, kw_only=True):
+    """How a model covers an image of any size at one pixel scale.
+
+    Attributes:
+        scale: Network pixels per image pixel; 1 is native.
+        overlap: Network pixels that neighbouring tiles share at least. A defect up to this
+            long is whole in some tile.
+        reduction: The scale of the reduced view, for longer defects, as a share of `scale`.
+        max_detections: The most detections per image.
+    """
+
+    scale: _Scale = 1.0
+    overlap: Annotated[int, msgspec.Meta(ge=1)]
+    reduction: _Scale
+    max_detections: Annotated[int, msgspec.Meta(ge=1)] = 300
+
+
+class View(NamedTuple):
+    """One input of the network: a window of its canvas's size into a scaled image.
+
+    Attributes:
+        size: The width and height to which the whole image is scaled.
+        left: Where the window starts in that.
+        top: Likewise.
+        reduced: It belongs to the reduced view.
+    """
+
+    size: Size
+    left: int = 0
+    top: int = 0
+    reduced: bool = False
+
+
+def scaled(size: Size, factor: float) -> Size:
+    """Return a width and height times a factor, and at least one pixel each."""
+    width, height = (max(1, round(side * factor)) for side in size)
+    return width, height
+
+
+def cover(size: Size, canvas: Size, overlap: int, *, reduced: bool = False) -> list[View]:
+    """Return the fewest evenly spaced windows that cover an image, row by row."""
+    lefts, tops = (_starts(side, tile, overlap) for side, tile in zip(size, canvas, strict=True))
+    return [View(size, left, top, reduced) for top in tops for left in lefts]
+
+
+def _starts(side: int, tile: int, overlap: int) -> list[int]:
+    if side <= tile:
+        return [0]
+    step = tile - min(overlap, tile // 2)
+    count = 1 + math.ceil((side - tile) / step)
+    return list(map(int, np.linspace(0, side - tile, count).round()))

@@ -1,0 +1,126 @@
+"""Choosing from the training images what the network sees: whole images, or tiles."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial import KDTree
+
+from xrayprep.dataset.model import Sample
+from xrayprep_detector.models.config import STRIDE
+from xrayprep_detector.preprocessing import Preprocessing, boxes_of, round_up
+from xrayprep_detector.tiling import Tiling, scaled
+
+_USABLE_DEFECT = 4
+"""Pixels across below which a network seldom finds a defect, and hardly ever its box."""
+_CLEAR_DEFECT = 16
+"""Pixels across at which a network sees a defect well: two cells of its finest level."""
+_LEAST_SIZE = 192
+_MOST_SIZE = {True: 512, False: 640}
+_TILE = {True: 256, False: 640}
+_TOLERATED_SHRINK = 1.25
+_LEAST_OVERLAP = 32
+_MOST_REDUCTION = 1 / 3
+
+
+class Framing(msgspec.Struct, frozen=True):
+    """The network's input size, and its tiles if images are not simply scaled to it."""
+
+    canvas: tuple[int, int]
+    tiling: Tiling | None = None
+
+    def defect_sides(self, samples: Sequence[Sample]) -> NDArray[np.float64]:
+        """Return each defect's width and height as the network sees it, (N, 2)."""
+        scale = Preprocessing(self.canvas, tiling=self.tiling).scale
+        return np.concatenate([_sides(each) * scale((each.width, each.height)) for each in samples])
+
+    def describe(self, samples: Sequence[Sample]) -> list[str]:
+        """Say what the network sees of these images, and warn of defects that it hardly can."""
+        across = np.sqrt(self.defect_sides(samples).prod(1))
+        what = "whole images, scaled to the input"
+        if tiling := self.tiling:
+            scale = "native scale" if tiling.scale == 1 else f"1/{1 / tiling.scale:g} scale"
+            what = (
+                f"tiles at {scale} that overlap by {tiling.overlap} pixels, "
+                f"and a view reduced to {tiling.reduction * tiling.scale:.0%}"
+            )
+        lines = [f"views: {what}; half of the defects are over {np.median(across):.0f} pixels"]
+        if tiny := int((across < _USABLE_DEFECT).sum()):
+            lines.append(
+                f"warning: {tiny} of {len(across)} defects are under {_USABLE_DEFECT} pixels across "
+                "in these views; they are trained on, but will seldom be found"
+                + ("" if tiling else "; --tile keeps their size")
+            )
+        return lines
+
+    def tile_counts(self, samples: Sequence[Sample]) -> list[int]:
+        """Return how many inputs hold as many pixels as each image."""
+        tile = math.prod(self.canvas) / self.tiling.scale**2 if self.tiling else math.inf
+        return [max(1, round(each.width * each.height / tile)) for each in samples]
+
+    def most_in_view(self, samples: Sequence[Sample]) -> int:
+        """Return the most defects that one input may show."""
+        if not self.tiling:
+            return max(len(each.defects) for each in samples)
+        # No tile holds more centres than lie within a tile's reach of one of them.
+        reach = max(self.canvas) / self.tiling.scale
+        centres = (boxes_of(s).reshape(-1, 2, 2).mean(1) for s in samples if s.defects)
+        return max(
+            int(KDTree(each).query_ball_point(each, reach, p=math.inf, return_length=True).max())
+            for each in centres
+        )
+
+
+def choose_framing(
+    samples: Sequence[Sample], image_size: int | None, tile: bool | None, *, on_cpu: bool
+) -> Framing:
+    """Return the cheapest framing that shows nine defects in ten well, without enlarging images.
+
+    Args:
+        samples: The training images.
+        image_size: The long side of the network's input, if it is not to be chosen.
+        tile: Whether to tile, if that is not to be chosen.
+        on_cpu: A CPU gets smaller inputs than a GPU.
+    """
+    longs = [max(each.width, each.height) for each in samples]
+    native = float(np.median(longs))
+    shares = np.concatenate([_sides(s) / long for s, long in zip(samples, longs, strict=True)])
+    needed = _CLEAR_DEFECT / np.quantile(np.sqrt(shares.prod(1)), 0.1)
+    most = _MOST_SIZE[on_cpu]
+    if tile is None:
+        tile = min(needed, native) > _TOLERATED_SHRINK * (image_size or most)
+    if tile:
+        return _tiled(samples, image_size or _TILE[on_cpu], native)
+    wanted = round_up(int(np.clip(needed, _LEAST_SIZE, most))) if on_cpu else most
+    size = image_size or min(wanted, max(2, round(native / STRIDE)) * STRIDE)
+    return Framing(_holding(samples, [size / long for long in longs], size))
+
+
+def _tiled(samples: Sequence[Sample], size: int, native: float) -> Framing:
+    sides = np.concatenate([_sides(each) for each in samples])
+    # Native, unless all but the rarest defects are still clear after halving.
+    spare = np.quantile(np.sqrt(sides.prod(1)), 0.02) / _CLEAR_DEFECT
+    scale = 0.5 ** math.floor(math.log2(max(1, spare)))
+    lengths = sides.max(1) * scale
+    overlap = min(max(_LEAST_OVERLAP, math.ceil(np.quantile(lengths, 0.95))), size // 4)
+    # The longest defect is to be whole in a reduced tile too, but one tile is reduced enough.
+    reduction = min(_MOST_REDUCTION, max(overlap / lengths.max(), size / (native * scale)))
+    most = max(300, 2 * max(len(each.defects) for each in samples))
+    tiling = Tiling(scale=scale, overlap=overlap, reduction=float(reduction), max_detections=most)
+    return Framing(_holding(samples, [scale] * len(samples), size), tiling)
+
+
+def _holding(samples: Sequence[Sample], scales: Sequence[float], size: int) -> tuple[int, int]:
+    """Return the least canvas that holds each scaled image, up to `size` a side."""
+    sizes = {scaled((s.width, s.height), by) for s, by in zip(samples, scales, strict=True)}
+    width, height = (min(size, round_up(max(sides))) for sides in zip(*sizes, strict=True))
+    return width, height
+
+
+def _sides(sample: Sample) -> NDArray[np.float64]:
+    boxes = boxes_of(sample)
+    return boxes[:, 2:] - boxes[:, :2]
