@@ -39,6 +39,10 @@ class OutputError(FindingsError):
     """Output that could not be written without loss."""
 
 
+class WorkerError(XrayprepError):
+    """A worker process or a cluster could not do its work; the input is not to blame."""
+
+
 class FileError(XrayprepError):
     """One file is unusable; work on the others can go on."""
 

@@ -5,7 +5,9 @@ from xrayprep_cli import options
 from xrayprep_cli.summaries import exit_if_bad, print_result
 
 
-@options.grouped(augmentation=options.augmenting, read=options.reading, run=options.running)
+@options.grouped(
+    augmentation=options.augmenting, read=options.reading, run=options.running_anywhere
+)
 def command(
     *,
     src: options.Src,

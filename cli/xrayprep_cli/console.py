@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ BAD_INPUT = 2
 
 _WARNINGS_SHOWN = 3
 _UNLIMITED_WIDTH = 10_000
+_REDRAW_SECONDS = 0.1
 
 
 def say(text: str) -> None:
@@ -43,7 +45,10 @@ def short(text: str) -> str:
     """Return a path or message with paths below the working folder made relative to it."""
     import re
 
-    folder = os.path.join(os.getcwd(), "")
+    try:
+        folder = os.path.join(os.getcwd(), "")
+    except OSError:  # It was deleted.
+        return text
     return re.sub(rf"(?<![^\s]){re.escape(folder)}", "", text) if len(folder) > 1 else text
 
 
@@ -117,14 +122,22 @@ def progress_bar() -> Iterator[Progress | None]:
     from rich.console import Console
 
     columns = (*progress.Progress.get_default_columns(), progress.MofNCompleteColumn())
+    # Rich's own redrawing takes a thread, and a process with threads cannot fork its workers.
     with progress.Progress(
-        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+        *columns,
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        auto_refresh=False,
     ) as bar:
-        task = bar.add_task("scan", total=None)
+        task, drawn = bar.add_task("scan", total=None), 0.0
 
         def update(step: str, done: int, total: int) -> None:
+            nonlocal drawn
             if done == 1:
                 bar.reset(task, total=total, description=step)
-            bar.update(task, completed=done)
+            if done in (1, total) or time.monotonic() - drawn > _REDRAW_SECONDS:
+                bar.update(task, completed=done, refresh=True)
+                drawn = time.monotonic()
 
         yield update

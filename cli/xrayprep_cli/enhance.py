@@ -9,7 +9,7 @@ from xrayprep_cli import options
 from xrayprep_cli.summaries import exit_if_bad, print_result
 
 
-@options.grouped(recipe=options.enhancing, read=options.reading, run=options.running)
+@options.grouped(recipe=options.enhancing, read=options.reading, run=options.running_anywhere)
 def command(
     *,
     src: options.Src,

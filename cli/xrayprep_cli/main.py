@@ -1,94 +1,30 @@
-"""The `xrayprep` command."""
+"""The `xrayprep` process: how it starts, and how every kind of failure ends it."""
 
 from __future__ import annotations
 
 import io
 import logging
 import os
+import signal
 import sys
-from typing import Annotated
+import threading
 
-import typer
-
-from xrayprep._version import __version__
 from xrayprep.errors import FindingsError, XrayprepError
-from xrayprep_cli import (
-    augment,
-    convert,
-    convert_labelme_to_coco,
-    detect,
-    draw,
-    enhance,
-    evaluate,
-    export,
-    prepare,
-    simulate,
-    split,
-    stats,
-    train,
-    validate,
-)
-from xrayprep_cli.console import BAD_INPUT, print_error, print_findings
+from xrayprep_cli.console import BAD_INPUT, print_error, print_findings, short
 
-_COMMANDS = (
-    prepare,
-    enhance,
-    augment,
-    split,
-    convert,
-    convert_labelme_to_coco,
-    validate,
-    stats,
-    draw,
-    simulate,
-    train,
-    evaluate,
-    detect,
-    export,
-)
 _CLOSED_PIPE = 141
-
-app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for _module in _COMMANDS:
-    _name = _module.__name__.rpartition(".")[2].replace("_", "-")
-    _summary = (_module.command.__doc__ or "").partition("\n")[0]
-    app.command(_name, short_help=_summary)(_module.command)
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"xrayprep {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool,
-        typer.Option(
-            "--version", callback=_print_version, is_eager=True, help="Print the version."
-        ),
-    ] = False,
-) -> None:
-    """Turn folders of industrial X-ray images into a dataset that can be trusted.
-
-    Exit status: 0 done, 1 a check failed, 2 bad usage or input.
-    """
+_STOPS = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM"}
 
 
 def run(arguments: list[str] | None = None) -> int:
     """Run one command line and return its exit status."""
+    from xrayprep_cli.app import app
+
     try:
         try:
             app(arguments, prog_name="xrayprep")
         finally:
-            sys.stdout.flush()
+            _flush()
     except SystemExit as end:
         # Typer ends a command whose pipe closes with the status of a failed check.
         return _CLOSED_PIPE if isinstance(end.__context__, BrokenPipeError) else int(end.code or 0)
@@ -100,11 +36,52 @@ def run(arguments: list[str] | None = None) -> int:
     except MemoryError:
         print_error("out of memory; try fewer --workers")
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _CLOSED_PIPE
     except OSError as error:
-        print_error(str(error))
+        cause = error.strerror or str(error)
+        print_error(f"{error.filename}: {cause}" if error.filename else cause)
     return BAD_INPUT
+
+
+def _flush() -> None:
+    """Flush standard output, or else drop what it holds, so that the failure is met only once."""
+    try:
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        error.filename = "standard output"
+        raise
+
+
+class _OneLine(logging.Formatter):
+    """Prints the library's messages as the commands print theirs."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        from xrayprep.text import printable
+
+        return printable(short(record.getMessage()))
+
+
+def _catch_stops() -> list[signal.Signals]:
+    """Have SIGTERM unwind the run as Ctrl-C does, and return the list of signals that came."""
+    received: list[signal.Signals] = []
+
+    def stop(number: int, _: object) -> None:
+        received.append(signal.Signals(number))
+        raise KeyboardInterrupt
+
+    def unraisable(event: sys.UnraisableHookArgs) -> None:
+        # An interruption that lands in a finaliser is dropped there, so it is sent again.
+        if received and event.exc_type is KeyboardInterrupt:
+            threading.Timer(0.01, signal.raise_signal, received[:1]).start()
+        elif not received:
+            sys.__unraisablehook__(event)
+
+    sys.unraisablehook = unraisable
+    for number in _STOPS:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, stop)
+    return received
 
 
 def main() -> None:
@@ -112,9 +89,26 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    logging.basicConfig(format="%(message)s")
-    # Decoders log about files that we go on to report ourselves.
-    for name in ("tifffile", "imagecodecs", "pydicom", "py.warnings"):
+    handler = logging.StreamHandler()
+    handler.setFormatter(_OneLine())
+    logging.basicConfig(handlers=[handler])
+    # These log about files and connections that we go on to report ourselves.
+    for name in ("tifffile", "imagecodecs", "pydicom", "py.warnings", "distributed.client"):
         logging.getLogger(name).disabled = True
     logging.captureWarnings(True)
-    sys.exit(run())
+    received: list[signal.Signals] = []
+    try:
+        received = _catch_stops()
+        status = run()
+        for number in _STOPS:
+            signal.signal(number, signal.SIG_DFL)
+    except BaseException:
+        # Libraries turn an interruption into errors of their own, such as a failed import.
+        if not received:
+            raise
+    if received:
+        for number in _STOPS:
+            signal.signal(number, signal.SIG_IGN)
+        print_error(f"stopped by {_STOPS[received[0]]}")
+        status = 128 + received[0]
+    sys.exit(status)

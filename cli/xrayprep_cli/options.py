@@ -37,7 +37,14 @@ To = Annotated[
 Seed = Annotated[int, typer.Option(help="The same seed gives the same bytes.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Workers = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Threads; by default one per core.")
+    int | None,
+    typer.Option(min=1, metavar="N", help="By default one per core, as far as memory allows."),
+]
+Scheduler = Annotated[
+    str | None,
+    typer.Option(
+        metavar="ADDRESS", help="Work on this Dask cluster, which must see the same files."
+    ),
 ]
 Force = Annotated[
     bool,
@@ -185,6 +192,16 @@ def running(
     from xrayprep import RunOptions
 
     return RunOptions(workers, force=force, skip_bad=skip_bad)
+
+
+def running_anywhere(
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    force: Force = False,
+    skip_bad: SkipBad = False,
+) -> "RunOptions":
+    """Return how to run a job that a cluster can take."""
+    return dataclasses.replace(running(workers, force, skip_bad), scheduler=scheduler)
 
 
 @contextmanager

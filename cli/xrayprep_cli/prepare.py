@@ -21,7 +21,7 @@ from xrayprep_cli.summaries import (
     recipe=options.enhancing,
     augmentation=options.augmenting,
     read=options.reading,
-    run=options.running,
+    run=options.running_anywhere,
 )
 def command(
     *,

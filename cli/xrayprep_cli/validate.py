@@ -40,6 +40,7 @@ def command(
     config: options.Config = None,
     read: "xrayprep.ReadOptions",
     workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
     as_json: options.Json = False,
 ) -> None:
     """Check every image and label, and look for leaks; exit 1 on errors."""
@@ -55,7 +56,7 @@ def command(
         group_by=group_by or rules.group_by,
         image_size=image_size or rules.image_size,
     )
-    with options.watched(options.running(workers)) as run:
+    with options.watched(options.running_anywhere(workers, scheduler)) as run:
         result = xrayprep.validate(options.source(src), rules=rules, read=read, run=run)
     findings = shortened(result.findings)
     if as_json or output_format == "json":

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from xrayprep.batch.manifest import digest_of
 from xrayprep.errors import OutputError, UsageError
@@ -24,23 +26,50 @@ def writing_to(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise OutputError(f"cannot write {path}: {error.strerror or error}") from error
+        raise write_error(path, error) from error
 
 
-def write_atomically(path: Path, data: bytes, temporary: Path | None = None) -> None:
+def write_error(path: Path, error: OSError) -> OutputError:
+    """Return the error that names a file which cannot be written, and the cause."""
+    return OutputError(f"cannot write {path}: {error.strerror or error}")
+
+
+def write_atomically(path: Path, data: bytes) -> None:
     """Write a file so that it is either whole or not there."""
-    temporary = temporary or path.with_name(
-        f".xrayprep-{os.getpid()}-{digest_of(os.fsencode(path))}"
-    )
+    # The name is fixed, so the next write takes over what a killed one left.
+    temporary = path.with_name(f".xrayprep-{digest_of(os.fsencode(path.name))}")
     with writing_to(path):
-        try:
-            os.makedirs(path.parent, exist_ok=True)
-            temporary.write_bytes(data)
-            os.replace(temporary, path)
-        except BaseException:
-            if os.path.lexists(temporary):
-                temporary.unlink()
-            raise
+        os.makedirs(path.parent, exist_ok=True)
+        if sys.platform == "win32":  # An open file can be neither renamed nor shared by a lock.
+            temporary = temporary.with_suffix(f".{os.getpid()}")
+        with _held(temporary) as file:
+            try:
+                file.truncate()
+                file.write(data)
+                file.flush()
+                if sys.platform == "win32":
+                    file.close()
+                os.replace(temporary, path)
+            except BaseException:
+                with suppress(OSError):
+                    temporary.unlink()
+                raise
+
+
+def _held(path: Path) -> BinaryIO:
+    """Open a file for writing, once no other process has it open in this way."""
+    if sys.platform == "win32":
+        return open(path, "wb")
+    import fcntl
+
+    while True:
+        file = open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666), "wb")  # noqa: SIM115
+        with suppress(OSError):  # Some network file systems have no locks.
+            fcntl.flock(file, fcntl.LOCK_EX)
+        with suppress(FileNotFoundError):  # Whoever held it has moved it into place.
+            if os.path.samestat(os.fstat(file.fileno()), os.lstat(path)):
+                return file
+        file.close()
 
 
 def check_sealed(path: Path, *, inputs: Iterable[Path] = (), force: bool = False) -> None:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import functools
 import logging
 import os
 import shutil
 import threading
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from msgspec.structs import replace
 
-from xrayprep.batch.files import write_atomically, writing_to
+from xrayprep.batch.files import write_error, writing_to
 from xrayprep.batch.manifest import (
     MANIFEST_NAME,
     Head,
@@ -23,11 +26,13 @@ from xrayprep.batch.manifest import (
     read_manifest,
 )
 from xrayprep.batch.runner import Runner
+from xrayprep.batch.staging import Staged, Staging
 from xrayprep.errors import FileError, OutputError, UsageError
-from xrayprep.findings import Finding, finding
+from xrayprep.findings import finding
 
 _LOCK_NAME = ".xrayprep-lock"
 _SCRATCH_NAME = ".xrayprep-scratch"
+_DATASET_ROLES = ("image", "label", "index")
 
 log = logging.getLogger("xrayprep")
 
@@ -39,16 +44,22 @@ class OutputFolder:
         root: The folder.
         head: What the last run recorded of it.
         records: The files that we wrote, by relative path.
+        staging: Lets workers elsewhere make files, which `commit` then takes.
     """
 
-    def __init__(self, root: Path, manifest: Manifest, *, force: bool) -> None:
+    def __init__(self, root: Path, scratch: Path, manifest: Manifest, *, force: bool) -> None:
         self.root = root
         self.head = manifest.head
         self.records = manifest.records
+        self.staging = Staging(root, scratch, {})
         self._versions = manifest.versions
         self._force = force
-        self._intact: set[str] = set()
+        self._prefix = os.path.join(root, "")
+        self._journal: BinaryIO | None = None
         self._journal_lock = threading.Lock()
+        self._holds_torn_dataset = not self.head.finished and any(
+            record.role in _DATASET_ROLES for record in self.records.values()
+        )
 
     def claim(self, paths: Collection[str], inputs: Collection[Path], runner: Runner) -> None:
         """Check that these files may be written or deleted, before anything is.
@@ -61,31 +72,44 @@ class OutputFolder:
         for parent in {os.path.dirname(path) for path in paths}:
             if not Path(os.path.realpath(self.root / parent)).is_relative_to(real_root):
                 raise OutputError(f"{self.root / parent} is a link that leads out of {self.root}")
-        present = [path for path in paths if os.path.lexists(os.path.join(self.root, path))]
-        read_only = {os.path.realpath(path) for path in inputs} if present else set()
-        for path in present:
-            folder, name = os.path.split(self.root / path)
-            if os.path.join(os.path.realpath(folder), name) in read_only:
-                raise OutputError(
-                    f"{self.root / path} is one of the inputs, which are never replaced"
-                )
-        refused = [item for item in runner.map("check", self._inspect, present) if item]
+        present = sorted(path for path in paths if os.path.lexists(self._prefix + path))
+        if present:
+            self._refuse_inputs(present, inputs)
+        ours = [path for path in present if path in self._versions]
+        files = [self._prefix + path for path in ours]
+        hashing = dataclasses.replace(runner, portable=True, cluster=None)
+        for path, digest in zip(ours, hashing.map("check", _digest, files), strict=True):
+            if same := [record for record in self._versions[path] if record.digest == digest]:
+                self.records[path] = self.staging.intact[path] = same[-1]
+                self._versions[path] = same[-1:]
+        refused = [
+            finding("would-overwrite", self.root / path, self._whose(path))
+            for path in present
+            if path not in self.staging.intact
+        ]
         if refused and not self._force:
             raise OutputError(f"refusing to replace {len(refused)} file(s) in {self.root}", refused)
 
-    def _inspect(self, path: str) -> Finding | None:
-        cause = "xrayprep did not write it"
-        if versions := self._versions.get(path):
-            cause = "it was edited after xrayprep wrote it"
-            with contextlib.suppress(OSError):
-                digest = digest_of((self.root / path).read_bytes())
-                for record in reversed(versions):
-                    if record.digest == digest:
-                        self.records[path] = record
-                        self._versions[path] = [record]
-                        self._intact.add(path)
-                        return None
-        return finding("would-overwrite", self.root / path, cause)
+    def _refuse_inputs(self, present: list[str], inputs: Collection[Path]) -> None:
+        real_folder = functools.cache(os.path.realpath)
+
+        def place(path: str) -> tuple[str, str]:
+            folder, name = os.path.split(path)
+            return real_folder(folder), name
+
+        read_only = {
+            place(os.path.realpath(path) if os.path.islink(path) else path)
+            for path in map(os.fspath, inputs)
+        }
+        for path in present:
+            if place(self._prefix + path) in read_only:
+                raise OutputError(
+                    f"{self.root / path} is one of the inputs, which are never replaced"
+                )
+
+    def _whose(self, path: str) -> str:
+        ours = path in self._versions
+        return "it was edited after xrayprep wrote it" if ours else "xrayprep did not write it"
 
     def begin(self, head: Head, remove: Iterable[str]) -> None:
         """Mark the folder as unfinished, then delete claimed files."""
@@ -96,45 +120,85 @@ class OutputFolder:
                 (self.root / path).unlink(missing_ok=True)
             self.records.pop(path, None)
             self._versions.pop(path, None)
-            self._intact.discard(path)
+            self.staging.intact.pop(path, None)
             with contextlib.suppress(OSError):  # Stops at the first folder that is not empty.
                 os.removedirs((self.root / path).parent)
 
     def keep(self, record: Record) -> bool:
         """Keep a claimed file if it was made with this record's key, and return whether so."""
-        path = record.path
-        if path not in self._intact or self.records[path].key != record.key:
-            return False
-        made = self.records[path]
-        self._note(replace(record, digest=made.digest, measured=made.measured))
-        return True
+        if staged := self.staging.kept(record):
+            self.commit(staged)
+        return staged is not None
 
     def write(self, record: Record, data: bytes) -> None:
         """Write a claimed file, unless it already holds these bytes."""
-        path, digest = record.path, digest_of(data)
-        unchanged = path in self._intact and self.records[path].digest == digest
-        self._note(replace(record, digest=digest))
-        if not unchanged:
-            scratch = self.root / _SCRATCH_NAME / str(threading.get_ident())
-            write_atomically(self.root / path, data, scratch)
+        self.commit(self.staging.stage(record, data))
+
+    def commit(self, staged: Staged) -> None:
+        """Record a claimed file, and then move it into place."""
+        record = staged.record
+        if record != self.records.get(record.path):
+            self._append(record)
+        self.records[record.path] = record
+        self._versions[record.path] = [record]
+        if staged.file:
+            self.staging.intact.pop(record.path, None)
+            self._move(staged.file, record.path)
+        if record.role in _DATASET_ROLES:
+            self._holds_torn_dataset = False
 
     def finish(self, *, whole: bool = True) -> None:
-        """Put the manifest in order, and mark the folder as finished if it is whole."""
-        self.head = replace(self.head, finished=whole)
+        """Put the manifest in order, and mark the folder as finished if it is whole.
+
+        Results that are written beside an unfinished dataset do not finish it.
+        """
+        torn = self._holds_torn_dataset and any(
+            record.role in _DATASET_ROLES for record in self.records.values()
+        )
+        self.head = replace(self.head, finished=whole and not torn)
         # A file that this run did not look at may be any of the versions that a killed run left.
         self._save(record for path in sorted(self._versions) for record in self._versions[path])
 
-    def _note(self, record: Record) -> None:
-        manifest = self.root / MANIFEST_NAME
-        if record != self.records.get(record.path):
-            with self._journal_lock, writing_to(manifest), open(manifest, "ab") as journal:
-                journal.write(encode_lines([record]))
-        self.records[record.path] = record
-        self._versions[record.path] = [record]
+    def close(self) -> None:
+        """Let go of the manifest."""
+        if journal := self._journal:
+            self._journal = None
+            with contextlib.suppress(OSError):  # What it could not write has been reported.
+                journal.close()
+
+    def _append(self, record: Record) -> None:
+        line = encode_lines([record])
+        with self._journal_lock:
+            try:
+                # A line that a full disk cut short stays in the buffer, so none follows it torn.
+                self._journal = self._journal or open(self._prefix + MANIFEST_NAME, "ab")  # noqa: SIM115
+                self._journal.write(line)
+                self._journal.flush()
+            except OSError as error:
+                raise write_error(self.root / MANIFEST_NAME, error) from error
 
     def _save(self, records: Iterable[Record]) -> None:
-        scratch = self.root / _SCRATCH_NAME / MANIFEST_NAME
-        write_atomically(self.root / MANIFEST_NAME, encode_lines([self.head, *records]), scratch)
+        self.close()
+        data = encode_lines([self.head, *records])
+        self._move(self.staging.put(MANIFEST_NAME, data), MANIFEST_NAME)
+
+    def _move(self, file: str, path: str) -> None:
+        target = self._prefix + path
+        try:
+            try:
+                os.replace(file, target)
+            except FileNotFoundError:
+                os.stat(file)  # If the whole folder was deleted, it must not be begun anew.
+                os.makedirs(os.path.dirname(target), exist_ok=True)
+                os.replace(file, target)
+        except OSError as error:
+            raise write_error(self.root / path, error) from error
+
+
+def _digest(file: str) -> str | None:
+    with contextlib.suppress(OSError), open(file, "rb", buffering=0) as stream:
+        return digest_of(stream.readall())
+    return None
 
 
 @contextlib.contextmanager
@@ -152,12 +216,17 @@ def open_folder(root: Path, *, force: bool = False) -> Iterator[OutputFolder]:
         except filelock.Timeout:
             log.warning("waiting for another run that writes to %s", root)
             lock.acquire()
+    # Workers that outlive their run find its scratch folder gone, and never share the next one's.
+    scratch = root / _SCRATCH_NAME / os.urandom(8).hex()
     try:
+        shutil.rmtree(scratch.parent, ignore_errors=True)
         with writing_to(root):
-            (root / _SCRATCH_NAME).mkdir(exist_ok=True)
-        yield OutputFolder(root, _manifest(root, force=force), force=force)
+            scratch.mkdir(parents=True)
+        folder = OutputFolder(root, scratch, _manifest(root, force=force), force=force)
+        with contextlib.closing(folder):
+            yield folder
     finally:
-        shutil.rmtree(root / _SCRATCH_NAME, ignore_errors=True)
+        shutil.rmtree(scratch.parent, ignore_errors=True)
         lock.release()
 
 

@@ -6,17 +6,20 @@ its file is moved into place, so a killed run leaves no file of ours unaccounted
 
 from __future__ import annotations
 
+import codecs
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath, PureWindowsPath
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 import xxhash
 
 from xrayprep.dataset.model import Source
-from xrayprep.text import malformed, parse_json, read_text
+from xrayprep.text import malformed, parse_json
+
+T = TypeVar("T")
 
 MANIFEST_NAME = "xrayprep-manifest.jsonl"
 FORMAT_VERSION = 1
@@ -88,6 +91,7 @@ class Manifest:
         return {path: versions[-1] for path, versions in self.versions.items()}
 
 
+_ENCODER = msgspec.json.Encoder(order="deterministic")
 _HEADS = msgspec.json.Decoder(Head)
 _RECORDS = msgspec.json.Decoder(Record)
 
@@ -99,24 +103,32 @@ def digest_of(data: bytes | memoryview) -> str:
 
 def encode_lines(items: Iterable[Head | Record]) -> bytes:
     """Return manifest lines."""
-    return msgspec.json.Encoder(order="deterministic").encode_lines(items)
+    return _ENCODER.encode_lines(items)
 
 
 def read_manifest(path: Path) -> Manifest:
     """Read a manifest, or raise `FileError` if it is damaged or from a later release."""
-    first, *lines = read_text(path).split("\n")
-    head = parse_json(first, path, _HEADS)
+    try:
+        first, *lines = path.read_bytes().removeprefix(codecs.BOM_UTF8).split(b"\n")
+    except OSError as error:
+        raise malformed(path, f"cannot read it: {error.strerror}") from error
+    head = _parsed(first, path, _HEADS)
     if head.version > FORMAT_VERSION:
         raise malformed(path, f"manifest version {head.version} needs a newer xrayprep")
     if not head.finished:
-        lines = lines[:-1]  # Empty, or torn by the kill; its file was not yet in place.
+        # Empty, or torn, perhaps inside a character; its file was not yet in place.
+        lines = lines[:-1]
     versions = defaultdict(list)
-    for line in filter(str.strip, lines):
-        record = parse_json(line, path, _RECORDS)
+    for line in filter(bytes.strip, lines):
+        record = _parsed(line, path, _RECORDS)
         if not stays_inside(record.path, PurePath):
             raise malformed(path, f"{record.path!r} is outside its folder")
         versions[record.path].append(record)
     return Manifest(head, dict(versions))
+
+
+def _parsed(line: bytes, path: Path, decoder: msgspec.json.Decoder[T]) -> T:
+    return parse_json(line.decode(errors="surrogateescape"), path, decoder)
 
 
 def stays_inside(relative: str, system: type[PurePath] = PureWindowsPath) -> bool:

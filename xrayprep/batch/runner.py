@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
+from xrayprep.batch.chunks import Work
+from xrayprep.batch.resources import default_workers
 from xrayprep.errors import FileError, UsageError
 from xrayprep.findings import Finding
+
+if TYPE_CHECKING:
+    from xrayprep.batch.cluster import Cluster
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -20,14 +23,13 @@ R = TypeVar("R")
 Progress = Callable[[str, int, int], None]
 """Called with the step's name, the items done and the items in all."""
 
-_MAX_DEFAULT_WORKERS = 16
 _QUEUED_PER_WORKER = 4
-
-
-def default_workers() -> int:
-    """Return the number of cores that this process may use, at most 16."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return min(cores, _MAX_DEFAULT_WORKERS)
+_SMALL_PIXELS = 1024**2
+"""Up to this size, so much of an image's time goes to Python that processes beat threads."""
+_MANY_ITEMS = 128
+"""From this number, that gain outweighs starting them."""
+_CHUNK_PIXELS = 2**26
+_MOST_PER_CHUNK = 256
 
 
 def map_ordered(
@@ -36,7 +38,7 @@ def map_ordered(
     """Yield `function(item)` for each item, in order, computed on threads.
 
     Only a few items per worker are in flight, so memory does not grow with their number.
-    Threads suffice because decoding, filtering and encoding all release the interpreter lock.
+    Threads suit large images: decoding, filtering and encoding release the interpreter lock.
     """
     workers = default_workers() if workers is None else workers
     if workers == 1:
@@ -83,10 +85,22 @@ def _single_threaded_opencv() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Runner:
-    """How a job spreads its work and reports on it."""
+    """How a job spreads its work and reports on it.
+
+    Attributes:
+        workers: How many work at once on this machine; by default, as many as fit.
+        progress: Told of each item that is done.
+        portable: The function may run in other processes, and more than once: it changes nothing
+            in this one's memory, and its results can be pickled.
+        pixels: The size of a typical item's image.
+        cluster: Where portable work goes, if it is not to be done on this machine.
+    """
 
     workers: int | None = None
     progress: Progress | None = None
+    portable: bool = False
+    pixels: int = 0
+    cluster: Cluster | None = None
 
     def __post_init__(self) -> None:
         if self.workers is not None and self.workers < 1:
@@ -99,11 +113,30 @@ class Runner:
 
     def map(self, step: str, function: Callable[[T], R], items: Sequence[T]) -> list[R | Finding]:
         """Return each item's result, or the finding of the `FileError` that it raised."""
-        results: list[R | Finding] = []
-        for result in map_ordered(
-            guarded(function), items, workers=max(1, min(self.count, len(items)))
-        ):
-            results.append(result)
-            if self.progress:
-                self.progress(step, len(results), len(items))
-        return results
+        return list(self.each(step, function, items))
+
+    def each(
+        self, step: str, function: Callable[[T], R], items: Sequence[T]
+    ) -> Generator[R | Finding, None, None]:
+        """Like `map`, but yield the results as they come. Closing it stops the workers."""
+        with closing(self._spread(guarded(function), items)) as results:
+            for done, result in enumerate(results, 1):
+                if self.progress:
+                    self.progress(step, done, len(items))
+                yield result
+
+    def _spread(self, function: Callable[[T], R], items: Sequence[T]) -> Generator[R, None, None]:
+        workers = max(1, min(self.count, len(items)))
+        if self.portable and self.cluster and items:
+            size = min(_CHUNK_PIXELS // max(1, self.pixels), _MOST_PER_CHUNK)
+            yield from self.cluster.map(Work(function, items), size)
+            return
+        small = len(items) >= _MANY_ITEMS and self.pixels <= _SMALL_PIXELS
+        if self.portable and small and workers > 1:
+            from xrayprep.batch.processes import can_fork, map_forked
+
+            if can_fork():
+                with _single_threaded_opencv():
+                    yield from map_forked(Work(function, items), workers)
+                return
+        yield from map_ordered(function, items, workers=workers)

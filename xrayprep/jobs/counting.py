@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -70,18 +69,17 @@ def report(
         OutputError: The file is not an unedited one of ours, and `run.force` is not set.
     """
     # Counting alone needs neither the copy search nor the templates.
-    from xrayprep.jobs.validating import validate
+    from xrayprep.jobs.validating import reading_under, validate
     from xrayprep.reporting.page import render_page
 
-    rules, read, run = rules or Rules(), read or ReadOptions(), run or RunOptions()
-    path = absolute(file)
-    if read.labels is None:
-        read = dataclasses.replace(read, labels=rules.classes)
+    rules, run = rules or Rules(), run or RunOptions()
+    read, path = reading_under(rules, read), absolute(file)
     dataset = inspect(source, read)
     check_sealed(path, inputs=_inputs(source, dataset, read, path), force=run.force)
     validation = validate(dataset, rules=rules, run=run)
     figures = count(dataset)
-    page = render_page(dataset, figures, validation.findings, run.runner, seed=seed)
+    runner = run.runner_for(dataset.samples)
+    page = render_page(dataset, figures, validation.findings, runner, seed=seed)
     write_sealed(path, page, force=run.force)
     return Report(path, figures, validation)
 
@@ -125,7 +123,8 @@ def report_prepared(
     before = Before(inputs, {(each.path, each.label_path): after for each, after in pairs})
     # Findings count shapes as the written label files do, so they need the dataset as read back.
     dataset = replace(validation.dataset, classes=result.dataset.classes)
-    page = render_page(dataset, figures, validation.findings, run.runner, seed=seed, before=before)
+    runner = run.runner_for(dataset.samples)
+    page = render_page(dataset, figures, validation.findings, runner, seed=seed, before=before)
     path = result.output / REPORT_NAME
     write_sealed(path, page, force=run.force)
     return path

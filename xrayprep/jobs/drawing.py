@@ -84,16 +84,14 @@ def draw(
     if names:
         _warn_of_missing_font(dataset)
     ids = {name: index for index, name in enumerate(dataset.classes)}
-    fresh: list[Sample] = []
 
     def task(sample: Sample) -> Task:
         def apply(pixels: Pixels) -> Pixels:
-            fresh.append(sample)
             captions = None if names else [""] * len(sample.defects)
             return draw_annotations(pixels, sample.defects, dataset.classes, captions=captions)
 
         drawn = rewritten(sample, f".{format}", bits=8, recipe=None)
-        step = Step({"draw": _digest(sample, ids, names=names)}, apply)
+        step = Step({"draw": _digest(sample, ids, names=names)}, apply, portable=True)
         return Task(sample, [Product(Placed(drawn, in_split(drawn), None), step, role="preview")])
 
     tasks = list(map(task, dataset.samples))
@@ -106,8 +104,7 @@ def draw(
         for each in tasks
         if str(each.sample.path) not in failed
     )
-    written = sum(str(sample.path) not in failed for sample in fresh)
-    return Drawn(result.output, pictures, written, result.removed, result.findings)
+    return Drawn(result.output, pictures, result.written, result.removed, result.findings)
 
 
 def _digest(sample: Sample, ids: dict[str, int], *, names: bool) -> str:

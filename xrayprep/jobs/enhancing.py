@@ -60,7 +60,7 @@ class Enhancer:
         """The pixel work."""
         dtype = np.uint16 if self.format == "tif" else np.uint8
         apply = functools.partial(enhancement.enhance_image, recipe=self.recipe, dtype=dtype)
-        return Step(msgspec.to_builtins(self.recipe), apply, self._window)
+        return Step(msgspec.to_builtins(self.recipe), apply, self._window, portable=True)
 
     def _window(self, pixels: Pixels) -> dict[str, Any]:
         return {"window": enhancement.find_window(pixels, self.recipe.headroom)}
@@ -126,6 +126,7 @@ def enhance(
     sheet = Step(
         {"preview": chosen.step.settings},
         lambda pixels: enhancement.preview_sheet(pixels, chosen.recipe),
+        portable=True,
     )
     tasks = []
     findings: list[Finding] = list(dataset.findings)

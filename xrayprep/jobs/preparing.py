@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from xrayprep.augmentation import Augmentation
 from xrayprep.batch.files import check_sealed
+from xrayprep.batch.manifest import MANIFEST_NAME
 from xrayprep.checks.config import Rules
 from xrayprep.dataset.model import Dataset
 from xrayprep.enhancement.recipe import Recipe
@@ -21,11 +22,11 @@ from xrayprep.jobs.augmenting import add_copies
 from xrayprep.jobs.counting import report_prepared
 from xrayprep.jobs.enhancing import Enhancer, ImageFormat, enhancer
 from xrayprep.jobs.splitting import SplitReport, joined, split_dataset
-from xrayprep.jobs.validating import Validation, validate
+from xrayprep.jobs.validating import Validation, reading_under, validate
 from xrayprep.output.options import Result, RunOptions
 from xrayprep.output.plan import Plan, Task, for_format, place, unchanged
-from xrayprep.output.writing import REPORT_NAME, check_apart, write_plan
-from xrayprep.sources.loading import load, refuse_bad
+from xrayprep.output.writing import REPORT_NAME, check_apart, writing_plan
+from xrayprep.sources.loading import inspect, load, refuse_bad
 from xrayprep.sources.options import ReadOptions, Src, StrPath
 from xrayprep.splitting.assigning import Ratios
 from xrayprep.statistics import Stats, count
@@ -104,12 +105,19 @@ def prepare(
         findings = add_copies(tasks, augmentation or Augmentation(), seed, layout)
         planned = replace(planned, findings=(*planned.findings, *findings))
         plan = Plan(planned, layout, tasks, replaces=True, decoded=not keep_splits)
-        result = write_plan(plan, output, run)
-        validation = validate(result.output, rules=rules, run=run)
-        # Enhancement can bring out that two images are one picture where the raw ones hid it.
-        mended, moved = joined(dataset, _leaking_inputs(validation, tasks, result.output))
-        if report is None or not moved:
-            break
+        with writing_plan(plan, output, run) as (result, finish):
+            validation = _validate_own(result.output, rules, run)
+            # Enhancement can bring out that two images are one picture where the raw ones hid it.
+            mended, moved = joined(dataset, _leaking_inputs(validation, tasks, result.output))
+            if report is None or not moved:
+                stats = count(result.dataset)
+                page = report_prepared(
+                    planned, tasks, result, stats, validation, seed=seed, run=run
+                )
+                finish()
+                return Prepared(
+                    **vars(result), split=report, stats=stats, validation=validation, report=page
+                )
         dataset = mended
         report = dataclasses.replace(
             report,
@@ -118,9 +126,14 @@ def prepare(
                 f"{moved} image(s) changed split to join copies that showed only in the output",
             ],
         )
-    stats = count(result.dataset)
-    page = report_prepared(planned, tasks, result, stats, validation, seed=seed, run=run)
-    return Prepared(**vars(result), split=report, stats=stats, validation=validation, report=page)
+
+
+def _validate_own(output: Path, rules: Rules, run: RunOptions) -> Validation:
+    """Validate the folder that this run holds, which counts as unfinished until it has a report."""
+    written = inspect(output, reading_under(rules))
+    own = ("unfinished", str(output / MANIFEST_NAME))
+    findings = tuple(item for item in written.findings if (item.code, item.path) != own)
+    return validate(replace(written, findings=findings), rules=rules, run=run)
 
 
 def _leaking_inputs(

@@ -113,7 +113,8 @@ def split_dataset(
     shares = parse_ratios(ratios)
     if group_by is not None:
         key_function(group_by)  # A bad pattern is refused before the long pass.
-    seen = survey(dataset, run.runner, min_overlap=_GROUPED_OVERLAP)
+    runner = run.runner_for(dataset.samples, portable=True)
+    seen = survey(dataset, runner, min_overlap=_GROUPED_OVERLAP)
     findings = (*dataset.findings, *seen.findings)
     refuse_bad(findings, skip_bad=run.skip_bad)
     if not seen.samples:

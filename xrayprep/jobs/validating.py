@@ -36,6 +36,12 @@ class Validation:
         return not self.errors
 
 
+def reading_under(rules: Rules, read: ReadOptions | None = None) -> ReadOptions:
+    """Return how to read a source that is to be checked: by the rules' classes, if it has none."""
+    read = read or ReadOptions()
+    return dataclasses.replace(read, labels=rules.classes) if read.labels is None else read
+
+
 def validate(
     source: Src,
     *,
@@ -49,16 +55,15 @@ def validate(
         source: What to check.
         rules: Thresholds, and codes to ignore. `find_rules` reads them as the command does.
         read: How to read the source.
-        run: Workers and progress.
+        run: Workers or a cluster, and progress.
 
     Raises:
         InputError: The source holds nothing to check.
     """
-    rules, read, run = rules or Rules(), read or ReadOptions(), run or RunOptions()
-    if read.labels is None:
-        read = dataclasses.replace(read, labels=rules.classes)
-    dataset = inspect(source, read)
-    seen = survey(dataset, run.runner, min_overlap=rules.min_overlap)
+    rules, run = rules or Rules(), run or RunOptions()
+    dataset = inspect(source, reading_under(rules, read))
+    runner = run.runner_for(dataset.samples, portable=True)
+    seen = survey(dataset, runner, min_overlap=rules.min_overlap)
     findings = rules.apply(
         [
             *dataset.findings,

@@ -14,7 +14,7 @@ from xrayprep.errors import OutputError
 from xrayprep.findings import Finding
 from xrayprep.formats.registry import Format, Placed
 from xrayprep.output.options import Result, RunOptions
-from xrayprep.output.writing import index_files, write_labels
+from xrayprep.output.writing import index_paths, write_labels
 
 
 def write_generated(
@@ -35,7 +35,7 @@ def write_generated(
     """
     expected = [layout.place(sample) for sample in dataset.samples]
     planned = {path for each in expected for path in (each.image, each.label) if path}
-    planned |= set(index_files(layout, expected, dataset))
+    planned |= index_paths(layout, expected, dataset)
     with open_folder(dataset.root, force=run.force) as folder:
         if not run.force and any(record.input for record in folder.records.values()):
             advice = "choose another folder, or pass --force to replace it"
@@ -55,7 +55,7 @@ def write_generated(
                 sample=replace(sample, path=folder.root / placed.image, label_path=label)
             )
 
-        outcomes = run.runner.map("write", make, range(len(expected)))
+        outcomes = run.runner_for(dataset.samples).map("write", make, range(len(expected)))
         made = [each for each in outcomes if not isinstance(each, Finding)]
         write_labels(layout, made, [], dataset, folder)
         folder.finish()

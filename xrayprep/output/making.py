@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import posixpath
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -11,8 +12,8 @@ import msgspec
 from msgspec.structs import replace
 
 from xrayprep._version import __version__
-from xrayprep.batch.folder import OutputFolder
 from xrayprep.batch.manifest import Record, digest_of
+from xrayprep.batch.staging import Staged, Staging
 from xrayprep.dataset.model import Sample, Source
 from xrayprep.errors import FileError
 from xrayprep.findings import Finding, finding
@@ -21,41 +22,56 @@ from xrayprep.geometry import transform_image
 from xrayprep.images.pixels import Pixels
 from xrayprep.images.reading import decode_image
 from xrayprep.images.writing import encode_image
-from xrayprep.output.plan import Plan, Product, Task
+from xrayprep.output.plan import Product, Task
 from xrayprep.sources.samples import non_finite, sample_bytes
 
 
-class Made(NamedTuple):
-    """A task's images as they lie in the output, how many were made anew, and any doubts."""
+class Context(NamedTuple):
+    """What all the tasks of a plan share.
 
-    images: list[Placed]
-    written: int
+    Attributes:
+        staging: Where their files go.
+        encoding: The code page of label files that are not Unicode.
+        labelled: Labels are written too.
+        decoded: Every input is known to decode.
+    """
+
+    staging: Staging
+    encoding: str | None
+    labelled: bool
+    decoded: bool
+
+
+class Made(NamedTuple):
+    """A file for each of a task's products, whether each was made anew, and any doubts."""
+
+    files: list[Staged]
+    fresh: list[bool]
     findings: list[Finding]
 
 
-def make(task: Task, plan: Plan, folder: OutputFolder) -> Made:
-    """Write the task's image files that are not up to date, or raise `FileError`."""
-    sample = task.sample
-    data = sample_bytes(sample, plan.dataset.encoding)
+def make(context: Context, task: Task) -> Made:
+    """Stage the task's image files that are not up to date, or raise `FileError`."""
+    sample, staging = task.sample, context.staging
+    data = sample_bytes(sample, context.encoding)
     digest = digest_of(data)
     source = sample.source or Source(sample.name, digest)
-    images: list[Placed] = []
-    findings: list[Finding] = []
+    made = Made([], [], [])
+    decodes: dict[bool, Pixels] = {}
     results: dict[int, Pixels] = {}
     measured: dict[int, dict[str, Any] | None] = {}
-    written = 0
 
-    @functools.cache
     def decoded(*, grey: bool) -> Pixels:
-        pixels, header = decode_image(data, sample.path, grey=grey, page=sample.page)
-        if (header.width, header.height) != (sample.width, sample.height):
-            raise FileError(finding("size-mismatch", sample.path, "it changed during the run"))
-        findings.extend(non_finite(pixels, sample.path))
-        return pixels
+        if grey not in decodes:
+            decodes[grey], header = decode_image(data, sample.path, grey=grey, page=sample.page)
+            if (header.width, header.height) != (sample.width, sample.height):
+                raise FileError(finding("size-mismatch", sample.path, "it changed during the run"))
+            made.findings.extend(non_finite(decodes[grey], sample.path))
+        return decodes[grey]
 
     def encoded(product: Product) -> bytes:
         if product.copied:
-            if not plan.decoded:
+            if not context.decoded:
                 decoded(grey=False)  # A damaged file must not pass into a dataset.
             return data
         if step := product.step:
@@ -65,7 +81,7 @@ def make(task: Task, plan: Plan, folder: OutputFolder) -> Made:
                 results[id(step)] = step.apply(raw, **found or {})
                 if _is_flat(results[id(step)]) and not _is_flat(raw):
                     message = f"{product.placed.image} came out as one grey level"
-                    findings.append(finding("image-blank", sample.path, message))
+                    made.findings.append(finding("image-blank", sample.path, message))
             pixels = results[id(step)]
         else:
             pixels = decoded(grey=False)
@@ -85,41 +101,48 @@ def make(task: Task, plan: Plan, folder: OutputFolder) -> Made:
             placed.image,
             product.role,
             key=digest_of(settings),
-            input=input_name(sample.path, folder.root),
+            input=input_name(sample.path, staging.root),
             input_digest=digest,
             source=source,
             group=placed.sample.group,
-            labels=_labels(product, plan),
+            labels=_labels(product, context),
             recipe=placed.sample.header.recipe,
             steps=steps or None,
         )
-        if fresh := not folder.keep(record):
+        staged = staging.kept(record)
+        made.fresh.append(staged is None)
+        if staged is None:
             try:
                 content = encoded(product)
-                folder.write(replace(record, measured=measured.get(id(product.step))), content)
             except (ValueError, MemoryError) as error:
-                message = f"cannot make {placed.image}: {error or 'not enough memory'}"
+                message = f"cannot make {placed.image}: {str(error) or 'not enough memory'}"
                 raise FileError(finding("image-unreadable", sample.path, message)) from error
-        if product.role == "image":
-            written += fresh
-            label = folder.root / placed.label if placed.label else None
-            result = replace(
-                placed.sample,
-                path=folder.root / placed.image,
-                label_path=label,
-                embedded=False,
-                digest=folder.records[placed.image].digest,
-                source=source,
-            )
-            images.append(placed._replace(sample=result))
-    return Made(images, written, findings)
+            found = measured.get(id(product.step))
+            staged = staging.stage(replace(record, measured=found), content)
+        made.files.append(staged)
+    return made
 
 
-def _labels(product: Product, plan: Plan) -> Literal["written", "unusable"] | None:
+def as_written(placed: Placed, record: Record, root: Path) -> Placed:
+    """Return a product's image as it lies in the output."""
+    sample = replace(
+        placed.sample,
+        path=root / placed.image,
+        label_path=root / placed.label if placed.label else None,
+        embedded=False,
+        digest=record.digest,
+        source=record.source,
+    )
+    return Placed(sample, placed.image, placed.label)
+
+
+def _labels(product: Product, context: Context) -> Literal["written", "unusable"] | None:
     if product.role != "image":
         return None
     sample = product.placed.sample
-    return "written" if sample.labelled and plan.format else "unusable" if sample.doubtful else None
+    if sample.labelled and context.labelled:
+        return "written"
+    return "unusable" if sample.doubtful else None
 
 
 def _is_flat(pixels: Pixels) -> bool:
@@ -129,9 +152,18 @@ def _is_flat(pixels: Pixels) -> bool:
 
 def input_name(path: Path, root: Path) -> str:
     """Return a path as the manifest records it: from the output folder, so both can move."""
-    return (os.path.relpath(path, root) if path.anchor == root.anchor else str(path)).replace(
-        os.sep, "/"
-    )
+    text, start = str(path), str(root)
+    if path.anchor != root.anchor:
+        return text.replace(os.sep, "/")
+    if start.startswith(text) or not path.anchor:
+        return os.path.relpath(text, start).replace(os.sep, "/")
+    folder, name = os.path.split(text)
+    return posixpath.normpath(f"{_way_to(folder, start)}/{name}")
+
+
+@functools.lru_cache(maxsize=1024)
+def _way_to(folder: str, start: str) -> str:
+    return os.path.relpath(folder, start).replace(os.sep, "/")
 
 
 def _steps(product: Product, sample: Sample) -> dict[str, Any]:

@@ -34,11 +34,13 @@ class Step:
         settings: Recorded in the manifest; other settings mean that the file is made again.
         apply: From grey pixels to the result.
         measure: From the same pixels to further arguments of `apply`, which the manifest records.
+        portable: Both may run in other processes, since they change nothing in this one's memory.
     """
 
     settings: dict[str, Any]
     apply: Callable[..., Pixels]
     measure: Callable[[Pixels], dict[str, Any]] | None = None
+    portable: bool = False
 
 
 @dataclass(frozen=True)
@@ -251,11 +253,11 @@ def check_names(tasks: Sequence[Task]) -> None:
     for task in tasks:
         path = task.sample.path
         for name in paths_of(task.products):
-            if fold(name) in owners:
-                other = owners[fold(name)]
+            folded = fold(name)
+            if other := owners.get(folded):
                 message = f"it and {other} would both be written as {name}"
                 clashes.setdefault(path, finding("name-collision", path, message, other=other))
-            owners[fold(name)] = path
+            owners[folded] = path
     if clashes:
         raise OutputError("some outputs would share a name", list(clashes.values()))
 

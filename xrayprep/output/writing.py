@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from xrayprep.batch.files import remove_sealed
 from xrayprep.batch.folder import OutputFolder, open_folder
 from xrayprep.batch.manifest import FORMAT_VERSION, Head, Record
+from xrayprep.batch.runner import Runner
 from xrayprep.dataset.model import Dataset
 from xrayprep.errors import InputError, UsageError
 from xrayprep.findings import Finding
 from xrayprep.formats.registry import Format, Placed, format_named
 from xrayprep.output.earlier import PER_IMAGE, earlier_batches, orphans, stale_files
-from xrayprep.output.making import make
+from xrayprep.output.making import Context, as_written, make
 from xrayprep.output.options import Result, RunOptions
 from xrayprep.output.plan import Plan, check_names, paths_of, splits_apart
 from xrayprep.sources.listing import absolute, is_description
@@ -44,6 +48,20 @@ def write_plan(plan: Plan, output: StrPath, run: RunOptions) -> Result:
         OutputError: Names collide, a file may not be replaced, or writing fails.
         InputError: An image turns out to be bad, and the dataset may not go without it.
     """
+    with writing_plan(plan, output, run) as (result, finish):
+        finish()
+    return result
+
+
+@contextmanager
+def writing_plan(
+    plan: Plan, output: StrPath, run: RunOptions
+) -> Iterator[tuple[Result, Callable[[], None]]]:
+    """Like `write_plan`, but hold the folder for further work, unfinished until told otherwise.
+
+    Yields:
+        The result, and the call that marks the folder as finished.
+    """
     check_apart(plan.dataset, output)
     plan = splits_apart(plan)
     check_names(plan.tasks)
@@ -59,10 +77,17 @@ def write_plan(plan: Plan, output: StrPath, run: RunOptions) -> Result:
         )
         earlier, dataset = earlier_batches(plan.dataset, layout, kept, folder)
         expected = [product.placed for product in products if product.role == "image"]
-        index = index_files(layout, [*earlier, *expected], dataset)
+        index = index_paths(layout, [*earlier, *expected], dataset)
         old_index = {path for path, record in folder.records.items() if record.role == "index"}
-        stale |= old_index - set(index)
-        folder.claim(planned | stale | set(index), plan.dataset.files, run.runner)
+        stale |= old_index - index
+        runner = run.runner_for(
+            [task.sample for task in plan.tasks],
+            portable=all(each.step.portable for each in products if each.step),
+            writes=folder.staging.scratch,
+        )
+        folder.claim(planned | stale | index, plan.dataset.files, runner)
+        if runner.cluster:
+            runner.cluster.check()  # While the folder is still as it was.
 
         split = plan.whole or (folder.head.split and bool(kept))
         unfinished = orphans(layout, earlier, kept, folder)
@@ -75,33 +100,70 @@ def write_plan(plan: Plan, output: StrPath, run: RunOptions) -> Result:
         # An old list of images must not outlive the images that it lists.
         folder.begin(head, sorted(stale | (old_index if stale and not kept else set())))
         remove_sealed(folder.root / REPORT_NAME)  # It describes what was here before.
-        outcomes = run.runner.map("write", lambda task: make(task, plan, folder), plan.tasks)
-        made = [each for each in outcomes if not isinstance(each, Finding)]
-        failures = [each for each in outcomes if isinstance(each, Finding)]
+        images = _write_images(plan, folder, runner)
         findings = [
             *plan.dataset.findings,
             *(layout.cautions(expected, earlier) if layout and layout.cautions else ()),
             *unfinished,
-            *failures,
-            *(item for each in made for item in each.findings),
+            *images.failures,
+            *images.doubts,
         ]
         may_go_on = run.skip_bad or (plan.per_image and not index)
-        if failures and not may_go_on:
+        if images.failures and not may_go_on:
             summary = f"{folder.root} is left unfinished; repair the input, or pass --skip-bad"
             raise InputError(summary, findings)
-        placed = [image for each in made for image in each.images]
-        write_labels(layout, placed, earlier, dataset, folder)
-        folder.finish(whole=not unfinished)
-    written = sum(each.written for each in made)
-    result = replace(
-        dataset,
-        samples=tuple(each.sample for each in placed),
-        format=layout.name if layout else None,
-        root=folder.root,
-        scanned=folder.root,
-        findings=(),
-    )
-    return Result(folder.root, result, written, len(placed) - written, len(stale), tuple(findings))
+        write_labels(layout, images.placed, earlier, dataset, folder)
+        written = replace(
+            dataset,
+            samples=tuple(each.sample for each in images.placed),
+            format=layout.name if layout else None,
+            root=folder.root,
+            scanned=folder.root,
+            findings=(),
+        )
+        fresh, old = images.fresh.count(True), images.fresh.count(False)
+        result = Result(folder.root, written, fresh, old, len(stale), tuple(findings))
+        yield result, functools.partial(folder.finish, whole=not unfinished)
+
+
+class _Images(NamedTuple):
+    placed: list[Placed]
+    fresh: list[bool]
+    failures: list[Finding]
+    doubts: list[Finding]
+
+
+def _write_images(plan: Plan, folder: OutputFolder, runner: Runner) -> _Images:
+    """Have the workers make each task's files, and move those into place as they come."""
+    images = _Images([], [], [], [])
+    context = Context(folder.staging, plan.dataset.encoding, bool(plan.format), plan.decoded)
+    with closing(runner.each("write", functools.partial(make, context), plan.tasks)) as outcomes:
+        for task, made in zip(plan.tasks, outcomes, strict=True):
+            if isinstance(made, Finding):
+                images.failures.append(made)
+                continue
+            images.doubts.extend(made.findings)
+            for product, staged, fresh in zip(task.products, made.files, made.fresh, strict=True):
+                folder.commit(staged)
+                if product.role == "image":
+                    images.placed.append(as_written(product.placed, staged.record, folder.root))
+                # A preview counts only where it is all that is made of its input.
+                if product.role == task.products[0].role:
+                    images.fresh.append(fresh)
+    return images
+
+
+def index_paths(layout: Format | None, placed: Sequence[Placed], dataset: Dataset) -> set[str]:
+    """Return the paths of `index_files`, which follow from each split's image folders alone."""
+    examples = {
+        (each.sample.split, each.image.rpartition("/")[0]): each
+        for each in placed
+        if each.sample.labelled
+    }
+    bare = [
+        each._replace(sample=replace(each.sample, annotations=())) for each in examples.values()
+    ]
+    return set(index_files(layout, bare, dataset))
 
 
 def index_files(
