@@ -1,48 +1,92 @@
 """`xrayprep simulate`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import xrayprep
+from xrayprep.errors import UsageError
 from xrayprep_cli import options
-from xrayprep_cli.summaries import print_result
+from xrayprep_cli.summaries import exit_if_bad, print_result
+
+_FLAGS = {"contrast_to_noise": "--contrast", "read": "an option for reading a source"}
 
 
+@options.grouped(read=options.reading, run=options.running)
 def command(
+    *,
     output: options.Out,
-    count: Annotated[int, typer.Option(min=1, help="The number of images.")] = 20,
-    size: Annotated[int, typer.Option(help="Pixels a side.")] = 2048,
+    onto: Annotated[
+        str | None,
+        typer.Option(metavar="SRC", help="Put defects into copies of these raw radiographs."),
+    ] = None,
+    count: Annotated[
+        int | None,
+        typer.Option(min=1, help="The number of new images: 20, or with --onto one of each."),
+    ] = None,
     seed: options.Seed = 0,
+    size: Annotated[int | None, typer.Option(help="Wheels: pixels a side; 2048.")] = None,
     sound_share: Annotated[
-        float, typer.Option(min=0, max=1, help="The share without a defect.")
-    ] = 0.2,
+        float | None, typer.Option(min=0, max=1, help="Wheels: the share without a defect; 0.2.")
+    ] = None,
     defect_size: Annotated[
         tuple[float, float] | None,
         typer.Option(
-            metavar="MIN MAX", help="A defect's length in pixels; by default by its kind."
+            metavar="MIN MAX", help="Wheels: a defect's length in pixels; by default by its kind."
         ),
     ] = None,
     contrast: Annotated[
-        tuple[float, float],
-        typer.Option(metavar="MIN MAX", help="A defect's peak contrast over the noise."),
-    ] = (4, 10),
-    to: Annotated[options.LabelFormat, typer.Option(help="The label format to write.")] = "labelme",
-    workers: options.Workers = None,
-    force: options.Force = False,
+        tuple[float, float] | None,
+        typer.Option(metavar="MIN MAX", help="Wheels: a defect's peak over the noise; 4 10."),
+    ] = None,
+    defects: Annotated[
+        tuple[int, int] | None,
+        typer.Option(metavar="MIN MAX", help="With --onto: new defects per copy; 1 4."),
+    ] = None,
+    moved_share: Annotated[
+        float | None,
+        typer.Option(
+            min=0,
+            max=1,
+            help="With --onto: the share that are real ones, moved; 0.5 if SRC is split, else 0.",
+        ),
+    ] = None,
+    negative: Annotated[
+        bool, typer.Option("--negative", help="With --onto: thick metal is bright, as on film.")
+    ] = False,
+    to: Annotated[
+        options.LabelFormat | None,
+        typer.Option(help="The label format to write; by default the source's, or labelme."),
+    ] = None,
+    read: "xrayprep.ReadOptions",
+    run: "xrayprep.RunOptions",
     as_json: options.Json = False,
 ) -> None:
-    """Draw labelled 16-bit radiographs of simulated wheels."""
-    with options.watched(options.running(workers, force)) as run:
-        result = xrayprep.simulate(
-            output,
-            count=count,
-            size=size,
-            seed=seed,
-            sound_share=sound_share,
-            defect_size=defect_size,
-            contrast_to_noise=contrast,
-            to=to,
-            run=run,
-        )
+    """Draw labelled radiographs of simulated wheels, or put defects into real ones."""
+    shared = _given(count=count, seed=seed, to=to)
+    for_wheels = _given(
+        size=size, sound_share=sound_share, defect_size=defect_size, contrast_to_noise=contrast
+    )
+    for_onto = _given(
+        defects=defects,
+        moved_share=moved_share,
+        negative=negative or None,
+        read=None if read == xrayprep.ReadOptions() else read,
+    )
+    for name in for_onto if onto is None else for_wheels:
+        flag = _FLAGS.get(name, "--" + name.replace("_", "-"))
+        raise UsageError(f"{flag} {'needs' if onto is None else 'does not go with'} --onto")
+    with options.watched(run) as run:
+        if onto is None:
+            result = xrayprep.simulate(output, **shared, **for_wheels, run=run)
+        else:
+            from xrayprep.jobs.planting import simulate_onto
+
+            result = simulate_onto(options.source(onto), output, **shared, **for_onto, run=run)
     print_result(result, as_json=as_json)
+    exit_if_bad(result.findings, run)
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    """Return the flags that were passed, so that the others keep the library's defaults."""
+    return {name: value for name, value in values.items() if value is not None}

@@ -16,9 +16,9 @@ Mask: TypeAlias = NDArray[np.bool_]
 
 # An overview has at most this many cells a side, so that its cost is the same for any image.
 _OVERVIEW_CELLS = 64
-# The shares of the range, at its bright and its dark end, that are not taken for metal.
-_AIR_SHARE = 0.16
-_BLACK_SHARE = 0.04
+# The shares of the range, at the open beam's end and at the other, that are not taken for metal.
+_AIR_SHARE = 0.17
+_SURROUND_SHARE = 0.04
 _PROFILE_KNOTS = 12
 _SQUARE = np.ones((3, 3), np.uint8)
 
@@ -27,14 +27,18 @@ _SQUARE = np.ones((3, 3), np.uint8)
 class Levels:
     """The darkest and brightest broad areas of an image, on the scale of `to_unit`."""
 
-    black: float
-    air: float
+    dark: float
+    bright: float
 
-    @property
-    def metal(self) -> tuple[float, float]:
-        """The grey levels that are clearly neither the surround nor the open beam."""
-        span = self.air - self.black
-        return self.black + _BLACK_SHARE * span, self.air - _AIR_SHARE * span
+    def metal(self, *, negative: bool) -> tuple[float, float]:
+        """Return the grey levels that are clearly neither the surround nor the open beam."""
+        span = self.bright - self.dark
+        if negative:
+            return self.dark + _AIR_SHARE * span, self.bright - _SURROUND_SHARE * span
+        # The beam dims away from its axis by a share of its own level, whatever the range.
+        # Half the range is always left, for the sake of flat plates with no open beam in view.
+        dimming = min(_AIR_SHARE * self.bright, span / 2)
+        return self.dark + _SURROUND_SHARE * span, self.bright - max(dimming, _AIR_SHARE * span)
 
 
 def full_scale(pixels: Pixels) -> float:
@@ -62,6 +66,12 @@ def overview(pixels: Pixels) -> tuple[Field, int]:
 def levels_of(cells: Field) -> Levels:
     """Return an overview's extremes, without lettering, dead pixels and other thin marks."""
     return Levels(float(cv2.dilate(cells, _SQUARE).min()), float(cv2.erode(cells, _SQUARE).max()))
+
+
+def step_of(cells: Field) -> float:
+    """Return the distance between an overview's grey levels, or 0 if it has too few to tell."""
+    gaps = np.diff(np.unique(cells))
+    return float(gaps.min()) if gaps.size > 8 else 0.0
 
 
 def grain_of(patch: Field) -> float | None:

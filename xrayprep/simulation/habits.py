@@ -4,7 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Generic, TypeAlias, TypeVar
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from xrayprep.errors import UsageError
 from xrayprep.images.pixels import Pixels
-from xrayprep.simulation.backdrop import Levels, grain_of, levels_of, overview, to_unit
+from xrayprep.simulation.backdrop import Levels, grain_of, levels_of, overview, step_of, to_unit
 from xrayprep.simulation.shapes import DEFECT_KINDS
 from xrayprep.simulation.specimens import Cutting, Points, Specimen, cut_out, draw_specimen
 
@@ -56,7 +56,7 @@ class BoxStyle:
         """Return the box of an outline, in an image that was resized by ``scale``."""
         low, high = outline.min(axis=0), outline.max(axis=0)
         sides = np.maximum(self.margin * scale + self.growth * (high - low), self.least * scale)
-        return np.concatenate([low + high - sides, low + high + sides]) / 2
+        return np.asarray(np.concatenate([low + high - sides, low + high + sides]) / 2)
 
     def extent(self, side: float) -> float:
         """Return the visible extent that a box's side stands for."""
@@ -75,6 +75,7 @@ class Habits:
         exponent: The most that a defect changes the logarithm of the intensity.
         levels: Grey levels that most images reach at both ends, or None if none was seen.
         step: The distance between two grey levels, with white at 1.
+        negative: Whether thick metal is bright, as on film.
     """
 
     real: tuple[Specimen, ...]
@@ -84,6 +85,11 @@ class Habits:
     exponent: float
     levels: Levels | None
     step: float
+    negative: bool = False
+
+    def for_whole(self, pixels: Pixels) -> "Habits":
+        """Return the habits for a whole image, which shows its own exposure and depth."""
+        return replace(self, levels=None, step=step_of(overview(pixels)[0]))
 
 
 def kind_named(name: str) -> str | None:
@@ -96,7 +102,9 @@ def kind_named(name: str) -> str | None:
     return None
 
 
-def learn_habits(examples: Iterable[Example], classes: Sequence[str] = ()) -> Habits:
+def learn_habits(
+    examples: Iterable[Example], classes: Sequence[str] = (), *, negative: bool = False
+) -> Habits:
     """Measure a dataset's images and labelled defects, in one pass and in bounded memory.
 
     Args:
@@ -105,6 +113,7 @@ def learn_habits(examples: Iterable[Example], classes: Sequence[str] = ()) -> Ha
         classes: The names that the labels index. A class whose name means one of `DEFECT_KINDS`
             gets synthetic defects of that kind, and an only class of another name gets all kinds.
             Other classes get only their own real defects.
+        negative: Thick metal is bright and the open beam dark, as on film.
 
     Returns:
         The same habits for the same examples in the same order. Without labelled defects they
@@ -126,8 +135,10 @@ def learn_habits(examples: Iterable[Example], classes: Sequence[str] = ()) -> Ha
 
     levels, step, grain, side = None, 0.0, 0.7, 1024.0
     if images.kept:
-        blacks, airs, steps, grains, sides = np.array(images.kept).T
-        levels = Levels(float(np.quantile(blacks, 0.75)), float(np.quantile(airs, 0.1)))
+        darks, brights, steps, grains, sides = np.array(images.kept).T
+        # The open beam of nearly every image must lie beyond its end.
+        low, high = (0.9, 0.25) if negative else (0.75, 0.1)
+        levels = Levels(float(np.quantile(darks, low)), float(np.quantile(brights, high)))
         step, grain, side = (float(np.median(each)) for each in (steps, grains, sides))
     cuttings = [cutting for each in known.values() for cutting in each.cuttings.kept]
     style = _fit_style(cuttings, [sides for each in known.values() for sides in each.sides.kept])
@@ -140,12 +151,13 @@ def learn_habits(examples: Iterable[Example], classes: Sequence[str] = ()) -> Ha
     names = list(classes) or [""] * (max(known, default=0) + 1)
     kinds = {label: kind_named(name) for label, name in enumerate(names)}
     drawable = [label for label, kind in kinds.items() if kind or len(names) == 1]
+    scale = max(1.0, side / 1024)
     drawn = tuple(
-        _draw(label, kinds[label], known[label], style, grain, max(1.0, side / 1024), rng)
+        _draw(label, kinds[label], known[label], style, grain, scale, negative, rng)
         for label in (drawable * _DRAWN)[: max(_DRAWN, len(drawable))]
     )
     real = tuple(cutting.specimen for each in known.values() for cutting in each.typical())
-    return Habits(real, drawn, style, (_FAINT, plain), exponent, levels, step)
+    return Habits(real, drawn, style, (_FAINT, plain), exponent, levels, step, negative)
 
 
 @dataclass
@@ -188,15 +200,13 @@ class _Class:
 
 
 def _measure(pixels: Pixels) -> tuple[float, ...]:
-    """Return an image's black and air levels, its grey step, its blur and its mean side."""
+    """Return an image's dark and bright levels, its grey step, its blur and its mean side."""
     cells, stride = overview(pixels)
     levels = levels_of(cells)
-    gaps = np.diff(np.unique(cells))
-    middle = np.abs(cells - (levels.black + levels.air) / 2).argmin()
+    middle = np.abs(cells - (levels.dark + levels.bright) / 2).argmin()
     row, column = (max(0, int(at) * stride - 24) for at in np.unravel_index(middle, cells.shape))
     grain = grain_of(to_unit(pixels[row : row + 48, column : column + 48]))
-    step = float(gaps.min()) if gaps.size > 8 else 0.0
-    return levels.black, levels.air, step, max(0.7, grain or 0), math.sqrt(pixels.size)
+    return levels.dark, levels.bright, step_of(cells), max(0.7, grain or 0), math.sqrt(pixels.size)
 
 
 def _fit_style(cuttings: Sequence[Cutting], all_sides: Sequence[Points]) -> BoxStyle:
@@ -221,6 +231,7 @@ def _draw(
     style: BoxStyle,
     grain: float,
     scale: float,
+    negative: bool,
     rng: np.random.Generator,
 ) -> Specimen:
     """Draw a defect for a class, of its kind if it has one, and else of any that suits."""
@@ -233,9 +244,11 @@ def _draw(
         side = math.exp(rng.uniform(low, high)) if rng.random() < 0.35 else rng.choice(lengths)
         length = style.extent(float(side))
     if kind is None:
-        dark = rng.random() < (_COMMONNESS["inclusion"] if share is None else share)
-        # Where most defects are dark, the images are negatives and the inclusions are bright.
-        dense = dark != (share is not None and share > 0.5)
+        if share is None:
+            share = 1 - _COMMONNESS["inclusion"] if negative else _COMMONNESS["inclusion"]
+        dark = rng.random() < share
+        # Most defects are cavities, so the rarer sign is that of the inclusions.
+        dense = dark != (share > 0.5)
         cavities = [
             each
             for each in DEFECT_KINDS
@@ -244,7 +257,7 @@ def _draw(
         odds = np.array([_COMMONNESS[each] for each in cavities])
         kind = "inclusion" if dense else str(rng.choice(cavities, p=odds / odds.sum()))
     else:
-        dark = kind == "inclusion" if share is None else share > 0.5
+        dark = (kind == "inclusion") != negative if share is None else share > 0.5
     if length is None:
         length = scale * math.exp(rng.uniform(*np.log(_LENGTHS[kind])))
     softness = 0.0 if kind == "crack" else rng.uniform(0, 0.07) * length

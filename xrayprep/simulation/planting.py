@@ -32,6 +32,7 @@ _LEAST_STEPS = 4.0
 _LEAST_OVER_NOISE = 1.6
 # On a slope, it is at least this share of the rise across its own width.
 _OVER_SLOPE = 0.45
+_ROW = np.ones((1, 6), np.uint8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +109,7 @@ class _Canvas:
         scale: float,
         rng: np.random.Generator,
     ) -> None:
-        self.white = full_scale(pixels)
+        self.full_scale = full_scale(pixels)
         self.pixels = pixels.copy()
         self.taken: list[list[float]] = np.reshape(boxes, (-1, 4)).tolist()
         self.habits, self.scale, self.rng = habits, scale, rng
@@ -117,8 +118,8 @@ class _Canvas:
         # nothing brighter is judged by the dataset's images; likewise at the dark end.
         own = levels_of(cells)
         usual = habits.levels or own
-        self.levels = Levels(min(own.black, usual.black), max(own.air, usual.air))
-        low, high = self.levels.metal
+        self.levels = Levels(min(own.dark, usual.dark), max(own.bright, usual.bright))
+        low, high = self.metal = self.levels.metal(negative=habits.negative)
         self.sites = np.flatnonzero((cells > low) & (cells < high))
         self.columns = cells.shape[1]
 
@@ -159,21 +160,22 @@ class _Canvas:
         here = slice(y, y + height), slice(x, x + width)
         smooth = blur(around, 1.2)
         behind = smooth[here][depth >= OUTLINE_LEVEL * depth.max()]
-        low, high = self.levels.metal
-        black, air = self.levels.black, self.levels.air
+        low, high = self.metal
+        black, white = self.levels.dark, self.levels.bright
         level = float(behind.mean())
-        # Its rim may come closer to the air and the black than its middle: defects hug edges.
+        # Its rim may come closer to the air and the surround than its middle: defects hug edges.
         if not max(low, 0) < level < high:
             return False
-        if behind.min() <= (low + 3 * black) / 4 or behind.max() >= (high + air) / 2:
+        if behind.min() <= (low + 3 * black) / 4 or behind.max() >= (high + white) / 2:
             return False
         grain = around - smooth
         noise = 1.25 * float(np.abs(grain).mean())
-        if _has_lettering(around, noise):
+        if _has_lettering(around):
             return False
 
         # Thick metal stands further from the detector and scatters more.
-        depth = blur(depth, self.scale * min(0.3 + 0.25 * math.log(air / level), 0.8))
+        thickness = (level - black if self.habits.negative else white - level) / (white - black)
+        depth = blur(depth, self.scale * (0.3 + 0.45 * thickness**2))
         depth /= depth.max()
         unit, floor = _masking(around, depth, self.habits.step)
         floor = max(floor, _LEAST_OVER_NOISE * noise, _LEAST_STEPS * self.habits.step)
@@ -182,7 +184,7 @@ class _Canvas:
         room = (
             min(-level * math.expm1(-most), level - black)
             if dark
-            else min(level * math.expm1(most), air - level)
+            else min(level * math.expm1(most), white - level)
         )
         faint = self.habits.visibility[0]
         least = max(faint * unit, floor)
@@ -195,9 +197,9 @@ class _Canvas:
         # Photon noise grows with the root of the intensity, so by half as much.
         old = around[here]
         new = old + (old - grain[here] / 2) * np.expm1(exponent * depth)
-        np.clip(new, np.minimum(old, black), np.maximum(old, air), out=new)
+        np.clip(new, np.minimum(old, black), np.maximum(old, white), out=new)
         target = self.pixels[top : top + height, left : left + width]
-        change = (new - old) * self.white
+        change = (new - old) * self.full_scale
         if target.dtype.kind != "f":
             # Rounding at random leaves no contour lines in a smooth image.
             change = np.floor(change + self.rng.random(change.shape, np.float32) * 0.999)
@@ -205,11 +207,19 @@ class _Canvas:
         return True
 
 
-def _has_lettering(patch: Field, noise: float) -> bool:
+def _has_lettering(patch: Field) -> bool:
     """Whether a patch has steps as sharp as burnt-in text has. What the beam draws is blurred."""
     # Along rows only: the two fields of a video frame differ sharply where the part moved.
-    jump = float(np.abs(patch[:, 1:] - patch[:, :-1]).max(initial=0))
-    return jump > 10 * noise and jump > 0.5 * float(np.ptp(patch))
+    jumps = np.abs(patch[:, 1:] - patch[:, :-1])
+    noisy = jumps[jumps > 0]
+    if not noisy.size:
+        return False
+    middle = noisy.size // 2
+    large = jumps > 10 * np.partition(noisy, middle)[middle]
+    if not large.any():
+        return False
+    swing = cv2.morphologyEx(patch, cv2.MORPH_GRADIENT, _ROW)[:, 1:]
+    return bool((large & (jumps > 0.7 * swing)).any())
 
 
 def _masking(around: Field, depth: Field, step: float) -> tuple[float, float]:
