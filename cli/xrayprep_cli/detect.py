@@ -1,30 +1,59 @@
 """`xrayprep detect`."""
 
 import sys
-from contextlib import closing, nullcontext
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, cast
 
 import typer
 
 import xrayprep
 import xrayprep_detector
-from xrayprep_cli import detector_options, options
-from xrayprep_cli.console import BAD_INPUT, CHECK_FAILED, print_findings, print_json, say, short
+from xrayprep_cli import detector_options, inspection_options, options
+from xrayprep_cli.console import (
+    BAD_INPUT,
+    CHECK_FAILED,
+    print_findings,
+    print_json,
+    say,
+    short,
+    shortened,
+)
+from xrayprep_cli.piping import piped_paths
+
+if TYPE_CHECKING:
+    from xrayprep_detector.inspection.acceptance import Limits
+    from xrayprep_detector.inspection.measuring import Scale
+    from xrayprep_detector.inspection.saving import To
+
+_WARNINGS_SHOWN = 3
 
 
-@options.grouped(detector=detector_options.loading, read=options.reading)
+@options.grouped(
+    detector=detector_options.loading,
+    scale=inspection_options.measuring,
+    limits=inspection_options.judging,
+    read=options.reading,
+)
 def command(
     *,
     src: options.Src,
-    detector: "xrayprep_detector.Detector",
     output: Annotated[
         Path | None,
+        typer.Option("--output", "-o", metavar="OUT", help="A folder for what --to names."),
+    ] = None,
+    to: Annotated[
+        list[str] | None,
         typer.Option(
-            "--output", "-o", metavar="OUT", help="A folder for the images with their boxes drawn."
+            metavar="KIND", help="pictures (the default), labelme, coco or csv. Repeatable."
         ),
     ] = None,
     threshold: detector_options.Threshold = None,
+    scale: "Scale",
+    limits: "Limits | None",
+    detector: "xrayprep_detector.Detector",
     heatmap: Annotated[
         bool, typer.Option("--heatmap", help="Lay a Grad-CAM map over each picture; needs -o.")
     ] = False,
@@ -32,45 +61,94 @@ def command(
         Literal["plain", "sharp"],
         typer.Option(help="plain is Grad-CAM as published; sharp keeps each cell's own gradient."),
     ] = "sharp",
-    fail_on_defect: Annotated[
-        bool, typer.Option("--fail-on-defect", help="Exit 1 if any image has a detection.")
-    ] = False,
     read: "xrayprep.ReadOptions",
     workers: options.Workers = None,
     force: options.Force = False,
     as_json: Annotated[bool, typer.Option("--json", help="The output is always JSON.")] = False,
 ) -> None:
-    """Find defects in raw or enhanced images; one JSON line each."""
+    """Find defects in raw or enhanced images; one JSON line each.
+
+    With - for SRC, each path on standard input is answered as it arrives.
+    """
     if detector.card.training.ap50 == 0:
         say("warning: this model found no defect in its own validation images")
-    run = options.running(workers, force)
-    findings: list[xrayprep.Finding] = []
-    images = rejected = unread = 0
-    # On a terminal the lines themselves show the progress.
-    with nullcontext(run) if sys.stdout.isatty() else options.watched(run) as run:
+    run, tally = options.running(workers, force), _Tally(at_once=src == "-")
+    with ExitStack() as stack:
+        # A stream has no end to show, and on a terminal the lines themselves show the progress.
+        if src != "-" and not sys.stdout.isatty():
+            run = stack.enter_context(options.watched(run))
         outcomes = xrayprep_detector.detect(
-            options.source(src),
+            _announced() if src == "-" else src,
             detector,
             output,
+            to=cast("list[To]", to or []),
             threshold=threshold,
+            scale=scale,
+            limits=limits,
             heatmap=heatmap_kind if heatmap else None,
             read=read,
             run=run,
         )
-        with closing(outcomes):
-            for each in outcomes:
-                picture = each.picture and short(str(each.picture))
-                line = {"detections": each.detections, "error": each.error, "picture": picture}
-                present = {key: value for key, value in line.items() if value is not None}
-                print_json({"path": short(str(each.path))} | present)
-                sys.stdout.flush()
-                images += 1
-                rejected += bool(each.detections)
-                unread += each.error is not None
-                findings += each.findings
-    print_findings(findings)
-    say(f"{images} image(s): {rejected} with defects" + f", {unread} not read" * bool(unread))
-    if unread:
-        raise typer.Exit(BAD_INPUT)
-    if fail_on_defect and rejected:
-        raise typer.Exit(CHECK_FAILED)
+        for outcome in stack.enter_context(closing(outcomes)):
+            print_json(_line(outcome))
+            sys.stdout.flush()
+            tally.add(outcome)
+    tally.finish()
+
+
+def _announced() -> Iterator[str]:
+    say("ready for paths")
+    yield from piped_paths()
+
+
+def _line(outcome: "xrayprep_detector.Outcome") -> dict[str, object]:
+    verdict, picture, labels = outcome.verdict, outcome.picture, outcome.labels
+    line = {
+        "path": short(str(outcome.path)),
+        "detections": outcome.detections,
+        "error": outcome.error,
+        "pixel_size": outcome.pixel_size,
+        "verdict": verdict and verdict.result,
+        "reasons": verdict and verdict.reasons,
+        "picture": picture and short(str(picture)),
+        "labels": labels and short(str(labels)),
+        "findings": shortened(outcome.findings[outcome.error is not None :]) or None,
+    }
+    return {key: value for key, value in line.items() if value is not None}
+
+
+class _Tally:
+    """Counts for the last words and the exit status. A stream's findings are not kept."""
+
+    def __init__(self, *, at_once: bool) -> None:
+        self._at_once = at_once
+        self._counts: Counter[str] = Counter()
+        self._warned: Counter[str] = Counter()
+        self._findings: list[xrayprep.Finding] = []
+
+    def add(self, outcome: "xrayprep_detector.Outcome") -> None:
+        errors = [each for each in outcome.findings if each.severity == "error"]
+        self._counts.update(
+            {"images": 1, "with defects": int(bool(outcome.detections))}
+            | {"not read" if outcome.error is not None else "not written": int(bool(errors))}
+        )
+        if outcome.verdict:
+            self._counts[outcome.verdict.result] += 1
+        if not self._at_once:
+            self._findings += outcome.findings
+            return
+        warnings = [each for each in outcome.findings if each not in errors]
+        self._warned.update(each.code for each in warnings)
+        print_findings(errors + [w for w in warnings if self._warned[w.code] <= _WARNINGS_SHOWN])
+
+    def finish(self) -> None:
+        print_findings(self._findings)
+        counts = self._counts
+        words = {"not read": "not read", "not written": "not written"}
+        words |= {"pass": "passed", "reject": "rejected", "undecided": "undecided"}
+        more = "".join(f", {counts[key]} {word}" for key, word in words.items() if counts[key])
+        say(f"{counts['images']} image(s): {counts['with defects']} with defects{more}")
+        if counts["not read"] or counts["not written"] or counts["undecided"]:
+            raise typer.Exit(BAD_INPUT)
+        if counts["reject"]:
+            raise typer.Exit(CHECK_FAILED)

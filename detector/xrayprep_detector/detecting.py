@@ -2,59 +2,37 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
-from collections.abc import Generator, Sequence
-from contextlib import ExitStack
-from pathlib import Path
+from collections.abc import Collection, Generator
+from contextlib import ExitStack, closing
+from typing import get_args
 
-import msgspec
 import numpy as np
-from numpy.typing import NDArray
+from msgspec.structs import replace
 
-from xrayprep.batch.folder import OutputFolder, open_folder
-from xrayprep.batch.manifest import Record
-from xrayprep.batch.runner import guarded, map_ordered
-from xrayprep.dataset.model import Dataset, Sample
-from xrayprep.dataset.shapes import annotate, make_shape
-from xrayprep.errors import InputError, OutputError, UsageError
+from xrayprep.batch.runner import guarded
+from xrayprep.dataset.model import Dataset
+from xrayprep.errors import FileError, UsageError, near_match
 from xrayprep.findings import Finding, finding
-from xrayprep.formats.registry import in_split
-from xrayprep.images.header import Page
-from xrayprep.images.pixels import Pixels
-from xrayprep.images.reading import read_header
+from xrayprep.images.reading import decode_image
 from xrayprep.images.writing import encode_image
-from xrayprep.output.making import input_name
 from xrayprep.output.options import RunOptions
-from xrayprep.output.plan import with_suffix
 from xrayprep.output.writing import check_apart
-from xrayprep.sources.lineage import Lineage
-from xrayprep.sources.listing import Listing, absolute, fold, list_source
-from xrayprep.sources.loading import inspect
 from xrayprep.sources.options import ReadOptions, Src, StrPath
-from xrayprep_detector.detector import Detection, Detector
+from xrayprep_detector.card import ModelCard
+from xrayprep_detector.detector import Detector
 from xrayprep_detector.engine import Heatmap
-from xrayprep_detector.reading import Seen, read_sample
+from xrayprep_detector.inspection.acceptance import Limits, Verdict
+from xrayprep_detector.inspection.ahead import map_ahead
+from xrayprep_detector.inspection.intake import Item, arriving, listed
+from xrayprep_detector.inspection.measuring import Scale, measured
+from xrayprep_detector.inspection.outcome import Outcome as Outcome
+from xrayprep_detector.inspection.saving import Known, Look, To, open_saver
+from xrayprep_detector.reading import read_sample
 
 _TOLERATED_SCALE = 2
-
-
-class Outcome(msgspec.Struct, frozen=True):
-    """The answer for one image: its detections, or else why there is none.
-
-    Attributes:
-        path: The image.
-        detections: Its defects, best first. Empty for a sound part, and None if it was not read.
-        error: Why it was not read.
-        picture: The file that shows the detections, if one was asked for.
-        findings: The error, or any warnings.
-    """
-
-    path: Path
-    detections: list[Detection] | None = None
-    error: str | None = None
-    picture: Path | None = None
-    findings: Sequence[Finding] = ()
+_MOST_DECODERS = 4
+"""By default. They feed one network, and each holds an image in memory."""
 
 
 def detect(
@@ -62,172 +40,118 @@ def detect(
     model: Detector | StrPath,
     output: StrPath | None = None,
     *,
+    to: To | Collection[To] = (),
     threshold: float | None = None,
+    scale: Scale | None = None,
+    limits: Limits | None = None,
     heatmap: Heatmap | None = None,
     read: ReadOptions | None = None,
     run: RunOptions | None = None,
 ) -> Generator[Outcome, None, None]:
-    """Yield an outcome for every image, in the order of their paths. A bad one stops nothing.
+    """Yield an outcome for every image, while the next ones are decoded. A bad one stops nothing.
 
     Args:
-        source: An image, a folder, several paths, or a label file that names images.
-        model: A detector, or a checkpoint's path.
-        output: A folder for each image with its detections drawn, as `<relative path>.png`.
+        source: An image, a folder, a list of paths, or a label file that names images; these are
+            answered in the order of their paths. Or an iterator of paths, which is drawn on from
+            another thread once the model is warm; each is answered without waiting for the next.
+        model: A detector, or a model's path.
+        output: A folder for the files that `to` names.
+        to: `pictures` (the default), `labelme`, `coco` or `csv`, or several of them.
         threshold: The lowest score to report; by default the model's own.
+        scale: The pixel size, if it is not only to be read from DICOM files.
+        limits: Give each image a verdict; with `Limits()`, any defect rejects it.
         heatmap: Lay a Grad-CAM map of this kind over each picture.
         read: How to read the source.
         run: Workers, progress, and whether files that are not ours may be replaced.
 
     Raises:
         InputError: There is no image.
-        OutputError: Pictures would collide, or replace files that are not ours.
-        UsageError: A heat map was asked for without `output`.
+        OutputError: Names would collide, or files that are not ours be replaced.
+        UsageError: Files were asked for without `output`, or a limit names an unknown class.
     """
-    if heatmap and output is None:
-        raise UsageError("--heatmap draws pictures, so it needs -o OUT")
-    run, read = run or RunOptions(), read or ReadOptions()
+    kinds = _kinds(to, output, heatmap)
+    run, read, scale = run or RunOptions(), read or ReadOptions(), scale or Scale()
     detector = model if isinstance(model, Detector) else Detector.load(model)
-    threshold = detector.threshold(threshold)
+    card, threshold = detector.card, detector.threshold(threshold)
+    if limits is not None:
+        limits.check_classes(card.classes)
     if output is not None:
         check_apart(source, output)
-    items = _images(source, read)
+    known = None
+    if isinstance(source, str | os.PathLike | Dataset | Collection):
+        known = Known(source, listed(source, read))
+        items = iter(known.items)
+    else:
+        _warm_up(detector)
+        items = arriving(source, read)
 
-    @guarded
-    def look(item: _Image | Finding) -> Seen | Finding:
-        if isinstance(item, Finding):
-            return item
-        seen = read_sample(item.sample(read.page), detector.card.preprocessing, read.encoding)
-        return _judged(seen, item.path, detector)
+    def answer(item: Item, look: Look | Finding) -> Outcome:
+        if isinstance(look, Finding):
+            verdict = None if limits is None else Verdict("undecided", (look.message,))
+            return Outcome(item.path, error=look.message, verdict=verdict, findings=(look,))
+        [found] = detector.find([look.seen.image])
+        spacing, verdict = scale.spacing(look.sample.header), None
+        detections = [measured(each, spacing) for each in detector.describe(found, threshold)]
+        if limits is not None:
+            # A single tile can fill up too. A model with room to spare returns weaker candidates.
+            room = min(detector.max_detections, card.config.max_detections, len(found.scores))
+            capped = len(detections) >= room > 0
+            verdict = limits.judge(detections, scaled=spacing is not None, capped=capped)
+        findings = tuple(look.seen.findings)
+        return Outcome(item.path, detections, None, spacing, verdict, findings=findings)
 
     with ExitStack() as stack:
-        folder = None
+        saver = None
         if output is not None:
-            folder = stack.enter_context(open_folder(absolute(output), force=run.force))
-            _claim(folder, [each for each in items if isinstance(each, _Image)], run)
-        looks = zip(items, map_ordered(look, items, workers=run.workers), strict=True)
-        for done, (item, seen) in enumerate(looks, 1):
-            if isinstance(seen, Finding):
-                yield Outcome(Path(seen.path), error=seen.message, findings=[seen])
-            else:
-                assert isinstance(item, _Image)
-                [found] = detector.find([seen.image])
-                detections, picture = detector.describe(found, threshold), None
-                if folder:
-                    source_name = input_name(item.path, folder.root)
-                    record = Record(item.picture, "preview", input=source_name)
-                    heat = None
-                    if heatmap:
-                        heat = detector.heatmap(seen.image, threshold=threshold, kind=heatmap)
-                    drawn = _drawn(seen.pixels, detections, detector.card.classes, heat)
-                    folder.write(record, drawn)
-                    picture = folder.root / item.picture
-                yield Outcome(item.path, detections, picture=picture, findings=seen.findings)
-            if run.progress:
-                run.progress("detect", done, len(items))
-        if folder:
-            folder.finish()
+            saver = stack.enter_context(open_saver(output, kinds, card.classes, known, read, run))
+        looked = guarded(lambda item: _look(item, card, read))
+        decoders = run.workers or min(run.runner.count, _MOST_DECODERS)
+        looks = map_ahead(lambda item: (item, looked(item)), items, decoders)
+        for done, (item, look) in enumerate(stack.enter_context(closing(looks)), 1):
+            outcome = answer(item, look)
+            if saver and isinstance(look, Finding):
+                outcome = saver.save(item, None, outcome)
+            elif saver and isinstance(look, Look):
+                image = look.seen.image
+                heat = heatmap and detector.heatmap(image, threshold=threshold, kind=heatmap)
+                outcome = saver.save(item, look, outcome, heat)
+            yield outcome
+            if run.progress and known:
+                run.progress("detect", done, len(known.items))
 
 
-def _judged(seen: Seen, path: Path, detector: Detector) -> Seen | Finding:
-    """Refuse an image that shows nothing, lest it pass as sound, and doubt one of another scale."""
-    if not np.fmin.reduce(seen.pixels, None) < np.fmax.reduce(seen.pixels, None):
-        blank = finding("image-blank", path, "it shows nothing: no two pixels differ")
-        return msgspec.structs.replace(blank, severity="error")
-    side = max(seen.image.original)
-    least, most = detector.card.training.long_sides or (side, side)
-    if not least / _TOLERATED_SCALE <= side <= most * _TOLERATED_SCALE:
-        message = f"it is {side} pixels long, but the training images were {least} to {most}"
-        seen.findings.append(finding("scale-differs", path, message))
-    return seen
-
-
-class _Image(msgspec.Struct, frozen=True):
-    """A file to look at, its name under the source, and its sample if a label file gave one."""
-
-    path: Path
-    name: str
-    known: Sample | None = None
-
-    @property
-    def picture(self) -> str:
-        return with_suffix(self.name, ".png")
-
-    def sample(self, page: Page) -> Sample:
-        return self.known or Sample(
-            name=self.name, path=self.path, header=read_header(self.path, page=page), page=page
+def _kinds(to: To | Collection[To], output: StrPath | None, heatmap: Heatmap | None) -> set[To]:
+    kinds: set[To] = {to} if isinstance(to, str) else set(to)
+    for kind in kinds - set(choices := get_args(To)):
+        raise UsageError(
+            f"--to takes {', '.join(choices)}, not {kind!r}{near_match(kind, choices)}"
         )
+    if output is None and (kinds or heatmap):
+        raise UsageError(
+            f"{'--to writes files' if kinds else '--heatmap draws'}, so it needs -o OUT"
+        )
+    return kinds | {"pictures"} if heatmap or not kinds else kinds
 
 
-def _images(source: Src, read: ReadOptions) -> list[_Image | Finding]:
-    """List the images. Labels are read only if nothing else says where the images are."""
-    items: list[_Image | Finding] = []
-    if not isinstance(source, Dataset):
-        source = source if isinstance(source, str | os.PathLike) else list(source)
-        listing = list_source(source, read)
-        # Whatever was named, or looks like a picture, gets an answer.
-        items += [msgspec.structs.replace(item, severity="error") for item in listing.findings]
-        lineage = Lineage(listing)
-        data = [
-            path for path in listing.images if not (listing.scanned and lineage.is_preview(path))
-        ]
-        items += [_Image(path, listing.relative(path)) for path in data]
-        items += _embedded(listing, read) if items else []
-    if not items:
-        dataset = inspect(source, read)
-        items += [_Image(s.path, in_split(s), s) for s in dataset.samples]
-        unread = ("image-missing", "image-ambiguous", "image-unreadable", "label-malformed")
-        items += [item for item in dataset.findings if item.code in unread]
-        if not items:
-            raise InputError(f"{dataset.root}: no images found", dataset.findings)
-    return sorted(items, key=lambda item: os.fspath(item.path))
+def _warm_up(detector: Detector) -> None:
+    """Pay for imports and compiling now, so that the first part takes no longer than the rest."""
+    width, height = detector.card.preprocessing.canvas
+    noise = np.random.default_rng(0).integers(4096, size=(height, width), dtype=np.uint16)
+    detector.detect(decode_image(encode_image(noise, ".tif"), "noise", grey=True).pixels)
 
 
-def _embedded(listing: Listing, read: ReadOptions) -> list[_Image]:
-    """Return the images that only a LabelMe file holds or leads to."""
-    alone = [
-        path for path in listing.with_suffix(".json") if fold(path.stem) not in listing.by_stem
-    ]
-    options = dataclasses.replace(read, format="labelme", images=listing.root)
-    try:
-        samples = inspect(alone, options).samples if alone else ()
-    except InputError:
-        return []
-    listed = set(listing.images)
-    return [_Image(each.path, in_split(each), each) for each in samples if each.path not in listed]
-
-
-def _claim(folder: OutputFolder, images: Sequence[_Image], run: RunOptions) -> None:
-    first: dict[str, _Image] = {}
-    collisions = [
-        finding("name-collision", each.path, f"it and {other.path} both give {each.picture}")
-        for each in images
-        if (other := first.setdefault(fold(each.picture), each)) is not each
-    ]
-    if collisions:
-        raise OutputError("the pictures' names collide", collisions)
-    pictures = [each.picture for each in images]
-    if taken := [
-        p for p in pictures if p in folder.records and folder.records[p].role != "preview"
-    ]:
-        raise OutputError(f"{folder.root / taken[0]} belongs to a dataset; choose another folder")
-    folder.claim(pictures, [each.path for each in images], run.runner)
-    # An earlier picture must not stand in for an image that can no longer be read.
-    folder.begin(folder.head, [each for each in pictures if each in folder.records])
-
-
-def _drawn(
-    pixels: Pixels,
-    detections: Sequence[Detection],
-    classes: Sequence[str],
-    heat: NDArray[np.float32] | None,
-) -> bytes:
-    from xrayprep.drawing import draw_annotations
-
-    annotations = [
-        annotate(each.label, [make_shape("rectangle", (left, top, left + width, top + height))])
-        for each in detections
-        for left, top, width, height in [each.bbox]
-    ]
-    captions = [f"{each.label} {each.score:.2f}" for each in detections]
-    picture = draw_annotations(pixels, annotations, classes, captions=captions, heat=heat)
-    return encode_image(picture, ".png")
+def _look(item: Item, card: ModelCard, read: ReadOptions) -> Look:
+    """Read an image. One that shows nothing is refused, lest it pass as sound."""
+    sample = item.sample(read.page)
+    seen = read_sample(sample, card.preprocessing, read.encoding)
+    if not np.fmin.reduce(seen.pixels, None) < np.fmax.reduce(seen.pixels, None):
+        blank = finding("image-blank", item.path, "it shows nothing: no two pixels differ")
+        raise FileError(replace(blank, severity="error"))
+    side = max(seen.image.original)
+    least, most = card.training.long_sides or (side, side)
+    # Tiles keep their scale whatever the image's size.
+    resized = card.preprocessing.tiling is None
+    if resized and not least / _TOLERATED_SCALE <= side <= most * _TOLERATED_SCALE:
+        message = f"it is {side} pixels long, but the training images were {least} to {most}"
+        seen.findings.append(finding("scale-differs", item.path, message))
+    return Look(sample, seen)

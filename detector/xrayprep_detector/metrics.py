@@ -57,6 +57,7 @@ class Scores(msgspec.Struct, frozen=True, kw_only=True):
         ap_small: `ap` for boxes up to 32² pixels, or None if there is none.
         ap_medium: The same from 32² to 64².
         ap_large: The same from 64².
+        ap50_small: `ap50` for boxes up to 32² pixels, or None if there is none.
         threshold: The score from which a detection counts in the figures below.
         recall: The share of defects that were found with the right class.
         precision: The share of detections that found one.
@@ -73,6 +74,7 @@ class Scores(msgspec.Struct, frozen=True, kw_only=True):
     ap_small: float | None
     ap_medium: float | None
     ap_large: float | None
+    ap50_small: float | None = None
     threshold: float
     recall: float
     precision: float
@@ -141,6 +143,7 @@ def score(
         ap_small=_mean(table[..., 1]),
         ap_medium=_mean(table[..., 2]),
         ap_large=_mean(table[..., 3]),
+        ap50_small=_mean(table[0, ..., 1]),
         threshold=threshold,
         recall=sum(right) / max(1, len(wanted)),
         precision=sum(right) / max(1, sum(right) + sum(wrong)),
@@ -190,7 +193,7 @@ def _precision_table(
     return np.asarray(evaluator.eval["precision"], np.float64)[..., 0]
 
 
-def _overlaps(found: Found, truth: Truth) -> NDArray[np.float64]:
+def box_overlaps(found: Found, truth: Truth) -> NDArray[np.float64]:
     """Return IoUs (detections, defects); for an ignored region, the share that lies inside it."""
     ours, theirs = found.boxes[:, None], truth.boxes[None]
     sides = np.minimum(ours[..., 2:], theirs[..., 2:]) - np.maximum(ours[..., :2], theirs[..., :2])
@@ -210,16 +213,16 @@ def _pair(overlaps: NDArray[np.float64]) -> NDArray[np.int64]:
     return paired
 
 
-def _match(truth: Truth, found: Found) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+def match(truth: Truth, found: Found) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
     """Return each detection's defect of its own class, or -1, and whether it is scored at all."""
-    overlaps = _overlaps(found, truth) * (found.labels[:, None] == truth.labels)
+    overlaps = box_overlaps(found, truth) * (found.labels[:, None] == truth.labels)
     paired = _pair(overlaps * ~truth.ignored)
     return paired, (paired >= 0) | ~(overlaps[:, truth.ignored] >= MATCH_IOU).any(1)
 
 
 def _calls(truth: Truth, found: Found) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
     """Return the scored detections' scores and labels, and whether each found a defect."""
-    paired, scored = _match(truth, found)
+    paired, scored = match(truth, found)
     return found.scores[scored], found.labels[scored], paired[scored] >= 0
 
 
@@ -240,11 +243,11 @@ def _confusion(
     counts = np.zeros((classes + 1, classes + 1), np.int64)
     for truth, every in zip(truths, founds, strict=True):
         found = every.where(every.scores >= threshold)
-        paired, scored = _match(truth, found)
+        paired, scored = match(truth, found)
         # Right classes are paired first, so that the diagonal agrees with the recall.
         free, spare = ~truth.ignored, scored & (paired < 0)
         free[paired[paired >= 0]] = False
-        paired[spare] = _pair(_overlaps(found.where(spare), truth) * free)
+        paired[spare] = _pair(box_overlaps(found.where(spare), truth) * free)
         free[paired[paired >= 0]] = False
         np.add.at(
             counts, (np.append(truth.labels, classes)[paired[scored]], found.labels[scored]), 1

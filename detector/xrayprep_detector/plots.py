@@ -16,6 +16,7 @@ from xrayprep.text import printable
 from xrayprep_detector.metrics import Curves, Scores
 
 if TYPE_CHECKING:
+    from xrayprep_detector.evaluating import Evaluation
     from xrayprep_detector.training.record import Epoch
 
 _STYLES = ("-", "--", ":", "-.")
@@ -58,6 +59,45 @@ def precision_recall(scores: Scores, curves: Curves) -> bytes:
     axes.set_title(f"AP50 {scores.ap50:.3f} on {scores.images} images")
     axes.grid(alpha=0.3)
     figure.legend(loc="outside right upper", prop=font)
+    return _png(figure)
+
+
+def operating_curves(result: Evaluation) -> bytes:
+    """Plot what each threshold finds and what it costs, and mark the one in use."""
+    figure = Figure((11, 8), layout="constrained")
+    (found, parts), (calls, trade) = figure.subplots(2, 2)
+    curves, thresholds = result.curves, result.curves.thresholds
+    if curves.recall:
+        for size, recall in zip(result.recall_by_size, curves.recall_by_size, strict=True):
+            found.plot(thresholds, recall, label=f"{size.name} px ({size.defects})")
+        found.plot(thresholds, curves.recall, "k", linewidth=2, label=f"all ({result.defects})")
+        trade.plot(curves.false_calls_per_image, curves.recall, "k")
+        trade.plot(result.false_calls_per_image, result.recall, "ko")
+    for shares, label in (
+        (curves.sound_rejected, f"sound images rejected ({result.sound_images})"),
+        (curves.defective_passed, f"defective images passed ({result.defective_images})"),
+    ):
+        if shares:
+            parts.plot(thresholds, shares, label=label)
+    calls.plot(thresholds, curves.false_calls_per_image, "k")
+    cost = "false calls per image"
+    found.set(title="Recall by a defect's longer side", ylabel="recall", ylim=(0, 1.02))
+    parts.set(title="Wrong verdicts, if any detection rejects", ylabel="share", ylim=(0, 1.02))
+    calls.set_yscale("symlog", linthresh=0.1)
+    calls.set(title="False calls", ylabel=cost, ylim=(0, None))
+    trade.set_xscale("symlog", linthresh=0.1)
+    trade.set(title="Recall and its cost", xlabel=cost, ylabel="recall")
+    trade.set(xlim=(0, None), ylim=(0, 1.02))
+    for axis in (calls.yaxis, trade.xaxis):
+        axis.set_major_formatter("{x:g}")
+    for axes in (found, parts, calls):
+        if axes.get_legend_handles_labels()[0]:
+            axes.legend()
+        axes.axvline(result.threshold, color="grey", linestyle=":")
+        axes.set(xlabel="threshold", xlim=(0, 1))
+    for axes in figure.axes:
+        axes.grid(alpha=0.3)
+    figure.suptitle(f"{result.split}: {result.images} images, threshold {result.threshold:.3g}")
     return _png(figure)
 
 

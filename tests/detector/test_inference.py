@@ -11,6 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 import xrayprep
+from detector.spots import lines
 from helpers import contents, opened, save, texture, write_labelme
 from xrayprep import FileError, UsageError
 from xrayprep.drawing import font_for
@@ -32,10 +33,6 @@ def weights(overfitted):
 @pytest.fixture(scope="module")
 def detector(overfitted):
     return Detector.load(overfitted[1].best, precision="float32")
-
-
-def lines(result):
-    return [json.loads(line) for line in result.out.splitlines()]
 
 
 def test_paths_arrays_and_grey_as_rgb_agree(detector, images):
@@ -111,11 +108,8 @@ def test_an_unreadable_image_is_never_sound(cli, weights, images):
     paths = "".join(f"{images / name}\n" for name in ("gone.tif", "wheel0.tif", "wheel1.tif"))
     result = cli("detect", "-", "--weights", weights, "--fail-on-defect", stdin=paths)
     assert result.code == 2
-    assert [set(line) - {"path"} for line in lines(result)] == [
-        {"error"},
-        {"error"},
-        {"detections"},
-    ]
+    answers = [("error" in line, "detections" in line, line["verdict"]) for line in lines(result)]
+    assert answers == [(True, False, "undecided")] * 2 + [(False, True, "reject")]
 
 
 def test_evaluate_reports_and_plots(cli, overfitted, tmp_path):

@@ -65,6 +65,8 @@ def test_agrees_with_pycocotools(seed):
     ours, _ = score(truths, founds, "abcd", 0.0)
     figures = [ours.ap, ours.ap50, ours.ap_small, ours.ap_medium, ours.ap_large]
     assert figures == pytest.approx(reference.stats[[0, 1, 3, 4, 5]], abs=1e-9)
+    small = reference.eval["precision"][0, :, :, 1, -1]
+    assert ours.ap50_small == pytest.approx(small[small >= 0].mean(), abs=1e-9)
     assert 0.05 < ours.ap < ours.ap50 < 0.95
     recalls = [ours.classes[name].recall for name in "abc"]
     assert recalls == pytest.approx(reference.eval["recall"][0, :3, 0, -1])

@@ -1,0 +1,1 @@
+"""Around `detect`: taking images in, measuring and judging defects, and saving the answers."""

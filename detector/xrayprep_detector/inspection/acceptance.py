@@ -1,0 +1,174 @@
+"""Passing or rejecting a part, by limits on its defects' class, size and number."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from xrayprep.errors import FileError, UsageError, near_match
+from xrayprep.sources.options import StrPath
+from xrayprep.text import read_text
+from xrayprep_detector.detector import Detection
+from xrayprep_detector.inspection.measuring import Measured
+
+_LENGTH = re.compile(r"\s*(\d+(?:\.\d*)?|\.\d+)\s*(mm|px)\s*")
+
+
+class Verdict(NamedTuple):
+    """What becomes of a part, and why. `undecided` means that it could not be judged."""
+
+    result: Literal["pass", "reject", "undecided"]
+    reasons: tuple[str, ...] = ()
+
+
+class _Length(NamedTuple):
+    value: float
+    unit: str
+
+    def __str__(self) -> str:
+        return f"{self.value:g} {self.unit}"
+
+    def of(self, detection: Detection) -> _Length:
+        """Return the longer side of a detection's box, in this length's unit."""
+        if self.unit == "px":
+            return _Length(max(detection.bbox[2:]), "px")
+        assert isinstance(detection, Measured)
+        return _Length(max(detection.size_mm), "mm")
+
+
+def _length(text: str) -> _Length:
+    if not (parts := _LENGTH.fullmatch(str(text))):
+        raise UsageError(f"a size is a number with its unit, such as 1.5mm or 12px, not {text!r}")
+    return _Length(float(parts[1]), parts[2])
+
+
+class _Bounds(
+    msgspec.Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_fields=True
+):
+    max_size: str | None = None
+    max_count: int | None = None
+    ignore_below: str | None = None
+
+    def __post_init__(self) -> None:
+        self._lengths()
+        if self.max_count is not None and not self.max_count >= 0:
+            raise UsageError(f"a count is 0 or more, not {self.max_count}")
+
+    def _lengths(self) -> list[_Length]:
+        return [_length(each) for each in (self.max_size, self.ignore_below) if each is not None]
+
+
+class ClassLimits(_Bounds, frozen=True, kw_only=True):
+    """The limits of one class. Its sizes replace the general ones; both counts hold.
+
+    Attributes:
+        max_size: As in `Limits`.
+        max_count: The most defects of this class in an image.
+        ignore_below: As in `Limits`.
+        ignore: Its defects neither count nor reject.
+    """
+
+    ignore: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.ignore and (self.max_size, self.max_count) != (None, None):
+            raise UsageError("a class that is ignored cannot have a limit too")
+
+
+class Limits(_Bounds, frozen=True, kw_only=True):
+    """What a part may have and still pass. A defect to which no size or count applies rejects it.
+
+    A size is the longer side of a box, with its unit: `1.5mm` or `12px`.
+
+    Attributes:
+        max_size: The largest defect that may pass.
+        max_count: The most defects in an image, of all classes together.
+        ignore_below: Smaller defects neither count nor reject.
+        classes: Further limits by class name.
+
+    Raises:
+        UsageError: A size has no unit, or a count is negative.
+    """
+
+    classes: dict[str, ClassLimits] = {}
+
+    def check_classes(self, known: Sequence[str]) -> None:
+        """Raise `UsageError` if a limit names a class that the model could never report."""
+        for name in self.classes:
+            if name not in known:
+                raise UsageError(
+                    f"a limit names the class {name!r}{near_match(name, known)}, "
+                    f"but the model has only {', '.join(known)}"
+                )
+
+    def judge(self, detections: Sequence[Detection], *, scaled: bool, capped: bool) -> Verdict:
+        """Return the verdict on an image that was read.
+
+        Args:
+            detections: Its defects.
+            scaled: Its pixel size is known, and so the detections are `Measured`.
+            capped: There may be more defects than the model can report.
+        """
+        sizes = [size for each in (self, *self.classes.values()) for size in each._lengths()]
+        if not scaled and any(size.unit == "mm" for size in sizes):
+            reason = "a limit is in mm, but the pixel size is not known; give --pixel-size"
+            return Verdict("undecided", (reason,))
+        counted = [each for each in detections if self._counts(each)]
+        if reasons := (*self._too_large(counted), *self._too_many(counted)):
+            return Verdict("reject", reasons)
+        if capped:
+            reason = "the detections reach their cap, which may hide more; raise --max-detections"
+            return Verdict("undecided", (reason,))
+        return Verdict("pass")
+
+    def _own(self, label: str) -> ClassLimits:
+        return self.classes.get(label) or ClassLimits()
+
+    def _counts(self, detection: Detection) -> bool:
+        own = self._own(detection.label)
+        if own.ignore or not (text := own.ignore_below or self.ignore_below):
+            return not own.ignore
+        least = _length(text)
+        return least.of(detection) >= least
+
+    def _too_large(self, counted: Sequence[Detection]) -> list[str]:
+        reasons = []
+        for label in dict.fromkeys(each.label for each in counted):
+            if text := self._own(label).max_size or self.max_size:
+                most = _length(text)
+                sizes = [most.of(each) for each in counted if each.label == label]
+                if over := [size for size in sizes if size > most]:
+                    reasons.append(f"{label}: {len(over)} over {most}, up to {max(over)}")
+        return reasons
+
+    def _too_many(self, counted: Sequence[Detection]) -> list[str]:
+        reasons = []
+        for label, count in Counter(each.label for each in counted).items():
+            own = self._own(label)
+            most = own.max_count
+            if (most, own.max_size, self.max_count, self.max_size) == (None,) * 4:
+                most = 0
+            if most is not None and count > most:
+                reasons.append(f"{label}: {count} found, {most} allowed")
+        if self.max_count is not None and len(counted) > self.max_count:
+            reasons.append(f"all classes: {len(counted)} found, {self.max_count} allowed")
+        return reasons
+
+
+def load_limits(path: StrPath) -> Limits:
+    """Read limits from a TOML file, or raise `UsageError` naming the file and the setting."""
+    try:
+        return msgspec.convert(tomllib.loads(read_text(Path(path))), Limits)
+    except FileError as error:
+        raise UsageError(str(error)) from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{path}: it is not valid TOML: {error}") from None
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{path}: {error}") from None

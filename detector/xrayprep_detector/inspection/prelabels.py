@@ -1,0 +1,114 @@
+"""Detections as LabelMe files for a person to correct, each beside a copy of its image."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from xrayprep.batch.folder import OutputFolder
+from xrayprep.batch.manifest import Record
+from xrayprep.dataset.model import Dataset, Sample
+from xrayprep.errors import FileError, OutputError
+from xrayprep.findings import Finding, finding
+from xrayprep.formats import labelme
+from xrayprep.output.making import Context, input_name, make
+from xrayprep.output.options import RunOptions
+from xrayprep.output.plan import Task, unchanged, with_suffix
+from xrayprep_detector.detector import Detection
+from xrayprep_detector.inspection.intake import Item
+from xrayprep_detector.inspection.outcome import as_annotation
+from xrayprep_detector.inspection.ownership import claim_afresh, unedited
+
+MODEL_LABELLED = "model-labelled"
+"""The LabelMe flag of a file that no person has checked. LabelMe shows it as a tick box."""
+
+
+def is_model_labelled(sample: Sample) -> bool:
+    """Return whether a sample's labels are pre-labels whose flag nobody has cleared."""
+    flags = (sample.extra or {}).get("flags")
+    return isinstance(flags, dict) and bool(flags.get(MODEL_LABELLED))
+
+
+def is_prelabel(record: Record) -> bool:
+    """Return whether a file was written as a pre-label."""
+    return MODEL_LABELLED in (record.steps or {})
+
+
+class Prelabels:
+    """The pre-labels in a folder. Not even `force` replaces a label file that a person saved.
+
+    Raises:
+        OutputError: The folder holds a dataset, whose labels are people's although we wrote them.
+    """
+
+    def __init__(self, folder: OutputFolder, encoding: str | None, run: RunOptions) -> None:
+        self._folder, self._run = folder, run
+        self._dataset = Dataset(
+            samples=(), classes=(), format="labelme", root=folder.root, encoding=encoding
+        )
+        records = folder.records.values()
+        inputs = {each.input for each in records if is_prelabel(each)}
+        if any(each.role in ("image", "label") and each.input not in inputs for each in records):
+            raise OutputError(
+                f"{folder.root} holds a dataset; give pre-labels a folder of their own"
+            )
+
+    def write(
+        self, item: Item, sample: Sample, digest: str, detections: Sequence[Detection]
+    ) -> Path | Finding:
+        """Return the file that was written, or a warning that a person's file stands there.
+
+        Raises:
+            FileError: An earlier run's pre-label of another picture has its name.
+            OutputError: The image's copy would replace a file that is not ours.
+        """
+        folder = self._folder
+        annotations = tuple(
+            as_annotation(each, {"description": f"{MODEL_LABELLED}, score {each.score:.2f}"})
+            for each in detections
+        )
+        sample = replace(
+            sample,
+            name=item.name,
+            split=None,
+            annotations=annotations,
+            reserved=(),
+            extra={"flags": {MODEL_LABELLED: True}},
+        )
+        product = unchanged(sample, labelme.FORMAT)
+        _, image, label = product.placed
+        assert label is not None
+        if os.path.lexists(folder.root / label) and unedited(folder, label) is None:
+            message = "it holds a person's labels, so it is kept as it is"
+            fix = "Delete the file to have the image pre-labelled again."
+            return Finding("would-overwrite", "warning", str(folder.root / label), message, fix)
+        source = input_name(item.path, folder.root)
+        old = folder.records.get(label) if os.path.lexists(folder.root / label) else None
+        if old and old.input != source and old.input_digest != digest and not self._run.force:
+            message = f"it would replace {label}, which an earlier run made from {old.input}"
+            raise FileError(finding("name-collision", item.path, message))
+        replaced = [path for path in self._files(old) if path not in (image, label)]
+        claim_afresh(folder, [image, label, *replaced], [item.path])
+        if replaced:
+            folder.begin(folder.head, replaced)
+        [data] = labelme.label_files([product.placed], self._dataset)
+        # The label goes first: its record shows that the image beside it is no dataset's.
+        steps = {MODEL_LABELLED: True, "image": image}
+        folder.write(Record(label, "label", input=source, input_digest=digest, steps=steps), data)
+        context = Context(folder.staging, self._dataset.encoding, labelled=True, decoded=True)
+        folder.commit(*make(context, Task(sample, [product])).files)
+        return folder.root / label
+
+    def outdated(self, item: Item) -> list[str]:
+        """Return the unedited files that an earlier answer for this image left."""
+        old = self._folder.records.get(with_suffix(item.name, ".json"))
+        own = old and old.input == input_name(item.path, self._folder.root)
+        intact = [path for path in self._files(old) if unedited(self._folder, path)]
+        return intact if own and old and old.path in intact else []
+
+    @staticmethod
+    def _files(label: Record | None) -> list[str]:
+        return [label.steps["image"], label.path] if label and label.steps else []

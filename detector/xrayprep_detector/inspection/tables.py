@@ -1,0 +1,230 @@
+"""The files that cover all of a folder's images: a CSV table, and COCO results.
+
+Each holds one answer per image, the latest, and adds to what earlier runs wrote there.
+"""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any, Protocol
+
+import msgspec
+
+from xrayprep.dataset.model import Dataset, Sample
+from xrayprep.errors import InputError
+from xrayprep.output.making import input_name
+from xrayprep.sources.classes import settle_classes
+from xrayprep.sources.listing import fold
+from xrayprep.sources.loading import inspect
+from xrayprep.sources.options import ReadOptions, Src
+from xrayprep.text import parse_json, printable, read_text
+from xrayprep_detector.inspection.measuring import Measured
+from xrayprep_detector.inspection.outcome import Outcome
+
+CSV = "detections.csv"
+COCO_IMAGES = "coco-images.json"
+COLUMNS = (
+    *("path", "status", "verdict", "label", "score", "x", "y", "width", "height"),
+    *("width_mm", "height_mm", "plane", "note"),
+)
+
+Earlier = Callable[[str], bytes | None]
+"""From a file's name to what an earlier run wrote under it."""
+
+_FORMULA = re.compile(r'(^|;)(?=[\s"]*[=+\-@])')
+"""Where a spreadsheet sees a formula begin; in many locales it parts cells at semicolons."""
+
+
+class Table(Protocol):
+    """Files that are rewritten as a whole."""
+
+    def add(self, outcome: Outcome, sample: Sample | None) -> None:
+        """Take an answer; `sample` is None if the image was not read."""
+
+    def files(self) -> dict[str, bytes]:
+        """Return the files by name."""
+
+
+class CsvTable:
+    """A row per detection, and one for each image that is sound or was not read."""
+
+    def __init__(self, earlier: Earlier) -> None:
+        self._rows: dict[str, bytes] = defaultdict(bytes)
+        for row in (earlier(CSV) or b"").splitlines(keepends=True)[1:]:
+            self._rows[next(csv.reader([row.decode()]))[0]] += row
+
+    def add(self, outcome: Outcome, sample: Sample | None) -> None:
+        """Take an answer."""
+        path, found, verdict = str(outcome.path), outcome.detections, outcome.verdict
+        status = "unreadable" if found is None else "defect" if found else "sound"
+        plane = outcome.pixel_size.plane if outcome.pixel_size else ""
+        note = outcome.error or " | ".join(verdict.reasons if verdict else ())
+        defects = [
+            (d.label, d.score, *d.bbox, *(d.size_mm if isinstance(d, Measured) else ("", "")))
+            for d in found or ()
+        ]
+        self._rows[_cell(path)] = b"".join(
+            _row((path, status, verdict.result if verdict else "", *cells, plane, note))
+            for cells in defects or [("",) * 8]
+        )
+
+    def files(self) -> dict[str, bytes]:
+        """Return the table as UTF-8."""
+        data = b"".join([_row(COLUMNS), *self._rows.values()])
+        # Without a byte-order mark, Excel reads the locale's code page.
+        return {CSV: data if data.isascii() else "\ufeff".encode() + data}
+
+
+def _cell(text: str) -> str:
+    return _FORMULA.sub(r"\1'", printable(text))
+
+
+def _row(cells: Sequence[object]) -> bytes:
+    line = io.StringIO()
+    csv.writer(line).writerow(_cell(each) if isinstance(each, str) else each for each in cells)
+    return line.getvalue().encode()
+
+
+@dataclass
+class _Results:
+    """The detections for one COCO file, by its ids."""
+
+    name: str
+    categories: dict[str, int | str]
+    by_image: dict[int | str, list[dict[str, Any]]] = field(default_factory=dict)
+
+    def put(self, image: int | str, outcome: Outcome) -> None:
+        self.by_image[image] = [
+            {"image_id": image, "category_id": self.categories[each.label]}
+            | {"bbox": each.bbox, "score": each.score}
+            for each in outcome.detections or ()
+        ]
+
+    def encoded(self) -> bytes:
+        return _ascii([each for found in self.by_image.values() for each in found])
+
+
+class CocoResults:
+    """`X.results.json` for each COCO file `X.json` that lists an image.
+
+    Images that none lists are numbered in `coco-images.json`. That has no `annotations`, lest it
+    be read as a dataset of sound parts.
+    """
+
+    def __init__(
+        self,
+        source: Src | None,
+        read: ReadOptions,
+        classes: Sequence[str],
+        root: Path,
+        earlier: Earlier,
+    ) -> None:
+        self._root = root
+        self._theirs: list[_Results] = []
+        self._ids: dict[Path, tuple[_Results, int | str]] = {}
+        for name, content, samples in _coco_files(source, read):
+            stated = {str(each["name"]): each["id"] for each in reversed(content["categories"])}
+            _, renamed = settle_classes(list(stated), (), read)
+            known = {new: stated[old] for old, new in renamed.items() if new}
+            self._theirs.append(results := _Results(name, _numbered(known, classes)))
+            self._ids |= {path: (results, id_) for path, id_ in _image_ids(content, samples)}
+
+        own = json.loads(earlier(COCO_IMAGES) or '{"images": [], "categories": []}')
+        known = {each["name"]: each["id"] for each in own["categories"]}
+        self._own = _Results(_results_name(COCO_IMAGES), _numbered(known, classes))
+        self._images = {each["file_name"]: each for each in own["images"]}
+        self._last_id = max((each["id"] for each in own["images"]), default=0)
+        self._needs_own = not self._theirs
+        for each in json.loads((own["images"] and earlier(self._own.name)) or "[]"):
+            self._own.by_image.setdefault(each["image_id"], []).append(each)
+
+    def add(self, outcome: Outcome, sample: Sample | None) -> None:
+        """Take an answer."""
+        if outcome.path in self._ids:
+            results, image = self._ids[outcome.path]
+            return results.put(image, outcome)
+        name = input_name(outcome.path, self._root)
+        if sample:
+            self._needs_own = True
+            self._last_id += name not in self._images
+            entry = self._images.setdefault(name, {"id": self._last_id, "file_name": name})
+            entry |= {"width": sample.width, "height": sample.height}
+            self._own.put(entry["id"], outcome)
+        elif name in self._images:
+            self._needs_own = True
+            self._own.by_image.pop(self._images.pop(name)["id"], None)
+        return None
+
+    def files(self) -> dict[str, bytes]:
+        """Return the results, and our list of images if any needs it."""
+        files = {each.name: each.encoded() for each in self._theirs}
+        if self._needs_own:
+            content = {
+                "info": {"description": "The images of model-labelled results by xrayprep"},
+                "categories": [{"id": id_, "name": n} for n, id_ in self._own.categories.items()],
+                "images": list(self._images.values()),
+            }
+            files |= {COCO_IMAGES: _ascii(content), self._own.name: self._own.encoded()}
+        return files
+
+
+def _ascii(content: object) -> bytes:
+    """Return JSON that pycocotools reads in any locale."""
+    return json.dumps(content).encode() + b"\n"
+
+
+def _results_name(coco: str) -> str:
+    return str(PurePosixPath(coco).with_suffix(".results.json"))
+
+
+def _numbered(known: dict[str, Any], classes: Sequence[str]) -> dict[str, int | str]:
+    """Return the known category ids, and unused ones for the other classes."""
+    last = max((each for each in known.values() if isinstance(each, int)), default=0)
+    new = [name for name in classes if name not in known]
+    return known | {name: number for number, name in enumerate(new, last + 1)}
+
+
+def _coco_files(
+    source: Src | None, read: ReadOptions
+) -> Iterator[tuple[str, dict[str, Any], list[Sample]]]:
+    """Yield each COCO file's name for results, its content, and the samples that it lists."""
+    try:
+        dataset: Dataset | None = None if source is None else inspect(source, read)
+    except InputError:
+        return
+    if dataset is None or dataset.format != "coco":
+        return
+    files = defaultdict(list)
+    for sample in dataset.samples:
+        if sample.label_path:
+            files[sample.label_path].append(sample)
+    # Some tools give every split's file one name, and tell them apart by folder.
+    alike = len({fold(path.name) for path in files}) < len(files)
+    for path, samples in files.items():
+        name = input_name(path, dataset.root).replace("/", "_") if alike else path.name
+        content = parse_json(read_text(path, dataset.encoding), path, msgspec.json.Decoder())
+        yield _results_name(name), content, samples
+
+
+def _image_ids(content: dict[str, Any], samples: Sequence[Sample]) -> Iterator[tuple[Path, Any]]:
+    """Pair each sample with the entry whose `file_name` shares the longest tail with its path."""
+    namesakes = defaultdict(list)
+    for image in content["images"]:
+        stated = PurePosixPath(fold(image["file_name"]).replace("\\", "/"))
+        for stem in {stated.stem, stated.name}:
+            namesakes[stem].append((stated.parts[::-1], image["id"]))
+    for sample in samples:
+        own = [fold(part) for part in reversed(sample.path.parts)]
+        ranked = [
+            ([a == b for a, b in zip(parts, own, strict=False)], id_)
+            for parts, id_ in namesakes[fold(sample.path.stem)]
+        ]
+        if ranked:
+            yield sample.path, max(ranked, key=lambda pair: (all(pair[0]), pair[0]))[1]

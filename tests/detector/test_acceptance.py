@@ -1,0 +1,146 @@
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from detector import spots
+from detector.spots import CRACK, PORE, lines, spot_pixels, spotted, spotter
+from helpers import save
+from images.test_dicom import write_dicom
+from xrayprep_detector import Detector, detect
+from xrayprep_detector.card import Provenance
+from xrayprep_detector.inspection.acceptance import Limits
+from xrayprep_detector.tiling import Tiling
+
+spot = spots.spot
+
+SPECK = ("pore", (70, 50, 2, 2), 0.7)
+STATUS = {"pass": 0, "reject": 1, "undecided": 2}
+
+
+def test_millimetres_are_never_guessed(spot, tmp_path):
+    save(tmp_path / "a.tif", spot_pixels(PORE), resolution=(300, 300), resolutionunit="INCH")
+    line = spot("detect", "a.tif", "--magnification", 2).json
+    assert "pixel_size" not in line and "size_mm" not in line["detections"][0]
+
+
+@pytest.mark.parametrize(
+    ("tags", "flags", "size", "plane"),
+    [
+        ({}, "--pixel-size 0.5", [4, 2], "part"),
+        ({}, "--pixel-size 0.5x0.1", [4, 0.4], "part"),
+        ({}, "--pixel-size 0.5 --magnification 2", [2, 1], "part"),
+        # DICOM gives the distance between rows first.
+        ({"ImagerPixelSpacing": [0.1, 0.5]}, "", [4, 0.4], "detector"),
+        ({"ImagerPixelSpacing": [0.1, 0.5]}, "--magnification 2", [2, 0.2], "part"),
+        ({"ImagerPixelSpacing": [0.1, 0.5]}, "--pixel-size 1", [8, 4], "part"),
+        ({"PixelSpacing": [0.1, 0.5]}, "--magnification 2", [4, 0.4], "unknown"),
+        (
+            {"ImagerPixelSpacing": [1, 1], "EstimatedRadiographicMagnificationFactor": 4},
+            "--magnification 4",
+            [2, 1],
+            "part",
+        ),
+    ],
+)
+def test_sizes_in_millimetres(spot, tmp_path, tags, flags, size, plane):
+    import pydicom
+
+    path = write_dicom(tmp_path / "a.dcm", np.zeros((2, 2), np.uint16), **tags)
+    data = pydicom.dcmread(path)
+    data.set_pixel_data(spot_pixels(PORE), "MONOCHROME2", 8)
+    data.save_as(path)
+    line = spot("detect", path, *flags.split()).json
+    assert (line["detections"][0]["size_mm"], line["pixel_size"]["plane"]) == (size, plane)
+
+
+@pytest.mark.parametrize(
+    ("found", "flags", "verdict", "reason"),
+    [
+        ([], "--fail-on-defect", "pass", None),
+        ([PORE], "--fail-on-defect", "reject", "pore: 1 found, 0 allowed"),
+        ([PORE], "--max-size 8px", "pass", None),
+        ([PORE], "--max-size 7.9px", "reject", "pore: 1 over 7.9 px, up to 8 px"),
+        ([PORE], "--max-size 2.4mm --pixel-size 0.3", "pass", None),
+        ([PORE], "--max-size 2.4mm --pixel-size 0.1x1", "reject", "up to 4 mm"),
+        ([PORE, CRACK], "--max-size pore=8px", "reject", "crack: 1 found, 0 allowed"),
+        ([PORE, CRACK], "--max-size 8px --max-size crack=30px", "pass", None),
+        ([PORE, CRACK], "--max-size 99px --max-count crack=0", "reject", "crack: 1 found"),
+        ([PORE, SPECK], "--max-count pore=2", "pass", None),
+        ([PORE, SPECK], "--max-count pore=1", "reject", "pore: 2 found, 1 allowed"),
+        ([PORE, CRACK], "--max-count 1 --max-count pore=5", "reject", "all classes: 2 found"),
+        ([PORE, SPECK], "--max-count 1 --ignore-below 3px", "pass", None),
+        ([SPECK], "--ignore-below 2px", "reject", "pore: 1 found"),
+        ([PORE, CRACK], "--ignore-class crack --max-count 1", "pass", None),
+        ([PORE], "--max-size 99mm", "undecided", "pixel size is not known"),
+        ([], "--ignore-below crack=1mm", "undecided", "pixel size is not known"),
+        ([PORE, CRACK, SPECK], "--max-count 2 --max-detections 2", "undecided", "cap"),
+        ([PORE, CRACK], "--ignore-class pore --max-detections 1", "undecided", "cap"),
+        ([PORE, CRACK, SPECK], "--max-count 1 --max-detections 2", "reject", "all classes"),
+        ([PORE], "--max-count 1 --max-detections 2", "pass", None),
+    ],
+)
+def test_verdicts(spot, tmp_path, found, flags, verdict, reason):
+    result = spot("detect", spotted(tmp_path / "a.png", *found), *flags.split())
+    assert (result.json["verdict"], result.code) == (verdict, STATUS[verdict])
+    assert [reason in each for each in result.json["reasons"]] == [True] * bool(reason)
+
+
+def test_an_unreadable_image_outweighs_a_rejected_one(spot, tmp_path):
+    spotted(tmp_path / "in/a.png", PORE)
+    (tmp_path / "in/b.png").write_bytes(b"")
+    result = spot("detect", "in", "--max-count", 0)
+    assert [line["verdict"] for line in lines(result)] == ["reject", "undecided"]
+    assert result.code == 2
+
+
+def test_a_full_tile_may_hide_more_and_a_film_is_at_its_scale(tmp_path):
+    tiled = spotter(tiling=Tiling(scale=1, overlap=16, reduction=0.9, max_detections=1000))
+    card = replace(tiled.card, training=Provenance(long_sides=(96, 96)))
+    detector, room = Detector(card, tiled.engine), card.config.max_detections
+    pores = [("pore", (4 + at % 10 * 6, 4 + at // 10 * 6, 3, 3), 0.9) for at in range(room)]
+    film = spotted(tmp_path / "film.png", *pores, size=(400, 64))
+    [outcome] = detect(film, detector, limits=Limits(max_count=900))
+    assert outcome.verdict.result == "undecided" and not outcome.findings
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--max-count Pore=1", "did you mean 'pore'"),
+        ("--ignore-class void", "the model has only pore, crack"),
+        ("--max-size =2px", "names the class ''"),
+        ("--max-size 2", "with its unit"),
+        ("--max-size nanmm", "with its unit"),
+        ("--max-size pore=", "with its unit"),
+        ("--max-count pore=-1", "whole number"),
+        ("--max-count 1 --max-count 2", "repeats"),
+        ("--ignore-class pore --max-count pore=0", "ignored"),
+        ("--pixel-size 0", "above 0"),
+        ("--pixel-size nan", "above 0"),
+        ("--pixel-size 0,2", "such as 0.2"),
+        ("--magnification 0.5", "at least 1"),
+        ("--limits none.toml", "none.toml"),
+        ("--to csv", "-o OUT"),
+        ("-o out --to picture", "did you mean 'pictures'"),
+    ],
+)
+def test_a_setting_that_cannot_work_passes_nothing(spot, tmp_path, flags, message):
+    result = spot("detect", spotted(tmp_path / "a.png"), *flags.split())
+    assert (result.code, result.out) == (2, "") and message in result.err
+
+
+def test_limits_in_a_file(spot, tmp_path):
+    def judged(text, *flags):
+        (tmp_path / "limits.toml").write_text(text, encoding="utf-8-sig")
+        return spot("detect", "a.png", "--limits", "limits.toml", "--pixel-size", 0.25, *flags)
+
+    spotted(tmp_path / "a.png", PORE, CRACK, SPECK)
+    text = 'ignore-below = "1 mm"\n[classes.pore]\nmax-size = "2mm"\nmax-count = 1\n'
+    assert judged(text).json["reasons"] == ["crack: 1 found, 0 allowed"]
+    text += "[classes.crack]\nignore = true\n"
+    assert judged(text).code == 0
+    assert judged(text, "--max-size", "pore=1mm").code == 1
+    assert judged(text, "--max-count", "crack=0").code == 1
+    for bad in ("max-sise = '2mm'", "max-size = 2", "max-size = '2'", "max-count = -1", "= ="):
+        result = judged(bad)
+        assert (result.code, result.out) == (2, "") and "limits.toml" in result.err
