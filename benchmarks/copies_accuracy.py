@@ -22,9 +22,10 @@ import cv2
 import numpy as np
 
 from xrayprep.copies import Match, find_copies, fingerprint
-from xrayprep.copies.symmetry import SYMMETRIES, Pixels, orient
+from xrayprep.copies.symmetry import SYMMETRIES, orient
 from xrayprep.enhancement import RECIPES, enhance_image
 from xrayprep.images import IMAGE_SUFFIXES, read_image
+from xrayprep.images.pixels import Pixels
 from xrayprep.simulation import simulate_wheel
 
 FILLS = (cv2.BORDER_CONSTANT, cv2.BORDER_REFLECT_101, cv2.BORDER_REPLICATE)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
+from xrayprep.collecting import rare_collections
 from xrayprep.dataset.model import Dataset, Sample
 from xrayprep.dataset.regions import areas
 
@@ -74,6 +75,7 @@ class Stats(Counts, frozen=True):
     groups: dict[str, Counts]
 
 
+@rare_collections()
 def count(dataset: Dataset) -> Stats:
     """Return a dataset's figures, without decoding any image."""
     samples = dataset.samples

@@ -33,7 +33,6 @@ class Levels(NamedTuple):
 
 
 class _Look(NamedTuple):
-    sample: Sample
     digest: str
     fingerprint: Fingerprint | None
     levels: Levels
@@ -79,7 +78,7 @@ def survey(dataset: Dataset, runner: Runner, *, min_overlap: float = 0.8) -> Sur
         # See `_distinct`: a later copy of a source is hardly ever compared.
         follows = digest == sample.digest and leaders[sample.source, sample.split] is not sample
         mark = None if follows else fingerprint(pixels)
-        return _Look(sample, digest, mark, _levels(pixels), findings)
+        return _Look(digest, mark, _levels(pixels), findings)
 
     def pixels_of(index: int) -> Pixels:
         return sample_pixels(samples[index], dataset.encoding)
@@ -88,12 +87,17 @@ def survey(dataset: Dataset, runner: Runner, *, min_overlap: float = 0.8) -> Sur
     looks = [each for each in outcomes if not isinstance(each, Finding)]
     findings = [each for each in outcomes if isinstance(each, Finding)]
     findings += [item for each in looks for item in each.findings]
-    samples = [each.sample for each in looks]
-    origins = [
-        (source.digest or source.name) if (source := each.sample.source) else each.digest
-        for each in looks
+    samples = [
+        sample
+        for sample, each in zip(dataset.samples, outcomes, strict=True)
+        if not isinstance(each, Finding)
     ]
-    compared = _distinct(looks, origins)
+    digests = [each.digest for each in looks]
+    origins = [
+        (source.digest or source.name) if (source := sample.source) else digest
+        for sample, digest in zip(samples, digests, strict=True)
+    ]
+    compared = _distinct(samples, digests, origins)
     matches = find_copies(
         [looks[index].fingerprint or fingerprint(pixels_of(index)) for index in compared],
         lambda position: pixels_of(compared[position]),
@@ -104,32 +108,25 @@ def survey(dataset: Dataset, runner: Runner, *, min_overlap: float = 0.8) -> Sur
     copies = [
         dataclasses.replace(m, first=compared[m.first], second=compared[m.second]) for m in matches
     ]
-    return Survey(
-        samples,
-        [each.digest for each in looks],
-        origins,
-        [each.levels for each in looks],
-        copies,
-        findings,
-    )
+    return Survey(samples, digests, origins, [each.levels for each in looks], copies, findings)
 
 
-def _distinct(looks: list[_Look], origins: list[str]) -> list[int]:
+def _distinct(samples: list[Sample], digests: list[str], origins: list[str]) -> list[int]:
     """Return the positions to compare: of our untouched copies of a source, only the first.
 
     A shifted copy shows nothing that its source does not, but its frame overlaps other pictures
     differently, so it could turn two that were rightly split into a leak.
     """
     firsts: dict[object, int] = {}
-    for index, (look, origin) in enumerate(zip(looks, origins, strict=True)):
-        untouched = look.digest == look.sample.digest
-        firsts.setdefault((origin, look.sample.split) if untouched else index, index)
+    for index, (sample, digest, origin) in enumerate(zip(samples, digests, origins, strict=True)):
+        firsts.setdefault((origin, sample.split) if digest == sample.digest else index, index)
     return list(firsts.values())
 
 
 def _levels(pixels: Pixels) -> Levels:
     rows, columns = (max(1, side // _LEVEL_SAMPLES) for side in pixels.shape)
-    values = np.nan_to_num(pixels[::rows, ::columns])
+    values = pixels[::rows, ::columns]
+    values = np.nan_to_num(values) if values.dtype.kind == "f" else np.ascontiguousarray(values)
     low, high = values.min(), values.max()
     at_ends = max(np.count_nonzero(values == low), np.count_nonzero(values == high))
     blank = low == high and bool((np.nan_to_num(pixels) == low).all())

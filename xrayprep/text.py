@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import io
 import json
+import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -15,27 +18,39 @@ from xrayprep.findings import finding
 
 T = TypeVar("T")
 
+StrPath = str | os.PathLike[str]
+
+_TOO_DEEP = "its JSON is nested too deeply"
+_CHUNK = 2**16
+_SKIPPED_CHUNK = 2**18
+
 
 def malformed(path: Path, message: str) -> FileError:
     """Return the error for a label file that cannot be used."""
     return FileError(finding("label-malformed", path, message))
 
 
-def read_text(path: Path, encoding: str | None = None) -> str:
+def read_text(
+    path: Path, encoding: str | None = None, *, abridge: re.Pattern[bytes] | None = None
+) -> str:
     """Return a file's text, whatever the locale.
 
     Args:
         path: A Unicode file, with or without a byte-order mark.
         encoding: The code page of files that are not Unicode. LabelMe changed to UTF-8 in 4.5.2,
             so one folder can hold both kinds.
+        abridge: Matches the start of a string that may be huge. Up to the next quote, most of
+            that string is passed over without being kept.
 
     Raises:
         FileError: It cannot be read, or is past the size limit.
     """
     try:
-        if path.stat().st_size > limits.MAX_LABEL_BYTES:
-            raise malformed(path, f"it is past the limit of {limits.MAX_LABEL_BYTES:,} bytes")
-        data = path.read_bytes()
+        with open(path, "rb", buffering=0) as file:
+            size = os.fstat(file.fileno()).st_size
+            if size > limits.MAX_LABEL_BYTES:
+                raise malformed(path, f"it is past the limit of {limits.MAX_LABEL_BYTES:,} bytes")
+            data = _abridged(file, abridge) if abridge and size > _CHUNK else file.readall()
     except OSError as error:
         raise malformed(path, f"cannot read it: {error.strerror}") from error
     try:
@@ -50,6 +65,21 @@ def read_text(path: Path, encoding: str | None = None) -> str:
         raise malformed(path, f"it is neither Unicode nor {encoding}; check --encoding") from error
 
 
+def _abridged(file: io.FileIO, opening: re.Pattern[bytes]) -> bytes:
+    """Return a file's bytes with a long string cut short, reusing one small buffer to pass it."""
+    start = file.read(_CHUNK)
+    while not (found := opening.search(start)) and (more := file.read(len(start))):
+        start += more
+    if not found or b'"' in start[found.end() :]:
+        return start + file.readall()
+    buffer = bytearray(_SKIPPED_CHUNK)
+    while count := file.readinto(buffer):
+        if (end := buffer.find(b'"', 0, count)) >= 0:
+            start += buffer[end:count]
+            break
+    return start + file.readall()
+
+
 def parse_json(text: str, path: Path, decoder: msgspec.json.Decoder[T]) -> T:
     """Decode JSON, naming the file in any failure."""
     try:
@@ -59,7 +89,17 @@ def parse_json(text: str, path: Path, decoder: msgspec.json.Decoder[T]) -> T:
     except (msgspec.DecodeError, UnicodeError) as error:
         raise malformed(path, _located(str(error), text)) from error
     except RecursionError as error:
-        raise malformed(path, "its JSON is nested too deeply") from error
+        raise malformed(path, _TOO_DEEP) from error
+
+
+def check_nesting(carried: Iterable[dict[str, Any] | None], path: Path) -> None:
+    """Refuse keys that could be read, but are too deep to be written or sent to a worker."""
+    level = [value for keys in carried if keys for value in keys.values()]
+    for _ in range(limits.MAX_NESTING + 1):
+        if not level or not (level := [each for each in level if isinstance(each, list | dict)]):
+            return
+        level = [v for each in level for v in (each.values() if isinstance(each, dict) else each)]
+    raise malformed(path, _TOO_DEEP)
 
 
 def _located(message: str, text: str) -> str:

@@ -162,3 +162,14 @@ def test_equal_names_in_two_splits_get_a_folder_each(tmp_path):
     xrayprep.convert(tmp_path / "in", tmp_path / "out", to="voc")
     assert (tmp_path / "out/ImageSets/Main/val.txt").read_text() == "val/a\n"
     assert boxes(read(tmp_path / "out")) == {"train/a.png": PORE, "val/a.png": PORE}
+
+
+def test_a_class_that_the_list_lacks_is_added_and_reported_once(tmp_path):
+    image(tmp_path / "a.png")
+    put(tmp_path / "a.xml", voc_text(*map(voc_object, ("pore", "pores", "pores", "__ignore__"))))
+    put(tmp_path / "labels.txt", "pore\ncrack\n")
+    dataset = read(tmp_path)
+    assert dataset.classes == ("pore", "crack", "pores")
+    (found,) = dataset.findings
+    assert (found.code, found.shape) == ("class-unlisted", 1)
+    assert "did you mean 'pore'" in found.message

@@ -231,3 +231,13 @@ def test_a_folder_named_images_does_not_hide_the_labels_from_trainers(tmp_path):
     labelled(tmp_path / "in/images/a.png")
     xrayprep.convert(tmp_path / "in", tmp_path / "out", to="yolo")
     assert (tmp_path / "out/images/a.png").is_file() and (tmp_path / "out/labels/a.txt").is_file()
+
+
+def test_a_file_of_boxes_and_outlines_fails_the_gate_until_it_is_converted(tmp_path):
+    image(tmp_path / "in/images/a.png")
+    put(tmp_path / "in/labels/a.txt", "0 0.1 0.1 0.5 0.1 0.3 0.6\n0 0.5 0.5 0.2 0.2\n")
+    (found,) = xrayprep.validate(tmp_path / "in").errors
+    assert (found.code, found.shape) == ("rows-mixed", 1)
+    xrayprep.convert(tmp_path / "in", tmp_path / "out")
+    mended = xrayprep.validate(tmp_path / "out")
+    assert mended.passed and len(mended.dataset.samples[0].defects) == 2

@@ -8,7 +8,7 @@ import numpy as np
 
 from xrayprep.copies.grain import cut_tiles
 from xrayprep.copies.search import Candidate
-from xrayprep.copies.symmetry import Pixels
+from xrayprep.images.pixels import Pixels
 
 _PROBE = 64
 _PROBES = 64

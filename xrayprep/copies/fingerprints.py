@@ -8,8 +8,9 @@ import numpy as np
 import xxhash
 
 from xrayprep.copies.landmarks import find_landmarks
-from xrayprep.copies.symmetry import SYMMETRIES, Pixels, orient
+from xrayprep.copies.symmetry import SYMMETRIES, orient
 from xrayprep.copies.thumbnails import thumbnail
+from xrayprep.images.pixels import Pixels
 
 _FEW_LANDMARKS = 16
 _SMALL_AREA = 512**2

@@ -17,7 +17,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from xrayprep.copies.rounding import rounded_from
-from xrayprep.copies.symmetry import Pixels
+from xrayprep.images.pixels import Pixels
 
 TILE = 16
 """The side of a tile in pixels, and so the least that two pictures must share."""
@@ -52,6 +52,11 @@ def _transform() -> tuple[NDArray[np.float32], NDArray[np.float32]]:
 _WAVES, _RINGS = _transform()
 
 
+def _by_ring(values: Pixels) -> Pixels:
+    """Average tile by tile: one large product would wake BLAS's threads, which fight ours."""
+    return np.asarray((values[:, None] @ _RINGS)[:, 0])
+
+
 @dataclass(frozen=True)
 class _Tiles:
     """One picture's tiles. Spectra and power are in units of each tile's own largest detail."""
@@ -82,7 +87,7 @@ def same_grain(one: Pixels, other: Pixels, *, inverted: bool = False, moved: boo
         live = a.live & b.live
         if np.count_nonzero(live) < max(4, 0.1 * len(live)):
             continue
-        products = (a.spectra * b.spectra)[live] @ _RINGS
+        products = _by_ring((a.spectra * b.spectra)[live])
         agreement = products / np.sqrt(a.power[live] * b.power[live]) * (-1 if inverted else 1)
         coarse, finest = agreement @ _COARSE_WEIGHTS, agreement[:, -1]
         if not moved and _second_frame(a.brightness[live], b.brightness[live], coarse):
@@ -171,7 +176,7 @@ def _measure(pixels: Pixels, binning: int) -> _Tiles:
         scale = np.abs(tiles).max(axis=(1, 2))
         tiles /= scale[:, None, None]
         spectra = (_WAVES @ tiles.astype(np.float32, copy=False) @ _WAVES.T).reshape(len(tiles), -1)
-        power = spectra**2 @ _RINGS
+        power = _by_ring(spectra**2)
         live = (power.min(axis=1) > 1e-12) & (saturated < _MAX_SATURATED * TILE**2)
         audible = power @ _COARSE_WEIGHTS > _ROUNDING_POWER * (step / binning / scale) ** 2
     return _Tiles(spectra, power, brightness, live, audible)

@@ -14,7 +14,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from xrayprep.copies.symmetry import MATRICES, Pixels
+from xrayprep.copies.symmetry import MATRICES
+from xrayprep.images.pixels import Pixels
 
 LANDMARK = np.dtype(
     [

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from xrayprep.copies.symmetry import Pixels
+from xrayprep.images.pixels import Pixels
 
 _BLOCK = 8
 _MAX_BLOCKS = 8192

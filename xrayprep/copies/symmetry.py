@@ -5,13 +5,10 @@ Bit 0 mirrors left and right, bit 1 mirrors top and bottom, and bit 2 then swaps
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
-Pixels = NDArray[Any]
-"""A 2-D grey picture of any real dtype."""
+from xrayprep.images.pixels import Pixels
 
 SYMMETRIES = range(8)
 

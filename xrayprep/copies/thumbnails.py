@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 import cv2
 import numpy as np
 
-from xrayprep.copies.symmetry import Pixels
+from xrayprep.images.pixels import Pixels
 
 _SIDE = 24
 _SAMPLED_SIDE = 384

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from shapely.geometry.base import BaseGeometry
 
 from xrayprep.dataset.model import Annotation, Box, Shape
 
+_BATCH = 512
 _ARC_TOLERANCE = 0.05
 """Pixels by which a circle's polygon may fall short of the arc."""
 
@@ -120,24 +121,29 @@ def areas(annotations: Sequence[Annotation]) -> list[float]:
             result[index] = float(first.mask.sum())
         else:
             result[index] = defect_region(annotation).area
-    polygons = _polygons([annotations[index].shapes[0] for index in simple])
-    crossing = ~shapely.is_valid(polygons)
-    polygons[crossing] = shapely.make_valid(polygons[crossing])
-    for index, area in zip(simple, shapely.area(polygons).tolist(), strict=True):
+    sizes: list[float] = []
+    for polygons in _in_batches([annotations[index].shapes[0] for index in simple]):
+        crossing = ~shapely.is_valid(polygons)
+        polygons[crossing] = shapely.make_valid(polygons[crossing])
+        sizes += shapely.area(polygons).tolist()
+    for index, area in zip(simple, sizes, strict=True):
         result[index] = area
     return result
 
 
 def self_crossing(shapes: Sequence[Shape]) -> list[bool]:
     """Return, for each polygon, whether its edges cross or touch each other."""
-    crossing: list[bool] = (~shapely.is_valid(_polygons(shapes))).tolist()
-    return crossing
+    return [not valid for each in _in_batches(shapes) for valid in shapely.is_valid(each).tolist()]
+
+
+def _in_batches(shapes: Sequence[Shape]) -> Iterator[NDArray[Any]]:
+    """Yield polygons many at a time: one by one is slow, and all at once takes much memory."""
+    return (_polygons(shapes[at : at + _BATCH]) for at in range(0, len(shapes), _BATCH))
 
 
 def _polygons(shapes: Sequence[Shape]) -> NDArray[Any]:
-    """Build all polygons in one call; one by one it would dominate a conversion."""
-    if not shapes:
-        return np.empty(0, object)
-    flat = np.fromiter(itertools.chain.from_iterable(shape.points for shape in shapes), float)
-    owners = np.repeat(np.arange(len(shapes)), [len(shape.points) // 2 for shape in shapes])
+    rings = [shape.points for shape in shapes]
+    lengths = np.fromiter(map(len, rings), np.intp, len(rings))
+    flat = np.fromiter(itertools.chain.from_iterable(rings), float, lengths.sum())
+    owners = np.repeat(np.arange(len(shapes)), lengths // 2)
     return np.asarray(shapely.polygons(shapely.linearrings(flat.reshape(-1, 2), indices=owners)))

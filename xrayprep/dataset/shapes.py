@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,9 @@ def make_shape(
         raise ShapeError("shape-empty", f"a {kind} needs {fewest} points, and this has {count}")
     if odd or count > most or (kind == "rectangle" and count == 3):
         raise ShapeError("shape-malformed", f"a {kind} cannot have {len(points) / 2:g} points")
-    if not (math.isfinite(sum(points)) and max(map(abs, points)) <= limits.MAX_COORDINATE):
+    # One quick call settles it for any usual shape. NaN fails every comparison.
+    far = not math.hypot(*points) <= limits.MAX_COORDINATE
+    if far and not all(abs(value) <= limits.MAX_COORDINATE for value in points):
         raise ShapeError("shape-malformed", f"the {kind} has a coordinate that is not a position")
     if mask is not None:
         shape = _trimmed(Shape(kind, points, extra=extra), mask, round(points[0]), round(points[1]))
@@ -81,7 +84,11 @@ def ring_shape(ring: Sequence[float]) -> Shape:
 
 def annotate(label: str, shapes: Sequence[Shape], **fields: Any) -> Annotation:
     """Return one defect made of `shapes`, with their bounds as its box."""
-    return Annotation(label, _union([bounds(shape) for shape in shapes]), tuple(shapes), **fields)
+    return Annotation(label, _bounds_of(shapes), tuple(shapes), **fields)
+
+
+def _bounds_of(shapes: Sequence[Shape]) -> Box:
+    return bounds(shapes[0]) if len(shapes) == 1 else _union([bounds(each) for each in shapes])
 
 
 def bounds(shape: Shape) -> Box:
@@ -99,7 +106,7 @@ def box_differs(annotation: Annotation) -> bool:
     """Return whether a defect's stated box is over a pixel off its outline, as COCO allows."""
     if any(shape.kind in ("circle", "line", "linestrip", "point") for shape in annotation.shapes):
         return False  # These are cut by their box at the image's edge.
-    own = _union([bounds(shape) for shape in annotation.shapes])
+    own = _bounds_of(annotation.shapes)
     return any(abs(a - b) > 1 for a, b in zip(own, annotation.box, strict=True))
 
 
@@ -109,12 +116,9 @@ def clip(annotation: Annotation, width: int, height: int) -> Annotation | None:
     A circle, line or point keeps its kind and is cut by its box; other shapes are cut themselves.
     """
     frame = (0.0, 0.0, float(width), float(height))
-    drawn = (
-        annotation.box
-        if annotation.box_only
-        else _union([annotation.box, *map(bounds, annotation.shapes)])
-    )
-    if _within(drawn, frame):
+    if _within(annotation.box, frame) and (
+        annotation.box_only or _within(_bounds_of(annotation.shapes), frame)
+    ):
         return annotation
     parts = [part for shape in annotation.shapes for part in _clip_shape(shape, frame)]
     if not parts:
@@ -195,14 +199,16 @@ def _has_area(shape: Shape) -> bool:
 
 def _encloses(shape: Shape) -> bool:
     """Tell a polygon from a path that retraces itself; a signed area of 0 may be a bow tie."""
-    xs, ys = shape.points[0::2], shape.points[1::2]
-    twice = sum(xs[i - 1] * ys[i] - xs[i] * ys[i - 1] for i in range(len(xs)))
-    return abs(twice) > 1e-6 or region(shape).area > 0
+    points = shape.points
+    xs, ys = points[0::2], points[1::2]
+    twice = sum(map(mul, xs, points[3::2]), xs[-1] * ys[0] - xs[0] * ys[-1])
+    return abs(twice - sum(map(mul, ys, points[2::2]))) > 1e-6 or region(shape).area > 0
 
 
 def _extent(points: Sequence[float]) -> Box:
-    xs, ys = points[0::2], points[1::2]
-    return min(xs), min(ys), max(xs), max(ys)
+    # Sorting compares floats natively, so it beats `min` and `max` on all but huge outlines.
+    xs, ys = sorted(points[0::2]), sorted(points[1::2])
+    return xs[0], ys[0], xs[-1], ys[-1]
 
 
 def _union(boxes: Sequence[Box]) -> Box:

@@ -6,6 +6,8 @@ import base64
 import functools
 import io
 import itertools
+import operator
+import os
 import posixpath
 import re
 from collections import defaultdict
@@ -27,8 +29,8 @@ from xrayprep.findings import Finding, finding
 from xrayprep.formats.registry import Format, Placed, defects_not_kept, in_split
 from xrayprep.images.reading import read_header
 from xrayprep.sources.listing import fold
-from xrayprep.sources.reading import Entry, Reading, existing
-from xrayprep.text import malformed, parse_json, read_text
+from xrayprep.sources.reading import Entry, Reading
+from xrayprep.text import check_nesting, malformed, parse_json, read_text
 
 _WRITTEN_VERSION = "5.4.1"
 """The first LabelMe that has masks. Readers only display it."""
@@ -41,8 +43,8 @@ _KINDS: dict[str, Kind] = {kind: kind for kind in get_args(Kind)} | {
     "cuboid": "polygon",
 }
 _OWN_KEY = re.compile(r'"(?:shapes|imagePath)"\s*:')
-_IMAGE_DATA = re.compile(r'"imageData"\s*:\s*"')
-_PLACEHOLDER = "embedded"
+_IMAGE_DATA = re.compile(rb'"imageData"\s*:\s*"[^"]')
+_EMPTY = (None, "", {}, [])
 _JSON = msgspec.json.Decoder()
 
 
@@ -69,8 +71,8 @@ def recognise(reading: Reading) -> Path | None:
     """Return the first LabelMe file."""
     for path in reading.listing.with_suffix(".json"):
         try:
-            text = reading.text(path)
-            if _OWN_KEY.search(text) and _is_labelme(_parse(text, path)):
+            text = _abridged(path, reading)
+            if _OWN_KEY.search(text) and _is_labelme(_parse(text, path, reading)):
                 return path
         except FileError:
             continue
@@ -83,7 +85,7 @@ def read(reading: Reading) -> Iterator[Entry]:
     nameless = False
     for path in reading.listing.with_suffix(".json"):
         try:
-            content = _parse(reading.text(path), path)
+            content = _parse(_abridged(path, reading), path, reading)
             if _is_labelme(content):
                 yield _entry(content, path, reading)
             elif fold(path.stem) in reading.listing.by_stem and in_use():
@@ -109,16 +111,21 @@ def embedded_image(path: Path, encoding: str | None) -> bytes:
         raise malformed(path, "its `imageData` is not base64") from error
 
 
-def _parse(text: str, path: Path) -> Any:
-    """Parse a file, stepping over its embedded image: nearly all its bytes, and rarely needed."""
-    if (found := _IMAGE_DATA.search(text)) and (end := text.find('"', found.end())) > found.end():
-        try:
-            content = _JSON.decode(text[: found.end()] + _PLACEHOLDER + text[end:])
-            if isinstance(content, dict) and content.get("imageData") == _PLACEHOLDER:
-                return content
-        except (msgspec.DecodeError, RecursionError):
-            pass  # Parsed whole below, so that the message gives the true position.
-    return parse_json(text, path, _JSON)
+def _abridged(path: Path, reading: Reading) -> str:
+    """Return a file less most of its embedded image: nearly all its bytes, and rarely needed."""
+    return read_text(path, reading.options.encoding, abridge=_IMAGE_DATA)
+
+
+def _parse(abridged: str, path: Path, reading: Reading) -> Any:
+    """Parse a file, and do so whole unless it is sure that only its own image was cut."""
+    try:
+        content = _JSON.decode(abridged)
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        content = None  # The message must give the true position.
+    own = isinstance(content, dict) and "imageData" in content
+    if content is not None and abridged.count('"imageData"') == own:
+        return content
+    return parse_json(reading.text(path), path, _JSON)
 
 
 def _is_labelme(content: Any) -> bool:
@@ -142,22 +149,24 @@ def _entry(content: dict[str, Any], path: Path, reading: Reading) -> Entry:
             continue
         key = index if fields.group_id is None else (str(fields.label), fields.group_id)
         groups[key].append((index, fields, shape))
+    extra = _extras(content, _FILE_KEYS)
+    check_nesting([extra, *(part[2].extra for parts in groups.values() for part in parts)], path)
     stated = (file.image_path or "").replace("\\", "/")
     width, height = file.image_width or 0, file.image_height or 0
     return Entry(
         label_path=path,
         stated=stated or path.stem,
-        image=existing(path.parent, stated),
+        image=reading.existing(os.path.dirname(path), stated),
         size=(width, height) if width > 0 and height > 0 else None,
         annotations=[_annotation(parts) for parts in groups.values()],
         dropped=dropped,
         has_embedded=bool(file.image_data),
-        extra=_extras(content, _FILE_KEYS),
+        extra=extra,
     )
 
 
 def _extras(content: dict[str, Any], own: set[str]) -> dict[str, Any] | None:
-    extra = {k: v for k, v in content.items() if k not in own and v not in (None, "", {}, [])}
+    extra = {k: v for k, v in content.items() if k not in own and v not in _EMPTY}
     return extra or None
 
 
@@ -185,7 +194,7 @@ def _shape(raw: Any, line_width: float) -> tuple[_Shape, Shape]:
         raise ShapeError("shape-empty", "`points` are clicks for an AI prompt, and have no area")
     if stated not in _KINDS:
         raise ShapeError("shape-malformed", f"unknown shape type {stated!r}")
-    points = list(itertools.chain.from_iterable(fields.points))
+    points: list[float] = functools.reduce(operator.iadd, fields.points, [])
     if stated == "cuboid" and len(fields.points) > 2:
         make_shape("polygon", points)
         points = ring_of(polygons_of(shapely.MultiPoint(fields.points).convex_hull)[0])

@@ -12,9 +12,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from xrayprep.dataset.model import SPLITS, Annotation, Dataset, Sample
+from xrayprep.dataset.model import RESERVED_LABELS, SPLITS, Annotation, Dataset, Sample
 from xrayprep.dataset.shapes import ShapeError, annotate, make_shape
-from xrayprep.errors import FileError
+from xrayprep.errors import FileError, near_match
 from xrayprep.findings import Finding
 from xrayprep.formats import layout
 from xrayprep.formats.registry import Format, Placed, defects_not_kept, in_split, not_kept
@@ -71,7 +71,21 @@ def read(reading: Reading) -> Iterator[Entry]:
         # The list only orders the classes, so the labels are good without it.
         with contextlib.suppress(FileError):
             reading.classes = read_class_list(listed, reading.options.encoding)
+    if reading.classes and reading.options.labels is None:
+        _report_unlisted(entries, reading.classes, reading)
     yield from entries
+
+
+def _report_unlisted(entries: list[Entry], listed: list[str], reading: Reading) -> None:
+    """Warn once of each class that the list lacks: often a misspelling, which becomes a class."""
+    known = {*listed, *RESERVED_LABELS}
+    for entry in entries:
+        for each in entry.annotations:
+            if each.label not in known:
+                known.add(each.label)
+                hint = near_match(each.label, listed)
+                message = f"{each.label!r} is not in {_CLASS_LIST}{hint}; it is added as a class"
+                reading.report("class-unlisted", entry.label_path, message, shape=each.index)
 
 
 def _parse(path: Path, reading: Reading) -> Element:

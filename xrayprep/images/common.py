@@ -5,17 +5,23 @@ from __future__ import annotations
 import importlib
 import io
 import re
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile
 
+from xrayprep.images import plain_headers
 from xrayprep.images.header import RECIPE_PREFIX, Header, Page, check_size, parse_recipe
 from xrayprep.images.pixels import Pixels
+from xrayprep.images.plain_headers import Opened
+
+if TYPE_CHECKING:
+    from PIL.ImageFile import ImageFile
 
 _PLUGINS = {"jpeg": "Jpeg", "png": "Png", "bmp": "Bmp", "webp": "WebP"}
+_PLAIN = {"jpeg": plain_headers.jpeg, "png": plain_headers.png}
 _ENDINGS = {"jpeg": b"\xff\xd9", "png": b"IEND\xaeB`\x82"}
 _PNG_DEPTH_OFFSET = 24
+_WEBP_SIDES = (24, 27)
 _JPEG_DAMAGE = re.compile("premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
 
 
@@ -32,32 +38,43 @@ def read_header(file: BinaryIO, page: Page) -> Header:
 
 def decode(data: bytes, page: Page, *, grey: bool) -> tuple[Header, Pixels]:
     """Return the header and the pixels as stored."""
-    header, picture = _open(io.BytesIO(data))
+    header, channels = _open(io.BytesIO(data))
     if header.format == "png":
         import imagecodecs  # Pillow would cut 16-bit colour to 8 bits.
 
         return header, np.asarray(imagecodecs.png_decode(data))
-    if header.format == "jpeg" and picture.mode != "CMYK":
+    if header.format == "jpeg" and channels < 4:
         import simplejpeg  # Other decoders fill a damaged stream with grey and say nothing.
 
-        space = "GRAY" if grey or picture.mode == "L" else "RGB"
+        space = "GRAY" if grey or channels == 1 else "RGB"
         try:
             return header, simplejpeg.decode_jpeg(data, space)
         except ValueError as error:
             # Cameras pad and mislabel sound streams, which Pillow accepts.
             if _JPEG_DAMAGE.search(str(error)):
                 raise
+    picture = _picture(io.BytesIO(data), header.format)
     return header, np.asarray(picture if picture.mode == "L" else picture.convert("RGB"))
 
 
-def _open(file: BinaryIO) -> tuple[Header, ImageFile.ImageFile]:
+def _picture(file: BinaryIO, kind: str) -> ImageFile:
+    # The plugin is called directly because `Image.open` has a pixel limit below ours.
+    plugin = importlib.import_module(f"PIL.{_PLUGINS[kind]}ImagePlugin")
+    picture: ImageFile = getattr(plugin, f"{_PLUGINS[kind]}ImageFile")(file)
+    return picture
+
+
+def _open(file: BinaryIO) -> Opened:
     start = file.read(32)
     file.seek(0)
     kind = kind_of(start)
     assert kind is not None
-    # The plugin is called directly because `Image.open` has a pixel limit below ours.
-    plugin = importlib.import_module(f"PIL.{_PLUGINS[kind]}ImagePlugin")
-    picture: ImageFile.ImageFile = getattr(plugin, f"{_PLUGINS[kind]}ImageFile")(file)
+    if kind in _PLAIN and (plain := _PLAIN[kind](file)):
+        return plain
+    if kind == "webp" and start[12:16] == b"VP8X":  # Opening it would take memory for its canvas.
+        check_size(*(int.from_bytes(start[at : at + 3], "little") + 1 for at in _WEBP_SIDES))
+    file.seek(0)
+    picture = _picture(file, kind)
     width, height = picture.size
     check_size(width, height)
     if getattr(picture, "n_frames", 1) > 1:
@@ -75,7 +92,7 @@ def _open(file: BinaryIO) -> tuple[Header, ImageFile.ImageFile]:
         turned=orientation > 1,
         recipe=parse_recipe(comment),
     )
-    return header, picture
+    return Opened(header, len(picture.getbands()))
 
 
 def kind_of(start: bytes) -> str | None:
@@ -92,6 +109,8 @@ def kind_of(start: bytes) -> str | None:
 def _orientation(block: bytes | None) -> int:
     if not block:
         return 1
+    from PIL import ExifTags, Image
+
     exif = Image.Exif()
     try:
         exif.load(block)

@@ -14,10 +14,10 @@ import numpy as np
 from xrayprep import limits
 from xrayprep.errors import FileError
 from xrayprep.findings import finding
+from xrayprep.images import common, plain_tiff
 from xrayprep.images.header import Header, Page
 from xrayprep.images.pixels import Pixels, drop_channels, upright
-
-StrPath = str | os.PathLike[str]
+from xrayprep.text import StrPath
 
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _DICOM_MARK = slice(128, 132)
@@ -81,7 +81,6 @@ def read_bytes(path: StrPath) -> bytes:
 
 
 def _codec(start: bytes) -> _Codec:
-    """Import only the module that this file needs, which keeps start-up short."""
     if not start:
         raise ValueError("the file is empty")
     if start[_DICOM_MARK] == b"DICM":
@@ -93,11 +92,7 @@ def _codec(start: bytes) -> _Codec:
             )
             raise ValueError(advice) from error
     if start.startswith(_TIFF_STARTS):
-        from xrayprep.images import tiff
-
-        return tiff
-    from xrayprep.images import common
-
+        return plain_tiff
     if common.kind_of(start) is None:
         raise ValueError("it is not a TIFF, PNG, JPEG, BMP, WebP or DICOM file")
     return common

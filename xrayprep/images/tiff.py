@@ -30,8 +30,17 @@ def decode(data: bytes, page: Page, *, grey: bool) -> tuple[Header, Pixels]:
         return header, mean_of((_pixels(each, data) for each in pages), len(pages))
 
 
+def _stored_pages(tiff: tifffile.TiffFile) -> list[TiffPage]:
+    pages: dict[int, TiffPage] = {}
+    for each in tiff.pages:
+        if each.offset in pages:  # tifffile would go round for ever.
+            raise ValueError("its list of pages runs in a circle")
+        pages[each.offset] = each.aspage()
+    return list(pages.values())
+
+
 def _inspect(tiff: tifffile.TiffFile, page: Page) -> tuple[Header, list[TiffPage]]:
-    stored = [each.aspage() for each in tiff.pages]
+    stored = _stored_pages(tiff)
     if not stored:
         raise ValueError("it is cut short: no image directory is left")
     # Thumbnails and transparency masks are not pages of a stack.
@@ -71,6 +80,8 @@ def _is_inverted(page: TiffPage) -> bool:
 def _check_page(page: TiffPage, first: TiffPage, file_size: int) -> None:
     if page.shape != first.shape:
         raise ValueError("its pages differ in size; pick one with --page N")
+    if page.is_tiled:  # A tile is decoded whole, however little of it the image uses.
+        check_size(page.tilewidth, page.tilelength, page.tiledepth)
     if page.dtype is None or page.dtype.kind not in "buif":
         raise ValueError("its samples are not integers or real numbers")
     if page.compression not in tifffile.TIFF.DECOMPRESSORS:

@@ -7,7 +7,6 @@ import struct
 import zlib
 from typing import Any
 
-import cv2
 import msgspec
 import numpy as np
 
@@ -66,7 +65,10 @@ def _tiff(pixels: Pixels, comment: bytes) -> bytes:
     return file.getvalue()
 
 
-def _opencv(suffix: str, pixels: Pixels, *settings: int) -> memoryview:
+def _opencv(suffix: str, pixels: Pixels, *, quality: int | None = None) -> memoryview:
+    import cv2
+
+    settings = () if quality is None else (cv2.IMWRITE_JPEG_QUALITY, quality)
     ordered = pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
     done, data = cv2.imencode(suffix, ordered, settings)
     if not done:
@@ -86,7 +88,7 @@ def _png(pixels: Pixels, comment: bytes) -> bytes:
 def _jpeg(pixels: Pixels, comment: bytes, quality: int) -> bytes:
     if max(pixels.shape) > _JPEG_MAX_SIDE:
         raise ValueError(f"JPEG holds at most {_JPEG_MAX_SIDE:,} pixels a side; use --format tif")
-    data = _opencv(".jpg", pixels, cv2.IMWRITE_JPEG_QUALITY, quality)
+    data = _opencv(".jpg", pixels, quality=quality)
     # JFIF must be the first segment, so the comment goes second.
     after_jfif = 4 + int.from_bytes(data[4:6])
     segment = b"\xff\xfe" + struct.pack(">H", len(comment) + 2) + comment if comment else b""

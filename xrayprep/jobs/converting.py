@@ -15,6 +15,7 @@ from xrayprep.batch.files import (
     write_sealed,
     writing_to,
 )
+from xrayprep.collecting import rare_collections
 from xrayprep.dataset.model import Dataset, Sample
 from xrayprep.errors import OutputError
 from xrayprep.findings import finding
@@ -60,6 +61,7 @@ def convert(
     return write_plan(copying_plan(source, output, to, read, run), output, run)
 
 
+@rare_collections()
 def copying_plan(
     source: Src, output: StrPath, to: str | None, read: ReadOptions | None, run: RunOptions
 ) -> Plan:
@@ -72,6 +74,7 @@ def copying_plan(
     return Plan(dataset, layout, tasks)
 
 
+@rare_collections()
 def convert_labelme_to_coco(
     source: Src, output: StrPath, *, read: ReadOptions | None = None, run: RunOptions | None = None
 ) -> Result:

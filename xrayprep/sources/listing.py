@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,6 +21,8 @@ _LABEL_SUFFIXES = (".json", ".xml", ".txt", ".yaml", ".yml", ".names")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _OTHER_PICTURES = (".avif", ".exr", ".gif", ".heic", ".jp2", ".jxl", ".pgm", ".ppm", ".raw")
 _LITTER = ("__MACOSX", "$RECYCLE.BIN", "@eaDir")
+_MOST_ROUTES = 4
+"""Folders that link to each other would otherwise be listed by every route between them."""
 
 
 def absolute(path: StrPath) -> Path:
@@ -127,9 +129,10 @@ def list_source(source: StrPath | Iterable[StrPath], options: ReadOptions) -> Li
 
 def walk(folder: Path, findings: list[Finding]) -> Iterator[str]:
     """Yield the files under a folder, following links but no loops, and skipping hidden names."""
-    pending: list[tuple[str, tuple[str, ...]]] = [(str(folder), ())]
+    pending: deque[tuple[str, tuple[str, ...]]] = deque([(str(folder), ())])
+    routes: Counter[tuple[str, str]] = Counter()
     while pending:
-        current, above = pending.pop()
+        current, above = pending.popleft()
         real = os.path.realpath(current)
         if real in above:
             continue
@@ -141,11 +144,21 @@ def walk(folder: Path, findings: list[Finding]) -> Iterator[str]:
                 finding("image-unreadable", current, f"cannot list it: {error.strerror}")
             )
             continue
-        for entry in entries:
-            is_link = entry.is_symlink()
-            if os.path.isdir(entry) if is_link else entry.is_dir():
-                pending.append((entry.path, (*above, real)))
-            elif is_link or entry.is_file():  # A dead link is listed, so that it is reported.
+        for entry in sorted(entries, key=lambda entry: entry.name):
+            if not entry.is_symlink():
+                if entry.is_dir():
+                    pending.appendleft((entry.path, (*above, real)))
+                elif entry.is_file():
+                    yield entry.path
+            elif os.path.isdir(entry):
+                routes[real, entry.name] += 1
+                if routes[real, entry.name] <= _MOST_ROUTES:
+                    pending.append((entry.path, (*above, real)))
+                elif routes[real, entry.name] == _MOST_ROUTES + 1:
+                    message = f"this link was already followed by {_MOST_ROUTES} other routes"
+                    findings.append(finding("file-ignored", entry.path, message))
+            # A dead link is listed, so that it is reported. Reading a pipe would never end.
+            elif os.path.isfile(entry) or not os.path.exists(entry):
                 yield entry.path
 
 
@@ -186,7 +199,10 @@ def _named(paths: list[Path], listing: Listing) -> list[str]:
                     neighbours[path.parent][os.path.splitext(name)[0]].append(name)
             is_image = _is_image(path.name)
             twins = [n for n in neighbours[path.parent][path.stem] if _is_image(n) != is_image]
-            found.extend(str(path.parent / name) for name in (path.name, *twins))
+            paired = (str(path.parent / name) for name in (path.name, *twins))
+            found.extend(
+                each for each in paired if os.path.isfile(each) or not os.path.exists(each)
+            )
         elif _is_bare_dicom(str(path)):
             found.append(str(path))
         elif len(paths) == 1:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from xrayprep.collecting import rare_collections
 from xrayprep.dataset.model import SPLITS, Dataset, Sample
 from xrayprep.errors import FileError, InputError
 from xrayprep.findings import Finding, errors_in
@@ -20,7 +21,7 @@ from xrayprep.sources.options import ReadOptions, Src
 from xrayprep.sources.reading import Entry, Reading, take_split
 from xrayprep.sources.samples import bare_sample, labelled_sample
 
-_HARMLESS = ("shape-outside", "id-zero", "class-tables-differ", "leak", "split-empty")
+_HARMLESS = ("shape-outside", "id-zero", "class-tables-differ", "rows-mixed", "leak", "split-empty")
 """Errors for `validate` that reading repairs without doubt."""
 
 
@@ -53,6 +54,7 @@ def refuse_bad(findings: Sequence[Finding], *, skip_bad: bool) -> None:
         raise InputError(f"{count} in the input; repair, or leave out with --skip-bad", findings)
 
 
+@rare_collections()
 def inspect(source: Src, options: ReadOptions | None = None) -> Dataset:
     """Like `load`, but return whatever is usable with every fault in `findings`."""
     if isinstance(source, Dataset):

@@ -21,7 +21,8 @@ _SAME_PICTURE = 0.5
 def locate_images(entries: list[Entry], reading: Reading) -> list[Entry]:
     """Return the entries that have an image of their own, on disk or embedded; report the rest."""
     taken = {entry.image for entry in entries if entry.image}
-    beside = {(entry.label_path.parent, fold(entry.label_path.stem)) for entry in entries}
+    labels = [] if all(entry.image for entry in entries) else [e.label_path for e in entries]
+    beside = {(label.parent, fold(label.stem)) for label in labels}
     claims: dict[Path, list[Entry]] = defaultdict(list)
     for entry in entries:
         try:
@@ -45,7 +46,7 @@ def locate_images(entries: list[Entry], reading: Reading) -> list[Entry]:
 def _report_namesake(entry: Entry, reading: Reading, taken: set[Path]) -> None:
     """Warn of a label file that was copied or renamed for one image but still states another."""
     label = entry.label_path
-    if entry.image and entry.image.stem != label.stem and not entry.name:
+    if entry.image and not entry.name and entry.image.stem != label.stem:
         for image in reading.listing.by_stem.get(fold(label.stem), ()):
             if image.parent == label.parent and image not in taken:
                 message = f"it is named after {image.name}, but states and labels {entry.stated!r}"

@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 from xrayprep.dataset.model import LINE_WIDTH, Dataset
 from xrayprep.errors import UsageError
 from xrayprep.images.header import Page
-
-StrPath = str | os.PathLike[str]
+from xrayprep.text import StrPath as StrPath
 
 Src = StrPath | Iterable[StrPath] | Dataset
 """An image, a label file, a folder, several such paths, or a dataset that is already loaded."""

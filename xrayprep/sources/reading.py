@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from xrayprep.findings import finding
 from xrayprep.images.header import Header
 from xrayprep.images.reading import read_header
 from xrayprep.sources.listing import Listing, fold
-from xrayprep.sources.options import ReadOptions
+from xrayprep.sources.options import ReadOptions, StrPath
 from xrayprep.text import read_text
 
 _SPLIT_NAME = re.compile(
@@ -33,6 +34,7 @@ class Entry(msgspec.Struct, kw_only=True, gc=False):
         image: The image, if it is where the format says. Otherwise it is searched for.
         size: The width and height that the labels claim, if they claim any.
         annotations: The usable shapes, not yet clipped.
+        boxes_stated: Whether a box may differ from the bounds of its shapes.
         dropped: Whether unusable shapes were left out.
         has_embedded: Whether the label file holds a copy of the image.
         name: The sample's name, if it is not the image's path less its split folder.
@@ -47,6 +49,7 @@ class Entry(msgspec.Struct, kw_only=True, gc=False):
     image: Path | None = None
     size: tuple[int, int] | None = None
     annotations: list[Annotation] = []
+    boxes_stated: bool = False
     dropped: bool = False
     has_embedded: bool = False
     name: str | None = None
@@ -90,6 +93,18 @@ class Reading:
             header = self._headers[path] = read_header(path, page=self.options.page)
         return header
 
+    def existing(self, folder: StrPath, stated: str) -> Path | None:
+        """Return the file that a label file's path leads to from `folder`, if there is one."""
+        path = os.path.normpath(os.path.join(folder, stated))
+        if not os.path.isfile(path):
+            return None
+        # The listing's own object already knows its text and hash, which are slow to work out.
+        return self._listed.get(path) or Path(path)
+
+    @cached_property
+    def _listed(self) -> dict[str, Path]:
+        return {str(image): image for image in self.listing.images}
+
     def report(
         self,
         code: str,
@@ -105,12 +120,6 @@ class Reading:
     def doubt(self, path: str | Path) -> None:
         """Note that images with this file's stem may have labels that were not read."""
         self.doubtful.add(fold(Path(path).stem))
-
-
-def existing(folder: Path, stated: str) -> Path | None:
-    """Return the file that a label file's path leads to from `folder`, if there is one."""
-    path = os.path.normpath(os.path.join(folder, stated))
-    return Path(path) if os.path.isfile(path) else None
 
 
 def split_named(word: str) -> str | None:

@@ -87,12 +87,16 @@ def labelled_sample(
     kept: list[Annotation] = []
     reserved: list[Annotation] = []
     lost = entry.dropped
+    width, height = sample.width, sample.height
     for drawn in entry.annotations:
         label = names[drawn.label]
         if label is None:
             continue
+        left, top, right, bottom = drawn.box
+        inside = left >= 0 and top >= 0 and right <= width and bottom <= height
         try:
-            annotation = _fitted(drawn, sample, reading)
+            sure = inside and not entry.boxes_stated
+            annotation = drawn if sure else _fitted(drawn, sample, reading)
             if label not in classes and label not in RESERVED_LABELS:
                 message = f"{label!r} is not in the class list{near_match(label, classes)}"
                 raise FileError(

@@ -20,8 +20,8 @@ from xrayprep.formats.coco import rle
 from xrayprep.formats.coco.writing import FORMAT_VERSION
 from xrayprep.images.header import check_size
 from xrayprep.sources.listing import absolute
-from xrayprep.sources.reading import Entry, Reading, existing, split_named, take_split
-from xrayprep.text import malformed, parse_json
+from xrayprep.sources.reading import Entry, Reading, split_named, take_split
+from xrayprep.text import check_nesting, malformed, parse_json
 
 Id = int | str
 
@@ -173,12 +173,13 @@ def _entries(
     categories = sorted(file.categories, key=lambda each: (isinstance(each.id, str), each.id))
     names = tables[path] = {str(each.id): str(each.name) for each in categories}
     repeated = _repeats([each.id for each in categories], "class", path, reading)
+    check_nesting([info, {"licenses": content.get("licenses")}, *content["categories"]], path)
     _carry(content, info, reading)
 
     split = _split_of(path, reading)
     root = _image_root(file, own, path, split, reading)
     entries = {
-        str(image.id): _entry(image, raw, path, root, split)
+        str(image.id): _entry(image, raw, path, root, split, reading)
         for image, raw in zip(file.images, content["images"], strict=True)
     }
     for image_id in _repeats([image.id for image in file.images], "image", path, reading):
@@ -211,6 +212,7 @@ def _entries(
         fault = "id 0" if 0 in ids else "no id"
         message = f"an annotation has {fault}, so COCO scoring cannot count it as found"
         reading.report("id-zero", path, message, shape=ids.index(0 if 0 in ids else None))
+    check_nesting((each.extra for e in entries.values() for each in (e, *e.annotations)), path)
     yield from entries.values()
 
 
@@ -256,23 +258,26 @@ def _image_root(
             folders.append(middle)
     names = [image.file_name.replace("\\", "/") for image in file.images[:_NAMES_TRIED]]
     hits = {
-        folder: sum(existing(folder, name) is not None for name in names)
+        folder: sum(reading.existing(folder, name) is not None for name in names)
         for folder in folders
         if os.path.isdir(folder)
     }
     return max(hits, key=hits.__getitem__)
 
 
-def _entry(image: _Image, raw: dict[str, Any], path: Path, root: Path, split: str | None) -> Entry:
+def _entry(
+    image: _Image, raw: dict[str, Any], path: Path, root: Path, split: str | None, reading: Reading
+) -> Entry:
     stated = image.file_name.replace("\\", "/")
     in_name, name = take_split(stated) if stays_inside(stated) else (None, None)
     lineage = image.xrayprep or _Lineage()
     return Entry(
         label_path=path,
         stated=stated,
-        image=existing(root, stated),
+        image=reading.existing(root, stated),
         size=(image.width, image.height) if image.width and image.height else None,
         name=name and os.path.normpath(name).replace(os.sep, "/"),
+        boxes_stated=True,
         split=split or in_name,
         group=lineage.group,
         source=Source(lineage.source) if lineage.source else None,

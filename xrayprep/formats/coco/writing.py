@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from xrayprep.collecting import rare_collections
 from xrayprep.dataset.model import Annotation, Dataset, Sample
 from xrayprep.dataset.regions import areas, outlines, rasterise
 from xrayprep.findings import Finding
@@ -38,6 +39,7 @@ def index_files(placed: Sequence[Placed], dataset: Dataset) -> dict[str, bytes]:
     return files
 
 
+@rare_collections()
 def encode(named: Sequence[tuple[str, Sample]], dataset: Dataset, **own: str) -> bytes:
     """Return a COCO file. Ids of images, annotations and classes all start at 1.
 
@@ -106,7 +108,10 @@ def _image(number: int, file_name: str, sample: Sample) -> dict[str, Any]:
 
 
 def _segmentation(annotation: Annotation, sample: Sample) -> Any:
-    if all(shape.mask is None for shape in annotation.shapes):
+    shapes = annotation.shapes
+    if len(shapes) == 1 and shapes[0].kind == "polygon":
+        return (shapes[0].points,)
+    if all(shape.mask is None for shape in shapes):
         rings, holes = outlines(annotation)
         if not holes:
             return rings

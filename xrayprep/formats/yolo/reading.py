@@ -154,12 +154,15 @@ def _entry(path: Path, image: Path, names: dict[int, str], reading: Reading) -> 
         header = reading.header(image)
     except FileError:
         return entry  # Reported when its sample is made.
+    first_rows: dict[bool, int] = {}  # By whether the row is a box.
     for index, row in enumerate(text.splitlines()):
         try:
             if row.strip():
                 annotation = _annotation(row, index, names, (header.width, header.height))
                 entry.annotations.append(annotation)
-                if not all(-_LEEWAY <= float(word) <= 1 + _LEEWAY for word in row.split()[1:]):
+                values = row.split()[1:]
+                first_rows.setdefault(len(values) == 4, index)
+                if not all(-_LEEWAY <= float(word) <= 1 + _LEEWAY for word in values):
                     message = (
                         f"line {index + 1}: a value is outside 0 to 1, so YOLO skips the image"
                     )
@@ -167,6 +170,12 @@ def _entry(path: Path, image: Path, names: dict[int, str], reading: Reading) -> 
         except ShapeError as error:
             reading.report(error.code, path, f"line {index + 1}: {error}", shape=index)
             entry.dropped = True
+    if len(first_rows) > 1:
+        message = (
+            f"line {first_rows[True] + 1} is a box and line {first_rows[False] + 1} an outline, "
+            "but YOLO trainers expect one kind"
+        )
+        reading.report("rows-mixed", path, message, shape=first_rows[True])
     return entry
 
 

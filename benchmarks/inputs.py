@@ -1,0 +1,128 @@
+"""Make the inputs of `speed.py` and `scale.py`.
+
+Usage: python benchmarks/inputs.py FOLDER KIND ARGUMENT...
+"""
+
+import base64
+import itertools
+import json
+import os
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+import xrayprep
+from xrayprep.images import encode_image
+
+CLASSES = ("crack", "inclusion", "pore", "shrinkage")
+VERTICES = 12
+SMALL_SIDE = 64
+
+
+def wheels(folder, count):
+    """Simulated 16-bit wheels of 2048×2048, with LabelMe files."""
+    xrayprep.simulate(folder, count=int(count))
+
+
+def enhanced(folder, source):
+    """The wheels as JPEGs."""
+    xrayprep.enhance(source, folder)
+
+
+def polygons(folder, source, count, embed=""):
+    """LabelMe files of five polygons, each beside a hard link to a wheel that it may embed."""
+    rng = np.random.default_rng(0)
+    folder.mkdir()
+    images = itertools.cycle(sorted(Path(source).glob("*.tif")))
+    for number, image in zip(range(int(count)), images, strict=False):
+        path = folder / f"{number:04}.tif"
+        os.link(image, path)
+        data = base64.b64encode(image.read_bytes()).decode() if embed else None
+        _label(path, _shapes(rng, 5, 2048, 40), 2048, data, indent=2)
+
+
+def small(folder, count):
+    """Distinct 8-bit PNGs of 64×64 with ten polygons each, a thousand to a folder."""
+    rng = np.random.default_rng(0)
+    for number in range(int(count)):
+        path = folder / f"{number // 1000:03}" / f"{number:06}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        scene = cv2.resize(rng.uniform(60, 190, (4, 4)), (SMALL_SIDE, SMALL_SIDE))
+        noisy = scene + 6 * rng.standard_normal(scene.shape, np.float32)
+        path.write_bytes(encode_image(noisy.clip(0, 255).astype(np.uint8), ".png"))
+        _label(path, _shapes(rng, 10, SMALL_SIDE, 6, vertices=6), SMALL_SIDE)
+
+
+def exposures(folder, source, count):
+    """The wheels exposed again and again: each is smoothed, and gets noise of its own."""
+    rng = np.random.default_rng(0)
+    folder.mkdir()
+    samples = xrayprep.load(source).samples
+    noise = rng.standard_normal((2048 + 512, 2048), np.float32)
+    for index, sample in enumerate(samples):
+        pixels = xrayprep.sample_pixels(sample).astype(np.float32)
+        scene = cv2.GaussianBlur(pixels, (0, 0), 3)
+        grain = cv2.GaussianBlur(np.minimum(np.abs(pixels - scene), np.sqrt(scene)), (0, 0), 8)
+        shapes = json.loads(sample.label_path.read_text())["shapes"]
+        for number in range(index, int(count), len(samples)):
+            # Rows that are shuffled and rolled cost far less than new random numbers.
+            rows = noise[rng.permutation(len(noise))[:2048]]
+            for row, shift in zip(rows, rng.integers(2048, size=2048).tolist(), strict=True):
+                row[:] = np.concatenate([row[shift:], row[:shift]])
+            rows *= grain
+            path = folder / f"{number:04}.tif"
+            path.write_bytes(
+                encode_image(cv2.addWeighted(scene, 1, rows, 2, 0, dtype=cv2.CV_16U), ".tif")
+            )
+            _label(path, shapes, 2048)
+
+
+def huge(folder, source, side):
+    """One wheel, enlarged, with new noise."""
+    folder.mkdir()
+    pixels = xrayprep.read_image(min(Path(source).glob("*.tif"))).pixels
+    pixels = cv2.resize(pixels, (int(side), int(side)))
+    rng = np.random.default_rng(0)
+    for rows in np.array_split(pixels, 100):
+        cv2.add(rows, rng.integers(100, size=rows.shape, dtype=np.uint16), rows)
+    (folder / "wheel.tif").write_bytes(encode_image(pixels, ".tif"))
+
+
+def _shapes(rng, count, side, radius, vertices=VERTICES):
+    """Star-shaped polygons inside the image, with all the digits that LabelMe writes."""
+    angles = np.linspace(0, 2 * np.pi, vertices, endpoint=False)
+    rays = np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    centres = rng.uniform(radius, side - radius, (count, 1, 2))
+    rings = centres + rays * rng.uniform(radius / 2, radius, (count, vertices, 1))
+    return [
+        {
+            "label": CLASSES[kind],
+            "points": ring,
+            "group_id": None,
+            "description": "",
+            "shape_type": "polygon",
+            "flags": {},
+            "mask": None,
+        }
+        for kind, ring in zip(rng.integers(len(CLASSES), size=count), rings.tolist(), strict=True)
+    ]
+
+
+def _label(image, shapes, side, data=None, indent=None):
+    content = {
+        "version": "5.5.0",
+        "flags": {},
+        "shapes": shapes,
+        "imagePath": image.name,
+        "imageData": data,
+        "imageHeight": side,
+        "imageWidth": side,
+    }
+    image.with_suffix(".json").write_text(json.dumps(content, indent=indent))
+
+
+if __name__ == "__main__":
+    kinds = (wheels, enhanced, polygons, small, exposures, huge)
+    {kind.__name__: kind for kind in kinds}[sys.argv[2]](Path(sys.argv[1]), *sys.argv[3:])
