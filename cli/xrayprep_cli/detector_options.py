@@ -1,17 +1,12 @@
 """Options and checks that `train`, `evaluate` and `detect` share."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from xrayprep.errors import UsageError
-
 if TYPE_CHECKING:
     from xrayprep_detector import Detector
-
-_EXTRA = ("torch", "safetensors", "scipy", "numba", "hotcoco", "matplotlib")
 
 Device = Annotated[
     str, typer.Option(metavar="NAME", help="cpu, cuda, cuda:1 and so on; auto prefers CUDA.")
@@ -30,16 +25,14 @@ Threshold = Annotated[
 
 def require_extra() -> None:
     """Say how to install the detector's libraries, if one is missing."""
-    if missing := [name for name in _EXTRA if find_spec(name) is None]:
-        raise UsageError(
-            f"this command needs the `detector` extra ({', '.join(missing)} missing): "
-            'run pip install ".[detector]" in the source folder'
-        )
+    from xrayprep_detector.extras import require
+
+    require("detector", "this command")
 
 
 def loading(
     weights: Annotated[
-        Path, typer.Option(metavar="FILE", help="A checkpoint, such as RUN/best.safetensors.")
+        Path, typer.Option(metavar="FILE", help="RUN/best.safetensors, or an exported .onnx file.")
     ],
     device: Device = "auto",
     precision: Precision = "auto",
@@ -53,7 +46,6 @@ def loading(
     ] = False,
 ) -> "Detector":
     """Return the model, loaded."""
-    require_extra()
     from xrayprep_detector import Detector
 
     return Detector.load(

@@ -1,6 +1,37 @@
 """`xrayprep export`."""
 
+from pathlib import Path
+from typing import Annotated
 
-def command() -> None:
+import typer
+
+from xrayprep_cli import options
+from xrayprep_cli.console import print_json, show
+
+
+def command(
+    *,
+    weights: Annotated[
+        Path, typer.Option(metavar="FILE", help="A checkpoint, such as RUN/best.safetensors.")
+    ],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE.onnx", help="The file to write.")
+    ],
+    max_detections: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Make room for more detections than in training."),
+    ] = None,
+    force: options.Force = False,
+    as_json: options.Json = False,
+) -> None:
     """Write a model as ONNX, which `detect` and `evaluate` run without torch."""
-    raise NotImplementedError
+    from xrayprep_detector.exporting import export
+
+    result = export(weights, output, max_detections=max_detections, force=force)
+    if as_json:
+        print_json(result)
+        return
+    show(
+        f"{result.path}: {result.model}, {result.width}×{result.height} input, "
+        f"{result.bytes / 1e6:.1f} MB; it agrees with the checkpoint to {result.difference:.1e}"
+    )

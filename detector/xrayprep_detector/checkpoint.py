@@ -16,6 +16,7 @@ from torch import Tensor
 from xrayprep.errors import InputError
 from xrayprep.sources.options import StrPath
 from xrayprep_detector.card import ModelCard
+from xrayprep_detector.model_files import read_model
 
 FORMAT_VERSION = 1
 
@@ -78,17 +79,7 @@ def unpack(data: bytes, kind: type[S], name: StrPath) -> tuple[S, dict[str, Tens
 
 def read_checkpoint(path: StrPath) -> tuple[ModelCard, dict[str, Tensor]]:
     """Return a model's settings and weights, or raise `InputError` saying what is wrong."""
-    try:
-        with open(path, "rb") as file:
-            data = file.read(_LENGTH_BYTES + 1)
-            # What does not start like safetensors is refused without reading it all.
-            data += file.read() if _is_safetensors(data) else b""
-    except IsADirectoryError:
-        advice = "it is a folder; name a file in it, such as best.safetensors"
-        raise InputError(f"{os.fspath(path)}: {advice}") from None
-    except OSError as error:
-        raise InputError(f"{os.fspath(path)}: cannot read it: {error.strerror}") from None
-    return unpack(data, ModelCard, path)
+    return unpack(read_model(path, _is_safetensors), ModelCard, path)
 
 
 def _header_length(data: bytes) -> int:

@@ -5,12 +5,20 @@ from __future__ import annotations
 from xrayprep.sources.options import StrPath
 from xrayprep_detector.card import ModelCard
 from xrayprep_detector.engine import Engine, Precision
+from xrayprep_detector.extras import require
+from xrayprep_detector.model_files import is_onnx
 
 
 def load_engine(
     path: StrPath, device: str, precision: Precision, max_detections: int | None
 ) -> tuple[ModelCard, Engine]:
     """Return a model's settings and its network, ready for inference."""
+    if is_onnx(path):
+        require("onnx", "an ONNX model")
+        from xrayprep_detector import onnx_engine
+
+        return onnx_engine.load_engine(path, device, precision, max_detections)
+    require("detector", "a checkpoint, unlike an ONNX model from `xrayprep export`,")
     from xrayprep_detector import runtime
 
     return runtime.load_engine(path, device, precision, max_detections)

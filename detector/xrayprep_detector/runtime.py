@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 
 from xrayprep.errors import InputError, UsageError
 from xrayprep.sources.options import StrPath
+from xrayprep_detector.allocator import keep_freed_memory
 from xrayprep_detector.card import ModelCard
 from xrayprep_detector.checkpoint import read_checkpoint
 from xrayprep_detector.engine import Found, Heatmap, Precision
 from xrayprep_detector.models import Network, Predictions, build_model, count_flops
 from xrayprep_detector.models.config import with_max_detections
+from xrayprep_detector.models.fast.rewrite import accelerate, can_accelerate
 from xrayprep_detector.models.gradcam import grad_cam
 
 
@@ -67,10 +69,15 @@ def _has_bfloat16(device: torch.device) -> bool:
 
 @dataclass(frozen=True)
 class TorchEngine:
-    """An `Engine` around a network that is in evaluation mode and on the runtime's device."""
+    """An `Engine` around a network that is in evaluation mode and on the runtime's device.
+
+    Attributes:
+        fast: An equal of the network that has no gradients, to be run in its place.
+    """
 
     network: Network
     runtime: Runtime
+    fast: Network | None = None
 
     @property
     def description(self) -> str:
@@ -79,8 +86,9 @@ class TorchEngine:
 
     def run(self, images: NDArray[np.float32]) -> list[Found]:
         """Return each image's detections, with boxes as fractions of its sides."""
-        with torch.no_grad(), self.runtime.autocast():
-            return _founds(self.network.predict(torch.from_numpy(images).to(self.runtime.device)))
+        network = self.fast or self.network
+        with torch.inference_mode() if self.fast else torch.no_grad(), self.runtime.autocast():
+            return _founds(network.predict(torch.from_numpy(images).to(self.runtime.device)))
 
     def heat(
         self, image: NDArray[np.float32], choose: Callable[[Found], NDArray[np.intp]], kind: Heatmap
@@ -104,12 +112,12 @@ def _founds(predictions: Predictions) -> list[Found]:
     return list(map(Found, boxes.astype(np.float64), scores.astype(np.float64), labels))
 
 
-def load_engine(
-    path: StrPath, device: str, precision: Precision, max_detections: int | None
-) -> tuple[ModelCard, TorchEngine]:
-    """Return a checkpoint's settings and its network, folded for inference."""
-    runtime = choose_runtime(device, precision)
+def load_network(path: StrPath, max_detections: int | None) -> tuple[ModelCard, Network]:
+    """Return a checkpoint's settings and its network, on the CPU and in evaluation mode."""
     card, weights = read_checkpoint(path)
+    # A fused activation can turn NaN into a number, and the model would then pass every part.
+    if not all(each.sum().isfinite() for each in weights.values()):
+        raise InputError(f"{path}: the checkpoint's weights are not finite, and so unusable")
     # Fewer queries would be another network, not fewer of the same detections.
     if max_detections is not None and max_detections > card.config.max_detections:
         card = replace(card, config=with_max_detections(card.config, max_detections))
@@ -117,6 +125,22 @@ def load_engine(
         with torch.random.fork_rng(devices=[]):
             network = build_model(card.config, len(card.classes))
         network.load_state_dict(weights)
-    except (RuntimeError, UsageError) as error:
+    except RuntimeError as error:
         raise InputError(f"{path}: the checkpoint's weights do not fit its settings") from error
-    return card, TorchEngine(runtime.place(network.fold()), runtime)
+    except UsageError as error:
+        raise InputError(f"{path}: cannot build the checkpoint's network: {error}") from error
+    return card, network.eval()
+
+
+def load_engine(
+    path: StrPath, device: str, precision: Precision, max_detections: int | None
+) -> tuple[ModelCard, TorchEngine]:
+    """Return a checkpoint's settings and its network, in the fastest form that the device has."""
+    runtime = choose_runtime(device, precision)
+    card, network = load_network(path, max_detections)
+    folded = runtime.place(network.fold())
+    if runtime.device.type != "cpu":
+        return card, TorchEngine(folded, runtime)
+    keep_freed_memory()
+    fast = accelerate(folded) if can_accelerate(getattr(torch, runtime.precision)) else None
+    return card, TorchEngine(folded, runtime, fast)

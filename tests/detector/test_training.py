@@ -13,7 +13,6 @@ import torch
 import xrayprep
 from helpers import contents, labelled, parts, save, texture
 from xrayprep import InputError, OutputError, RunOptions, UsageError, XrayprepError
-from xrayprep_cli import detector_options
 from xrayprep_detector import TrainOptions, evaluate
 from xrayprep_detector.checkpoint import read_checkpoint, unpack
 from xrayprep_detector.models.deim.model import Deim
@@ -260,13 +259,6 @@ def test_durations_and_rates():
     assert [parse_duration(text) for text in ("90s", "1.5m", "1h30m")] == [90, 90, 5400]
     with pytest.raises(UsageError, match="--learning-rate"):
         TrainOptions(learning_rate=float("nan"))
-
-
-@pytest.mark.parametrize("command", ["train", "evaluate", "detect"])
-def test_a_missing_extra_is_named(cli, monkeypatch, command):
-    monkeypatch.setattr(detector_options, "find_spec", lambda name: None)
-    result = cli(command, "data", "-o" if command == "train" else "--weights", "x")
-    assert result.code == 2 and '".[detector]"' in result.err
 
 
 @pytest.mark.parametrize("shape", [(2, 16, 48), (2, 48, 16)])

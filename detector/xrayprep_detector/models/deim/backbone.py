@@ -24,7 +24,9 @@ def _max_pool(x: Tensor) -> Tensor:
     return torch.maximum(x[..., :-1], x[..., 1:])
 
 
-class _Stem(nn.Module):
+class Stem(nn.Module):
+    """Takes images to stride 4."""
+
     def __init__(self, middle: int, outputs: int) -> None:
         super().__init__()
         self.first = ImageConv(middle, 3, stride=2, activation="relu-affine")
@@ -34,6 +36,7 @@ class _Stem(nn.Module):
         self.out = _relu_conv(middle, outputs)
 
     def forward(self, images: Tensor) -> Tensor:
+        """Return (B, outputs, H / 4, W / 4) for images (B, 1 or 3, H, W)."""
         x = functional.pad(self.first(images), (0, 1, 0, 1))
         learned = self.widen(functional.pad(self.narrow(x), (0, 1, 0, 1)))
         out: Tensor = self.out(self.reduce(torch.cat([_max_pool(x), learned], 1)))
@@ -86,7 +89,7 @@ class HgNet(nn.Module):
     def __init__(self, config: BackboneConfig, levels: int, *, pconv: bool) -> None:
         super().__init__()
         self.channels = tuple(stage.out for stage in config.stages[-levels:])
-        self.stem = _Stem(*config.stem)
+        self.stem = Stem(*config.stem)
         self.stages = nn.ModuleList()
         width = config.stem[1]
         for stage in config.stages:

@@ -20,12 +20,13 @@ class Memory:
     Attributes:
         tokens: Every level's pixels, fine to coarse, (B, S, C).
         sizes: Each level's height and width.
+        points: How many points each head samples on each level.
     """
 
     def __init__(self, maps: Sequence[Tensor], heads: int, points: Sequence[int]) -> None:
         self.tokens = torch.cat([to_tokens(x) for x in maps], 1)
         self.sizes = tuple((x.shape[2], x.shape[3]) for x in maps)
-        self._points = list(points)
+        self.points = list(points)
         self._planes = None
         if not sampling.fits(self.tokens, heads):
             self._planes = [
@@ -41,9 +42,9 @@ class Memory:
             weights: (B, Q, heads, P).
         """
         if self._planes is None:
-            return sampling.sample(self.tokens, self.sizes, self._points, locations, weights)
+            return sampling.sample(self.tokens, self.sizes, self.points, locations, weights)
         batch, queries = weights.shape[:2]
-        grids = torch.split((2 * locations - 1).transpose(1, 2).flatten(0, 1), self._points, 2)
+        grids = torch.split((2 * locations - 1).transpose(1, 2).flatten(0, 1), self.points, 2)
         samples = [
             functional.grid_sample(plane, grid, align_corners=False)
             for plane, grid in zip(self._planes, grids, strict=True)

@@ -36,7 +36,7 @@ class _DepthwiseMixer(Foldable):
         return widest
 
 
-class _Shrink(nn.Module):
+class Shrink(nn.Module):
     """Halves a map: half of its channels by a strided convolution, half by their maximum."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
@@ -45,6 +45,7 @@ class _Shrink(nn.Module):
         self.pooled = ConvNorm(inputs // 2, outputs // 2)
 
     def forward(self, x: Tensor) -> list[Tensor]:
+        """Return the two halves."""
         first, second = functional.avg_pool2d(x, 2, stride=1).chunk(2, 1)
         return [self.strided(first), self.pooled(functional.max_pool2d(second, 3, 2, 1))]
 
@@ -56,7 +57,7 @@ class _Focus(nn.Module):
         super().__init__()
         self.coarse = ConvNorm(width, focus)
         self.middle = ConvNorm(width, focus)
-        self.fine = _Shrink(width, focus)
+        self.fine = Shrink(width, focus)
         self.mixer = Savss(3 * focus) if mixer == "savss" else _DepthwiseMixer(3 * focus)
         self.pointwise = ConvNorm(3 * focus, 3 * focus)
         self.out = ConvNorm(3 * focus, width)
@@ -68,7 +69,7 @@ class _Focus(nn.Module):
         return out
 
 
-class _C2f(nn.Module):
+class C2f(nn.Module):
     """Fuses two maps of one shape into one, through a narrow residual block."""
 
     def __init__(self, width: int) -> None:
@@ -79,7 +80,11 @@ class _C2f(nn.Module):
         self.out = ConvNorm(3 * half, width)
 
     def forward(self, own: Tensor, resampled: Tensor) -> Tensor:
-        mixed = self.mix(torch.cat([own, resampled], 1))
+        """Return a map of that shape."""
+        return self.finish(self.mix(torch.cat([own, resampled], 1)))
+
+    def finish(self, mixed: Tensor) -> Tensor:
+        """Return the result for what the first convolution gave."""
         second = mixed[:, self.half_width :].contiguous(memory_format=torch.channels_last)
         out: Tensor = self.out(torch.cat([mixed, second + self.refine(second)], 1))
         return out
@@ -93,8 +98,8 @@ class MfdpnStage(nn.Module):
         self.focus = _Focus(width, focus, mixer)
         self.up = ConvNorm(width, width, 3)
         self.down = ConvNorm(width, width, 3, stride=2)
-        self.fine = _C2f(width)
-        self.coarse = _C2f(width)
+        self.fine = C2f(width)
+        self.coarse = C2f(width)
 
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
         """Return maps of the same shapes, for those at strides 8, 16 and 32."""

@@ -115,6 +115,17 @@ def fits(tokens: Tensor, heads: int) -> bool:
     return usable(tokens) and tokens.shape[2] % (heads * LANES) == 0
 
 
+def point_levels(
+    sizes: Sequence[tuple[int, int]], points: Sequence[int]
+) -> list[tuple[int, int, int]]:
+    """Return the first token, the height and the width of each point's level."""
+    levels, start = [], 0
+    for (height, width), count in zip(sizes, points, strict=True):
+        levels += [(start, height, width)] * count
+        start += height * width
+    return levels
+
+
 def sample(
     tokens: Tensor,
     sizes: Sequence[tuple[int, int]],
@@ -123,9 +134,6 @@ def sample(
     weights: Tensor,
 ) -> Tensor:
     """Return `Memory.sample` for tokens of levels with these sizes and numbers of points."""
-    levels, start = [], 0
-    for (height, width), count in zip(sizes, points, strict=True):
-        levels += [(start, height, width)] * count
-        start += height * width
-    out: Tensor = _Sample.apply(tokens, torch.tensor(levels), locations, weights)
+    levels = torch.tensor(point_levels(sizes, points))
+    out: Tensor = _Sample.apply(tokens, levels, locations, weights)
     return out

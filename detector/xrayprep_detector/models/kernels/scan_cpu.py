@@ -20,18 +20,12 @@ from xrayprep_detector.models.kernels.simd import (
     accumulate_totals,
     exp,
     load,
+    scratch,
     store,
     zeros,
 )
 
 _BLOCK = 6  # Vectors per task.
-
-
-@kernel
-def _scratch(count):
-    """Return room for `count` vectors, each within one cache line."""
-    room = np.empty((count + 1) * LANES, np.float32)
-    return room[-np.int64(room.ctypes.data) % 64 // 4 :]
 
 
 @kernel
@@ -45,8 +39,8 @@ def _decays(steps, rates, length, decay):
 def _forward(first, last, signal, step, rate, write, read, orders, out):
     length, vectors = signal.shape[1], len(rate)
     blocks = -(-vectors // _BLOCK)
-    steps, drive, summed = _scratch(length), _scratch(length), _scratch(length)
-    decay = _scratch(4 * length)
+    steps, drive, summed = scratch(length), scratch(length), scratch(length)
+    decay = scratch(4 * length)
     for task in range(first, last):
         image, block = divmod(task, blocks)
         for vector in range(block * _BLOCK, min(vectors, (block + 1) * _BLOCK)):
@@ -128,9 +122,9 @@ def _backward(
 ):  # fmt: skip
     length, vectors = signal.shape[1], len(rate)
     blocks = -(-vectors // _BLOCK)
-    steps, drive, d_outs = _scratch(length), _scratch(length), _scratch(length)
-    d_steps, d_drive = _scratch(length), _scratch(length)
-    decay, kept = _scratch(4 * length), _scratch(4 * length)
+    steps, drive, d_outs = scratch(length), scratch(length), scratch(length)
+    d_steps, d_drive = scratch(length), scratch(length)
+    decay, kept = scratch(4 * length), scratch(4 * length)
     for task in range(first, last):
         image, block = divmod(task, blocks)
         for vector in range(block * _BLOCK, min(vectors, (block + 1) * _BLOCK)):

@@ -12,7 +12,7 @@ from xrayprep_detector.models.kernels import launch
 from xrayprep_detector.models.layers.conv import ConvNorm
 from xrayprep_detector.models.layers.precision import to_autocast
 
-_ARM = 3
+ARM = 3
 
 
 class _ArmConvs(torch.autograd.Function):
@@ -25,8 +25,8 @@ class _ArmConvs(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, across: Tensor, down: Tensor) -> tuple[Tensor, Tensor]:
         ctx.save_for_backward(x, across, down)
         return (
-            functional.conv2d(x, across, padding=(1, _ARM)),
-            functional.conv2d(x, down, padding=(_ARM, 1)),
+            functional.conv2d(x, across, padding=(1, ARM)),
+            functional.conv2d(x, down, padding=(ARM, 1)),
         )
 
     @staticmethod
@@ -35,8 +35,8 @@ class _ArmConvs(torch.autograd.Function):
         x = launch.pixels(x)
         # Each input pixel reached a window of each output, through the taps in reverse.
         windows = [
-            launch.pixels(d_across)[:, 1:-1, 1:-1].unfold(2, _ARM, 1).transpose(3, 4),
-            launch.pixels(d_down)[:, 1:-1, 1:-1].unfold(1, _ARM, 1).transpose(3, 4),
+            launch.pixels(d_across)[:, 1:-1, 1:-1].unfold(2, ARM, 1).transpose(3, 4),
+            launch.pixels(d_down)[:, 1:-1, 1:-1].unfold(1, ARM, 1).transpose(3, 4),
         ]
         reached = torch.cat(windows, 3).flatten(3).flatten(0, 2)  # (B·H·W, 2·3·outputs)
         taps = torch.stack([across.flatten(2), down.flatten(2)]).flip(3).permute(0, 3, 1, 2)
@@ -54,8 +54,8 @@ class PinwheelConv(nn.Module):
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.across = ConvNorm(inputs, outputs // 4, (1, _ARM), padding=(1, _ARM))
-        self.down = ConvNorm(inputs, outputs // 4, (_ARM, 1), padding=(_ARM, 1))
+        self.across = ConvNorm(inputs, outputs // 4, (1, ARM), padding=(1, ARM))
+        self.down = ConvNorm(inputs, outputs // 4, (ARM, 1), padding=(ARM, 1))
         self.join = ConvNorm(outputs, outputs, 2, padding=0)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -68,10 +68,10 @@ class PinwheelConv(nn.Module):
         else:
             across, down = self.across(x), self.down(x)
         arms = [
-            across[:, :, :-1, :-_ARM],
-            across[:, :, 1:, _ARM:],
-            down[:, :, :-_ARM, 1:],
-            down[:, :, _ARM:, :-1],
+            across[:, :, :-1, :-ARM],
+            across[:, :, 1:, ARM:],
+            down[:, :, :-ARM, 1:],
+            down[:, :, ARM:, :-1],
         ]
         out: Tensor = self.join(torch.cat(arms, 1))
         return out

@@ -1,0 +1,1 @@
+"""Faster forms of a folded network's layers, for inference on the CPU."""
