@@ -19,6 +19,7 @@ from xrayprep.images import encode_image
 CLASSES = ("crack", "inclusion", "pore", "shrinkage")
 VERTICES = 12
 SMALL_SIDE = 64
+NOISE = 1.0  # in 8-bit grey levels
 
 
 def wheels(folder, count):
@@ -44,38 +45,32 @@ def polygons(folder, source, count, embed=""):
 
 
 def small(folder, count):
-    """Distinct 8-bit PNGs of 64×64 with ten polygons each, a thousand to a folder."""
+    """Distinct 8-bit PNGs of 64×64 with ten polygons each."""
     rng = np.random.default_rng(0)
     for number in range(int(count)):
-        path = folder / f"{number // 1000:03}" / f"{number:06}.png"
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path = _place(folder, number, int(count), ".png")
         scene = cv2.resize(rng.uniform(60, 190, (4, 4)), (SMALL_SIDE, SMALL_SIDE))
         noisy = scene + 6 * rng.standard_normal(scene.shape, np.float32)
         path.write_bytes(encode_image(noisy.clip(0, 255).astype(np.uint8), ".png"))
         _label(path, _shapes(rng, 10, SMALL_SIDE, 6, vertices=6), SMALL_SIDE)
 
 
-def exposures(folder, source, count):
-    """The wheels exposed again and again: each is smoothed, and gets noise of its own."""
+def exposures(folder, source, count, bits):
+    """The wheels exposed again and again: smoothed, then given noise of their own each time."""
     rng = np.random.default_rng(0)
-    folder.mkdir()
+    step, depth = {"8": (1, cv2.CV_8U), "16": (256, cv2.CV_16U)}[bits]
+    # Rows that start anywhere in one long run cost far less than new random numbers.
+    noise = NOISE * step * rng.standard_normal(2**23, np.float32)
+    noise_rows = np.lib.stride_tricks.sliding_window_view(noise, 2048)
     samples = xrayprep.load(source).samples
-    noise = rng.standard_normal((2048 + 512, 2048), np.float32)
-    for index, sample in enumerate(samples):
-        pixels = xrayprep.sample_pixels(sample).astype(np.float32)
-        scene = cv2.GaussianBlur(pixels, (0, 0), 3)
-        grain = cv2.GaussianBlur(np.minimum(np.abs(pixels - scene), np.sqrt(scene)), (0, 0), 8)
+    for index, sample in enumerate(samples[: int(count)]):
+        smooth = cv2.GaussianBlur(xrayprep.sample_pixels(sample).astype(np.float32), (0, 0), 3)
+        scene = cv2.normalize(smooth, None, 10 * step, 245 * step, cv2.NORM_MINMAX)
         shapes = json.loads(sample.label_path.read_text())["shapes"]
         for number in range(index, int(count), len(samples)):
-            # Rows that are shuffled and rolled cost far less than new random numbers.
-            rows = noise[rng.permutation(len(noise))[:2048]]
-            for row, shift in zip(rows, rng.integers(2048, size=2048).tolist(), strict=True):
-                row[:] = np.concatenate([row[shift:], row[:shift]])
-            rows *= grain
-            path = folder / f"{number:04}.tif"
-            path.write_bytes(
-                encode_image(cv2.addWeighted(scene, 1, rows, 2, 0, dtype=cv2.CV_16U), ".tif")
-            )
+            path = _place(folder, number, int(count), ".tif")
+            rows = noise_rows[rng.integers(len(noise_rows), size=2048)]
+            path.write_bytes(encode_image(cv2.add(scene, rows, dtype=depth), ".tif"))
             _label(path, shapes, 2048)
 
 
@@ -88,6 +83,13 @@ def huge(folder, source, side):
     for rows in np.array_split(pixels, 100):
         cv2.add(rows, rng.integers(100, size=rows.shape, dtype=np.uint16), rows)
     (folder / "wheel.tif").write_bytes(encode_image(pixels, ".tif"))
+
+
+def _place(folder, number, count, suffix):
+    """Each tenth of a set has a folder, so that `0` is the same set at a tenth of the size."""
+    path = folder / str(10 * number // count) / f"{number:06}{suffix}"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
 
 
 def _shapes(rng, count, side, radius, vertices=VERTICES):

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from timing import (
     HERE,
     Cost,
+    claim,
     compile_sources,
     make_input,
     measure,
@@ -146,8 +147,7 @@ def main():
     parser.add_argument("--patience", type=float, default=4, help="seconds of repeats per command")
     parser.add_argument("--cpu", action="store_true", help="give CPU time, for a busy machine")
     arguments = parser.parse_args()
-    work, clock = arguments.work.resolve(), "cpu" if arguments.cpu else "seconds"
-    work.mkdir(parents=True, exist_ok=True)
+    work, clock = claim(arguments.work), "cpu" if arguments.cpu else "seconds"
     python = install_peers(arguments.peers or work / "peers")
     compile_sources()
     make_input(work, "raw", "wheels", 100)

@@ -2,6 +2,7 @@
 
 import compileall
 import importlib.util
+import itertools
 import os
 import shutil
 import subprocess
@@ -40,15 +41,31 @@ def compile_sources():
             compileall.compile_dir(folder, quiet=2)
 
 
+def claim(work):
+    """Return the work folder, refusing one with other files: sets in it are deleted by name."""
+    mark = work / ".xrayprep-benchmarks"
+    work.mkdir(parents=True, exist_ok=True)
+    if not mark.exists() and any(work.iterdir()):
+        sys.exit(f"{work} is not empty; name a new folder")
+    mark.touch()
+    return work.resolve()
+
+
 def make_input(work, name, *arguments):
     """Have `inputs.py` make a set, unless it is there. This process stays small that way."""
-    done = work / f".{name}.done"
-    if not done.exists():
+    done, recipe = work / f".{name}.done", " ".join(map(str, arguments))
+    if not (done.exists() and done.read_text() == recipe):
         print(f"making {work / name}", file=sys.stderr)
-        shutil.rmtree(work / name, ignore_errors=True)
+        remove_input(work, name)
         subprocess.run(script("inputs.py", work / name, *arguments), check=True)
         os.sync()
-        done.touch()
+        done.write_text(recipe)
+
+
+def remove_input(work, name):
+    (work / f".{name}.done").unlink(missing_ok=True)
+    shutil.rmtree(work / name, ignore_errors=True)
+    remove_output(work)
 
 
 def remove_output(work):
@@ -77,6 +94,6 @@ def measure(command, work, statuses=(0,)):
 
 def print_table(header, rows):
     """Print Markdown, with all but the first column aligned to the right."""
-    for cells in (header, ["---", *["--:"] * (len(header) - 1)], *rows):
+    for cells in itertools.chain([header, ["---", *["--:"] * (len(header) - 1)]], rows):
         print(f"| {' | '.join(cells)} |", flush=True)
     print()

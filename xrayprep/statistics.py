@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from xrayprep.collecting import rare_collections
 from xrayprep.dataset.model import Dataset, Sample
 from xrayprep.dataset.regions import areas
+from xrayprep.memory import rare_collections
 
 SIZES = ("small", "medium", "large")
 _SMALL_UP_TO = 32**2

@@ -39,6 +39,7 @@ from xrayprep.enhancement.stages import (
     white_level,
 )
 from xrayprep.enhancement.window import Window, check_image, find_window, normalise
+from xrayprep.memory import keep_freed_memory
 
 _STRIP_PIXELS = 256 * 2048
 _LEAST_STRIP_ROWS = 32
@@ -82,23 +83,12 @@ def enhance_image(
     window = window or find_window(image, recipe.headroom)
     if min(image.shape) < _LEAST_SIDE:
         return quantise(enhance_stages(image, recipe, window=window)["blend"], dtype)
-    _keep_freed_memory()
+    keep_freed_memory()
     plan = _Plan(image, recipe, window)
     enhanced = np.empty(image.shape, dtype)
     for rows in _strips(image.shape):
         plan.render(rows, enhanced[rows])
     return enhanced
-
-
-@functools.cache
-def _keep_freed_memory() -> None:
-    """Have the allocator reuse one image's working arrays for the next.
-
-    Faulting them in afresh takes half as long as the work itself. glibc keeps up to twice the
-    size of the largest block that has been freed, counting blocks under 32 MB, so this frees
-    one. The block is never touched, so it costs nothing there or with any other allocator.
-    """
-    np.empty(30 * 2**20, np.uint8)
 
 
 def _strips(shape: tuple[int, ...]) -> Iterator[slice]:

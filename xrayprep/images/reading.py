@@ -17,6 +17,7 @@ from xrayprep.findings import finding
 from xrayprep.images import common, plain_tiff
 from xrayprep.images.header import Header, Page
 from xrayprep.images.pixels import Pixels, drop_channels, upright
+from xrayprep.memory import keep_freed_memory
 from xrayprep.text import StrPath
 
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -56,6 +57,7 @@ def read_image(path: StrPath, *, grey: bool = False, page: Page = None) -> Image
 
 def decode_image(data: bytes, name: StrPath, *, grey: bool = False, page: Page = None) -> Image:
     """Like `read_image`, from a file's bytes. The pixels may be a read-only view of them."""
+    keep_freed_memory()
     with _blaming(name):
         header, pixels = _codec(data[: _DICOM_MARK.stop]).decode(data, page, grey=grey)
         pixels = drop_channels(pixels, grey=grey)

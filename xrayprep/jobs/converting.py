@@ -15,12 +15,12 @@ from xrayprep.batch.files import (
     write_sealed,
     writing_to,
 )
-from xrayprep.collecting import rare_collections
 from xrayprep.dataset.model import Dataset, Sample
 from xrayprep.errors import OutputError
 from xrayprep.findings import finding
 from xrayprep.formats import coco
 from xrayprep.formats.registry import in_split
+from xrayprep.memory import rare_collections
 from xrayprep.output.making import input_name
 from xrayprep.output.options import Result, RunOptions
 from xrayprep.output.plan import (

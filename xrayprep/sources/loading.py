@@ -8,11 +8,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from xrayprep.collecting import rare_collections
 from xrayprep.dataset.model import SPLITS, Dataset, Sample
 from xrayprep.errors import FileError, InputError
 from xrayprep.findings import Finding, errors_in
 from xrayprep.formats.registry import FORMATS, Format, format_named
+from xrayprep.memory import rare_collections
 from xrayprep.sources.classes import settle_classes
 from xrayprep.sources.lineage import Lineage
 from xrayprep.sources.listing import fold, list_source

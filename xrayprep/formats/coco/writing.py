@@ -9,12 +9,12 @@ from typing import Any
 
 import msgspec
 
-from xrayprep.collecting import rare_collections
 from xrayprep.dataset.model import Annotation, Dataset, Sample
 from xrayprep.dataset.regions import areas, outlines, rasterise
 from xrayprep.findings import Finding
 from xrayprep.formats.coco import rle
 from xrayprep.formats.registry import Placed, in_split, not_kept
+from xrayprep.memory import rare_collections
 
 FORMAT_VERSION = 1
 
@@ -51,12 +51,6 @@ def encode(named: Sequence[tuple[str, Sample]], dataset: Dataset, **own: str) ->
     """
     carried = dataset.extra or {}
     class_ids = {name: number for number, name in enumerate(dataset.classes, 1)}
-    defects = [
-        (image_id, sample, annotation)
-        for image_id, (_, sample) in enumerate(named, 1)
-        for annotation in sample.defects
-    ]
-    sizes = areas([annotation for _, _, annotation in defects])
     content = {
         "info": {
             "description": "Written by xrayprep",
@@ -70,8 +64,17 @@ def encode(named: Sequence[tuple[str, Sample]], dataset: Dataset, **own: str) ->
             for name, number in class_ids.items()
         ],
         "images": [_image(number, *pair) for number, pair in enumerate(named, 1)],
-        "annotations": [
-            {
+        "annotations": list(_annotations([sample for _, sample in named], class_ids)),
+    }
+    return _escaped(msgspec.json.encode(content)) + b"\n"
+
+
+def _annotations(samples: Sequence[Sample], class_ids: dict[str, int]) -> Iterator[msgspec.Raw]:
+    """Yield each annotation already encoded, so that no dictionary is kept for it."""
+    sizes = enumerate(areas([each for sample in samples for each in sample.defects]), 1)
+    for image_id, sample in enumerate(samples, 1):
+        for annotation, (number, area) in zip(sample.defects, sizes, strict=False):
+            content = {
                 "id": number,
                 "image_id": image_id,
                 "category_id": class_ids[annotation.label],
@@ -79,15 +82,12 @@ def encode(named: Sequence[tuple[str, Sample]], dataset: Dataset, **own: str) ->
                 "area": round(area, 6),
                 "iscrowd": int(annotation.crowd),
                 "segmentation": _segmentation(annotation, sample),
-                **({"difficult": True} if annotation.difficult else {}),
-                **(annotation.extra or {}),
             }
-            for number, ((image_id, sample, annotation), area) in enumerate(
-                zip(defects, sizes, strict=True), 1
-            )
-        ],
-    }
-    return _escaped(msgspec.json.encode(content)) + b"\n"
+            if annotation.difficult:
+                content["difficult"] = True
+            if annotation.extra:
+                content |= annotation.extra
+            yield msgspec.Raw(msgspec.json.encode(content))
 
 
 def _escaped(data: bytes) -> bytes:

@@ -1,12 +1,26 @@
-"""Keeping Python's cycle collector out of the way while labels are built."""
+"""Keeping the allocator and Python's cycle collector from slowing a long run."""
 
 from __future__ import annotations
 
+import functools
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
+
 _OBJECTS_BETWEEN = 200_000
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Have the allocator reuse one image's working arrays for the next.
+
+    Faulting them in afresh takes up to half as long as the work itself. glibc keeps up to twice the
+    size of the largest block that has been freed, counting blocks under 32 MB, so this frees
+    one. The block is never touched, so it costs nothing there or with any other allocator.
+    """
+    np.empty(30 * 2**20, np.uint8)
 
 
 @contextmanager
