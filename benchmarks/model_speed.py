@@ -1,27 +1,182 @@
-"""Time the networks on the CPU, in inference or in a training step, on random images.
+"""Time the networks on the CPU.
 
+    python benchmarks/model_speed.py detect
     python benchmarks/model_speed.py infer deim-s wheel-s
     python benchmarks/model_speed.py train deim-n wheel-n --size 224 --batch 8 --bfloat16
 
-The models take turns, so that a busy machine slows them alike. On one thread the clock is the
+`detect` times one model from 16-bit TIFF files to detections, as a checkpoint and as ONNX, against
+the bare forward pass of transformers' D-FINE-S. Each has a process of its own. `infer` and `train`
+time the plain networks alone. The weights are random throughout.
+
+The contenders take turns, so that a busy machine slows them alike. On one thread the clock is the
 process's CPU time; on more it is the wall clock, which needs an idle machine.
 """
 
 from __future__ import annotations
 
 import argparse
+import multiprocessing
+import os
 import resource
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
 
 import torch
 from msgspec.structs import replace
 
+from xrayprep.images.writing import encode_image
+from xrayprep.simulation import simulate_wheel
+from xrayprep_detector import Detector, ModelCard, detect
+from xrayprep_detector.allocator import keep_freed_memory
+from xrayprep_detector.checkpoint import pack
+from xrayprep_detector.exporting import export
 from xrayprep_detector.models import PRESETS, DeimConfig, Target, build_model
+from xrayprep_detector.preprocessing import Preprocessing
 
 CLASSES = 6
+IMAGES = 8
+"""In each turn of `detect`."""
+PEER_IMAGES = 3
+
+_turn: Callable[[], int]
+"""In a contender's process: does one turn, and returns the number of images."""
+
+
+def clock() -> float:
+    return time.process_time() if torch.get_num_threads() == 1 else time.perf_counter()
+
+
+@torch.no_grad()
+def fit_norms(model: torch.nn.Module, run: Callable[[torch.Tensor], object]) -> None:
+    """Give random weights statistics that keep their activations clear of denormal numbers."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1.0
+            module.train()
+    run(torch.rand(2, 3, 256, 256))
+    model.eval()
+
+
+def write_inputs(work: Path, name: str, size: int) -> None:
+    model = build_model(PRESETS[name], CLASSES)
+    fit_norms(model, model.predict)
+    classes, preprocessing = tuple(map(str, range(CLASSES))), Preprocessing((size, size), True)
+    card = ModelCard(name=name, config=model.config, classes=classes, preprocessing=preprocessing)
+    (work / "model.safetensors").write_bytes(pack(card, model.state_dict()))
+    (work / "images").mkdir()
+    for index in range(IMAGES):
+        pixels = simulate_wheel(size, rng=index).pixels
+        (work / f"images/{index}.tif").write_bytes(encode_image(pixels, ".tif"))
+
+
+def our_turn(work: Path, suffix: str, precision: str) -> Callable[[], int]:
+    path = work / f"model{suffix}"
+    if not path.exists():
+        export(work / "model.safetensors", path)
+    detector = Detector.load(path, device="cpu", precision=precision)
+
+    def turn() -> int:
+        outcomes = list(detect(work / "images", detector))
+        assert all(each.error is None for each in outcomes)
+        return len(outcomes)
+
+    return turn
+
+
+def peer_turn(size: int, *, bfloat16: bool = False, keep: bool = False) -> Callable[[], int]:
+    import transformers
+
+    backbone = transformers.HGNetV2Config(
+        stem_channels=[3, 16, 16],
+        stage_in_channels=[16, 64, 256, 512],
+        stage_mid_channels=[16, 32, 64, 128],
+        stage_out_channels=[64, 256, 512, 1024],
+        hidden_sizes=[64, 256, 512, 1024],
+        stage_num_blocks=[1, 1, 2, 1],
+        stage_numb_of_layers=[3, 3, 3, 3],
+        use_learnable_affine_block=True,
+        out_indices=[2, 3, 4],
+    )
+    config = transformers.DFineConfig(
+        backbone_config=backbone,
+        freeze_backbone_batch_norms=False,  # Its frozen ones are slower.
+        encoder_in_channels=[256, 512, 1024],
+        hidden_expansion=0.5,
+        depth_mult=0.34,
+        decoder_layers=3,
+        decoder_n_points=[3, 6, 3],
+        num_labels=CLASSES,
+    )
+    model = transformers.DFineForObjectDetection(config).eval()
+    fit_norms(model, model)
+    image = torch.rand(1, 3, size, size)
+    if keep:
+        keep_freed_memory()
+
+    def turn() -> int:
+        with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+            for _ in range(PEER_IMAGES):
+                model(image)
+        return PEER_IMAGES
+
+    return turn
+
+
+def enter(make: Callable[[], Callable[[], int]]) -> None:
+    global _turn
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # The others are getting ready too.
+    torch.manual_seed(0)
+    _turn = make()
+    torch.set_num_threads(threads)
+
+
+def take_turn() -> float:
+    start = clock()
+    images = _turn()
+    return (clock() - start) / images
+
+
+def time_detect(options: argparse.Namespace, work: Path) -> None:
+    write_inputs(work, options.model, options.size)
+    ours, peer = partial(our_turn, work), partial(peer_turn, options.size)
+    contenders = {
+        "D-FINE-S, float32": peer,
+        "D-FINE-S, bfloat16": partial(peer, bfloat16=True),
+        "D-FINE-S, float32, with our allocator settings": partial(peer, keep=True),
+        f"`detect`, {options.model}": partial(ours, ".safetensors", "auto"),
+        f"`detect`, {options.model}, float32": partial(ours, ".safetensors", "float32"),
+    }
+    if not options.no_onnx:
+        contenders[f"`detect`, {options.model}, ONNX"] = partial(ours, ".onnx", "auto")
+    os.environ["OMP_NUM_THREADS"] = str(options.threads)
+    with ExitStack() as stack:
+        spawn = multiprocessing.get_context("spawn")
+        pools = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in contenders}
+        for ready in [pools[name].submit(enter, make) for name, make in contenders.items()]:
+            ready.result()
+        rounds = [
+            [pool.submit(take_turn).result() for pool in pools.values()]
+            for _ in range(1 + options.runs)
+        ]
+    # The first round compiles kernels and fills caches.
+    times = list(zip(*rounds[1:], strict=True))
+    float32, bfloat16, *_ = medians = list(map(statistics.median, times))
+    print(f"{options.size}×{options.size}, batch 1, {options.threads} thread(s)\n")
+    print("| | ms per image | Range | Speed against float32 | Against bfloat16 |")
+    print("|---|--:|--:|--:|--:|")
+    for name, taken, median in zip(contenders, times, medians, strict=True):
+        print(
+            f"| {name} | {1000 * median:.0f} | {1000 * min(taken):.0f}–{1000 * max(taken):.0f} "
+            f"| {float32 / median:.2f}× | {bfloat16 / median:.2f}× |"
+        )
 
 
 def make_step(name: str, options: argparse.Namespace) -> Callable[[], None]:
@@ -55,19 +210,7 @@ def make_step(name: str, options: argparse.Namespace) -> Callable[[], None]:
     return train
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("mode", choices=["infer", "train"])
-    parser.add_argument("models", nargs="+", choices=PRESETS)
-    defaults = {"size": 640, "batch": 1, "queries": 300, "denoising": 100, "threads": 1, "runs": 7}
-    for name, default in defaults.items():
-        parser.add_argument(f"--{name}", type=int, default=default)
-    parser.add_argument("--bfloat16", action="store_true")
-    options = parser.parse_args()
-
-    torch.manual_seed(0)
-    torch.set_num_threads(options.threads)
-    clock = time.process_time if options.threads == 1 else time.perf_counter
+def time_steps(options: argparse.Namespace) -> None:
     steps = {name: make_step(name, options) for name in options.models}
     times: dict[str, list[float]] = {name: [] for name in steps}
     for _ in range(1 + options.runs):
@@ -82,6 +225,31 @@ def main() -> None:
         print(f"{name:8} {1000 * median:7.0f} ms  {median / medians[options.models[0]]:.2f}×")
     unit = 1 if sys.platform == "darwin" else 1024
     print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9:.1f} GB")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    modes = parser.add_subparsers(dest="mode", required=True)
+    whole = modes.add_parser("detect")
+    whole.add_argument("model", nargs="?", default="wheel-s", choices=PRESETS)
+    whole.add_argument("--no-onnx", action="store_true", help="exporting takes the longest")
+    for name, default in {"size": 640, "threads": torch.get_num_threads(), "runs": 3}.items():
+        whole.add_argument(f"--{name}", type=int, default=default)
+    defaults = {"size": 640, "batch": 1, "queries": 300, "denoising": 100, "threads": 1, "runs": 7}
+    for steps in map(modes.add_parser, ("infer", "train")):
+        steps.add_argument("models", nargs="+", choices=PRESETS)
+        steps.add_argument("--bfloat16", action="store_true")
+        for name, default in defaults.items():
+            steps.add_argument(f"--{name}", type=int, default=default)
+    options = parser.parse_args()
+
+    torch.manual_seed(0)
+    torch.set_num_threads(options.threads)
+    if options.mode == "detect":
+        with tempfile.TemporaryDirectory() as work:
+            time_detect(options, Path(work))
+    else:
+        time_steps(options)
 
 
 if __name__ == "__main__":
