@@ -24,6 +24,7 @@ from .jobs.counting import report as report
 from .jobs.counting import stats as stats
 from .jobs.drawing import draw as draw
 from .jobs.enhancing import enhance as enhance
+from .jobs.planting import simulate_onto as simulate_onto
 from .jobs.preparing import prepare as prepare
 from .jobs.simulating import simulate as simulate
 from .jobs.splitting import split as split

@@ -9,7 +9,11 @@ from xrayprep.errors import UsageError
 from xrayprep_cli import options
 from xrayprep_cli.summaries import exit_if_bad, print_result
 
-_FLAGS = {"contrast_to_noise": "--contrast", "read": "an option for reading a source"}
+_FLAGS = {
+    "kinds": "--kind",
+    "contrast_to_noise": "--contrast",
+    "read": "an option for reading a source",
+}
 
 
 @options.grouped(read=options.reading, run=options.running)
@@ -28,6 +32,12 @@ def command(
     size: Annotated[int | None, typer.Option(help="Wheels: pixels a side; 2048.")] = None,
     sound_share: Annotated[
         float | None, typer.Option(min=0, max=1, help="Wheels: the share without a defect; 0.2.")
+    ] = None,
+    kind: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="Wheels: only pore, shrinkage, crack or inclusion. Repeatable."
+        ),
     ] = None,
     defect_size: Annotated[
         tuple[float, float] | None,
@@ -65,7 +75,11 @@ def command(
     """Draw labelled radiographs of simulated wheels, or put defects into real ones."""
     shared = _given(count=count, seed=seed, to=to)
     for_wheels = _given(
-        size=size, sound_share=sound_share, defect_size=defect_size, contrast_to_noise=contrast
+        size=size,
+        kinds=kind,
+        sound_share=sound_share,
+        defect_size=defect_size,
+        contrast_to_noise=contrast,
     )
     for_onto = _given(
         defects=defects,

@@ -37,8 +37,6 @@ from xrayprep_detector.tiling import Size, View
 
 _MIRRORS = [Transform(flip_x=x, flip_y=y) for y in (False, True) for x in (False, True)]
 _PIXELS_PER_RUN = 1 << 19
-_CANDIDATES_PER_DETECTION = 8
-"""Twice the tiles that can see one defect."""
 
 
 class Detection(msgspec.Struct, frozen=True):
@@ -229,11 +227,7 @@ class Detector:
             found = founds[0]._replace(boxes=scale_boxes(founds[0].boxes, views[0].size, original))
             kept = np.arange(min(limit, len(found.scores)))
         else:
-            # Most of a large image is sound, and its faintest candidates can never be reported.
-            scores = np.sort(np.concatenate([each.scores for each in founds]))
-            least = scores[-_CANDIDATES_PER_DETECTION * limit :].min(initial=1)
-            founds = [each.where(each.scores >= least) for each in founds]
-            found = join_tiles(founds, views, preprocessing.canvas, preprocessing.overlap, original)
+            found = join_tiles(founds, views, preprocessing, original, limit)
             kept = suppress(found, self.card.config.nms_iou or SAME_IOU, limit)
         return found._replace(boxes=clip_boxes(found.boxes, *original)).where(kept)
 

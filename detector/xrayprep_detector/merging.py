@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from xrayprep.geometry import Boxes, scale_boxes
 from xrayprep_detector.engine import Found
+from xrayprep_detector.preprocessing import Preprocessing
 from xrayprep_detector.tiling import Size, View
 
 SAME_IOU = 0.5
@@ -27,12 +28,22 @@ _MARGIN = 3 / 8
 that a defect in the middle is kept by both, and never by neither."""
 _CREDIBLE = 0.25
 """The share of a group's best score that a piece needs to shape the group's box."""
+_CANDIDATES_PER_DETECTION = 8
+"""Twice the tiles that can see one defect. Fainter candidates could never be reported."""
 
 
 def join_tiles(
-    founds: Sequence[Found], views: Sequence[View], canvas: Size, overlap: int, original: Size
+    founds: Sequence[Found],
+    views: Sequence[View],
+    preprocessing: Preprocessing,
+    original: Size,
+    limit: int,
 ) -> Found:
-    """Return an image's detections in its own pixels, given each view's in the view's pixels."""
+    """Return an image's detections in its own pixels, given each view's in the view's pixels.
+
+    They are best first, and may be more than the `limit` that the caller wants.
+    """
+    canvas, overlap = preprocessing.canvas, preprocessing.overlap
     parts, windows, cuts = [], [], []
     for found, view in zip(founds, views, strict=True):
         corner = np.tile((view.left, view.top), 2)
@@ -49,7 +60,7 @@ def join_tiles(
         cuts.append((seams & (abs(boxes - window) < _AT_EDGE)).any(1)[kept])
         parts.append(found._replace(boxes=scale_boxes(boxes, view.size, original)).where(kept))
         windows.append(scale_boxes(window, view.size, original))
-    found, looks, order = _pooled(parts)
+    found, looks, order = _pooled(parts, _CANDIDATES_PER_DETECTION * limit)
     cut = np.concatenate(cuts)[order]
     groups = _groups(found, looks, np.array(windows))
     joined = found.where(np.array([group[0] for group in groups], np.intp))
@@ -75,11 +86,13 @@ def vote(founds: Sequence[Found]) -> Found:
     return voted.where(np.argsort(-voted.scores, kind="stable"))
 
 
-def _pooled(founds: Sequence[Found]) -> tuple[Found, NDArray[np.intp], NDArray[np.intp]]:
-    """Return all detections best first, the look that each is from, and its place before."""
+def _pooled(
+    founds: Sequence[Found], most: int | None = None
+) -> tuple[Found, NDArray[np.intp], NDArray[np.intp]]:
+    """Return the detections best first, the look that each is from, and its place before."""
     pooled = Found(*map(np.concatenate, zip(*founds, strict=True)))
     looks = np.repeat(np.arange(len(founds)), [len(each.scores) for each in founds])
-    order = np.argsort(-pooled.scores, kind="stable")
+    order = np.argsort(-pooled.scores, kind="stable")[:most]
     return pooled.where(order), looks[order], order
 
 

@@ -4,10 +4,10 @@ from msgspec.structs import replace
 
 import xrayprep
 from helpers import save, shape, write_labelme
-from xrayprep.batch.runner import Runner
 from xrayprep_detector import TrainOptions
 from xrayprep_detector.models import TINY
 from xrayprep_detector.preprocessing import preprocessing_for
+from xrayprep_detector.tiling import Tiling
 from xrayprep_detector.training.batches import Batches
 from xrayprep_detector.training.images import ImageStore
 from xrayprep_detector.training.recipe import Augmentation, recipe_for
@@ -29,27 +29,30 @@ def marks(tmp_path):
     return xrayprep.load(tmp_path).samples
 
 
-def batches_of(samples, recipe=DEFAULT, seed=0, **keys):
-    options = TrainOptions(model=TINY, recipe=recipe, image_size=128, batch=4, seed=seed)
-    preprocessing = preprocessing_for(samples, 128)
-    store = ImageStore(samples, preprocessing, runner=Runner(1), **keys)
-    return Batches(store, ["pore"], preprocessing.canvas, make_plan(options, samples, on_cpu=True))
+def batches_of(samples, recipe=DEFAULT, seed=0, cache_bytes=1 << 30, **keys):
+    keys = {"model": TINY, "recipe": recipe, "image_size": 128, "batch": 4, "seed": seed} | keys
+    plan = make_plan(TrainOptions(**keys), samples, on_cpu=True)
+    preprocessing = preprocessing_for(samples, plan.framing.canvas, plan.framing.tiling)
+    run = xrayprep.RunOptions(workers=1)
+    return Batches(
+        ImageStore(samples, preprocessing, run=run, cache_bytes=cache_bytes), ["pore"], plan
+    )
 
 
 def flat(batch):
     return [part.tobytes() for example in batch for part in example]
 
 
-def test_boxes_stay_on_their_defects(marks):
-    batches = batches_of(
-        marks, replace(DEFAULT, augmentation=replace(DEFAULT.augmentation, tone=0))
-    )
+@pytest.mark.parametrize("tile", [False, True])
+def test_boxes_stay_on_their_defects(marks, tile):
+    varied = replace(DEFAULT.augmentation, tone=0, turn=True, stretch=1.5, ramp_epochs=0)
+    batches = batches_of(marks, replace(DEFAULT, augmentation=varied), tile=tile)
     covered = bright = 0
     for step in range(40):
         for pixels, boxes, _ in batches.make(step, 0.5):
             inside = np.zeros(pixels.shape, bool)
             for left, top, right, bottom in boxes.round().astype(int):
-                assert pixels[top:bottom, left:right].mean() > 0.75
+                assert pixels[top:bottom, left:right].mean() > 0.7
                 inside[top:bottom, left:right] = True
             covered += (pixels[inside] > 0.6).sum()
             bright += (pixels > 0.6).sum()
@@ -96,13 +99,35 @@ def test_dense_augmentation_follows_the_share_of_the_run(marks):
     assert early == late == 1 < middle
 
 
-def test_an_image_that_changes_during_a_run_is_an_error(marks):
-    one = 2 * 128 * 79
-    store = ImageStore(marks, preprocessing_for(marks, 128), runner=Runner(1), cache_bytes=2 * one)
-    assert store.cached_bytes == 2 * one
-    save(marks[4].path, np.zeros((101, 163), np.uint8))
-    with pytest.raises(xrayprep.InputError, match=r"4\.png"):
-        store[4]
+@pytest.mark.parametrize("tiling", [None, Tiling(overlap=8, reduction=0.5)])
+def test_images_beyond_the_cache_are_not_read_again(marks, tiling):
+    preprocessing, run = preprocessing_for(marks, (128, 96), tiling), xrayprep.RunOptions()
+    whole = ImageStore(marks, preprocessing, run=run)
+    store = ImageStore(marks, preprocessing, run=run, cache_bytes=whole.cached_bytes // 3)
+    assert store.cached_bytes == whole.cached_bytes // 3
+    marks[4].path.unlink()
+    assert all((store[at].levels == whole[at].levels).all() for at in range(len(marks)))
+
+
+def test_simulated_defects_are_added_and_labelled(overfitted):
+    samples = [each for each in xrayprep.load(overfitted[0]).samples if each.split == "train"]
+    samples = [
+        replace(s, annotations=tuple(a for a in s.defects if a.label == "pore")) for s in samples
+    ]
+    still = replace(DEFAULT, augmentation=Augmentation(flip_x=False, planted=1))
+    plain, planted = (
+        batches_of(samples, still, image_size=96, simulate=simulate) for simulate in (None, True)
+    )
+    added = 0
+    for step in range(5):
+        for before, after in zip(plain.make(step, 0.5), planted.make(step, 0.5), strict=True):
+            new = after.boxes[len(before.boxes) :]
+            change = abs(after.pixels - before.pixels)
+            assert bool(len(new)) == change.any()
+            for left, top, right, bottom in new.round().astype(int):
+                assert change[top:bottom, left:right].max() > 0.005
+            added += len(new)
+    assert added > 5
 
 
 @pytest.mark.parametrize("recipe", [DEFAULT, PAPER], ids=["default", "paper"])
@@ -119,7 +144,7 @@ def test_a_run_of_any_length_goes_through_the_whole_schedule(recipe, total):
 def test_the_paper_recipe_has_its_settings(marks):
     plan = make_plan(TrainOptions(recipe="paper"), marks, on_cpu=False)
     assert (plan.name, plan.options.epochs, plan.batch) == ("wheel-s", 120, 16)
-    assert (plan.image_size, plan.config.queries, plan.config.denoising) == (640, 300, 100)
+    assert (plan.options.image_size, plan.config.queries, plan.config.denoising) == (640, 300, 100)
     assert plan.options.learning_rate == 2e-4
     assert PAPER.schedule.rate(1000, 1000 / 36000) == 0.25
 

@@ -7,14 +7,14 @@ import pytest
 import xrayprep
 from helpers import labelled, texture
 from xrayprep import geometry
-from xrayprep_detector.preprocessing import WHITE, Preprocessing, preprocessing_for
+from xrayprep_detector.preprocessing import WHITE, Preprocessing, deepened, preprocessing_for
 from xrayprep_detector.reading import read_sample
 
 PLAIN = Preprocessing((96, 64), window=True)
 
 
 def levels(pixels, preprocessing=PLAIN):
-    return preprocessing.prepare(pixels, enhanced=False).levels.astype(int)
+    return deepened(preprocessing.prepare(pixels, enhanced=False).levels).astype(int)
 
 
 def test_depth_offset_and_type_do_not_matter():
@@ -37,18 +37,18 @@ def test_eight_bits_are_windowed_only_for_a_model_of_deep_images():
 
 
 @pytest.mark.parametrize(
-    ("size", "scaled", "padded"),
+    ("size", "scaled", "views"),
     [
-        ((960, 640), (96, 64), (64, 96)),
-        ((300, 100), (96, 32), (64, 96)),
-        ((100, 200), (48, 96), (96, 96)),
-        ((4000, 3), (96, 1), (64, 96)),
-        ((1, 1), (96, 96), (96, 96)),
+        ((960, 640), (96, 64), 1),
+        ((300, 100), (96, 32), 1),
+        ((100, 200), (48, 96), 2),
+        ((4000, 3), (96, 1), 1),
+        ((1, 1), (96, 96), 2),
     ],
 )
-def test_aspect_ratio_is_kept(size, scaled, padded):
+def test_aspect_ratio_is_kept(size, scaled, views):
     image = PLAIN.prepare(texture(0, *size), enhanced=False)
-    assert (image.original, image.size, PLAIN.pad(image).shape) == (size, scaled, (1, *padded))
+    assert (image.original, image.size, len(PLAIN.views(size))) == (size, scaled, views)
 
 
 @pytest.mark.parametrize("kind", ["jpg", "png", "tif"])
@@ -56,10 +56,10 @@ def test_a_raw_image_becomes_exactly_its_enhanced_copy(tmp_path, kind):
     labelled(tmp_path / "raw/a.tif")
     xrayprep.enhance(tmp_path / "raw", tmp_path / "out", recipe="strong", format=kind)
     raw, enhanced = (xrayprep.load(tmp_path / name).samples for name in ("raw", "out"))
-    preprocessing = preprocessing_for(enhanced, 96)
+    preprocessing = preprocessing_for(enhanced, (96, 64))
     one, other = (read_sample(each[0], preprocessing, None) for each in (raw, enhanced))
     assert (one.image.levels == other.image.levels).all()
-    assert (other.image.levels == other.pixels.astype(int) * (1 if kind == "tif" else 257)).all()
+    assert (other.image.levels == other.pixels).all()
     assert not other.findings
     assert read_sample(enhanced[0], PLAIN, None).findings[0].code == "already-enhanced"
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+from collections.abc import Sequence
 
 import numpy as np
 from msgspec.structs import replace
@@ -27,6 +28,7 @@ def simulate(
     size: int = 2048,
     seed: int = 0,
     sound_share: float = 0.2,
+    kinds: Sequence[str] = DEFECT_KINDS,
     defect_size: tuple[float, float] | None = None,
     contrast_to_noise: tuple[float, float] = (4, 10),
     to: str = "labelme",
@@ -40,6 +42,7 @@ def simulate(
         size: Pixels a side.
         seed: With an image's number, this decides the image.
         sound_share: The share of images without a defect.
+        kinds: The kinds of defect to draw, which are the classes.
         defect_size: The least and greatest length of a defect in pixels; by default by its kind.
         contrast_to_noise: The range of a defect's peak contrast, in deviations of the noise.
         to: The label format.
@@ -67,7 +70,7 @@ def simulate(
         for name in names
     ]
     dataset = Dataset(
-        samples=tuple(blanks), classes=tuple(DEFECT_KINDS), format=None, root=absolute(output)
+        samples=tuple(blanks), classes=tuple(sorted(set(kinds))), format=None, root=absolute(output)
     )
 
     def draw(index: int) -> tuple[Sample, bytes]:
@@ -76,6 +79,7 @@ def simulate(
             size,
             rng=rng,
             defects=0 if index in sound else None,
+            kinds=kinds,
             defect_size=defect_size,
             contrast_to_noise=contrast_to_noise,
         )
@@ -89,6 +93,7 @@ def simulate(
         "simulate": {
             "seed": seed,
             "size": size,
+            "kinds": list(kinds),
             "defect_size": defect_size,
             "contrast_to_noise": contrast_to_noise,
         }

@@ -13,10 +13,12 @@ from torch import Tensor, nn
 
 from xrayprep.errors import InputError, UsageError, near_match
 from xrayprep_detector.models.config import STRIDE
+from xrayprep_detector.models.layers.conv import ConvNorm
 from xrayprep_detector.models.layers.precision import autocast_type, full_precision
 
 _MEAN, _SPREAD = 0.449, 0.226
 """Of ImageNet's pixels, averaged over the colours."""
+_COARSEST_WIDTH = 256
 
 
 class _FirstConv(nn.Conv2d):
@@ -31,6 +33,9 @@ class _FirstConv(nn.Conv2d):
 class TimmBackbone(nn.Module):
     """Turns images into their `levels` coarsest feature maps, the last at stride 32.
 
+    The published network's last stage is left out, and one new layer makes the coarsest map.
+    That stage holds most of the weights, which take long to update and know objects, not flaws.
+
     Building one needs no network: its weights are random until `load` is called.
 
     Attributes:
@@ -39,15 +44,21 @@ class TimmBackbone(nn.Module):
 
     def __init__(self, architecture: str, levels: int) -> None:
         super().__init__()
-        strides = [STRIDE >> level for level in reversed(range(levels))]
-        self.features = _create(architecture, out_indices=tuple(range(-levels, 0)))
+        strides = [STRIDE >> level for level in range(levels - 1, 0, -1)]
+        self._indices = tuple(range(-levels, -1))
+        self.features = _create(architecture, out_indices=self._indices)
         found = self.features.feature_info.reduction()
         if found != strides or getattr(self.features, "output_fmt", "NCHW") != "NCHW":
             raise UsageError(
                 f"{architecture} gives maps at strides {found}; this model needs a convolutional "
                 f"backbone with strides {strides}, such as resnet18"
             )
-        self.channels = tuple(self.features.feature_info.channels())
+        widths = self.features.feature_info.channels()
+        self.channels = (*widths, _COARSEST_WIDTH)
+        self.coarsest = nn.Sequential(
+            ConvNorm(widths[-1], widths[-1], 3, stride=2, depthwise=True, activation="none"),
+            ConvNorm(widths[-1], _COARSEST_WIDTH),
+        )
         first = next(each for each in self.features.modules() if isinstance(each, nn.Conv2d))
         if type(first) is nn.Conv2d:
             first.__class__ = _FirstConv
@@ -55,10 +66,9 @@ class TimmBackbone(nn.Module):
     def load(self, name: str, file: str | None) -> None:
         """Take the weights that timm publishes under a name, or those in a safetensors file."""
         overlay = None if file is None else {"state_dict": _read(file)}
-        levels = tuple(range(-len(self.channels), 0))
         try:
             source = _create(
-                name, out_indices=levels, pretrained=True, pretrained_cfg_overlay=overlay
+                name, out_indices=self._indices, pretrained=True, pretrained_cfg_overlay=overlay
             )
         except UsageError:
             raise
@@ -73,7 +83,7 @@ class TimmBackbone(nn.Module):
         self.features.load_state_dict(source.state_dict())
 
     def early_layers(self, stride: int) -> list[nn.Module]:
-        """Return the layers up to the one that gives the map at a stride, if that is not used."""
+        """Return the layers up to the one that gives the map at a stride."""
         info = self.features.feature_info
         last = {each["module"] for each in info.info if each["reduction"] == stride}
         layers: list[nn.Module] = []
@@ -90,7 +100,8 @@ class TimmBackbone(nn.Module):
         """Return channels-last maps, fine to coarse, for images (B, 1 or 3, H, W)."""
         grey = images if images.shape[1] == 1 else images.mean(1, keepdim=True)
         maps: list[Tensor] = self.features((grey - _MEAN) / _SPREAD)
-        return [each.contiguous(memory_format=torch.channels_last) for each in maps]
+        maps = [each.contiguous(memory_format=torch.channels_last) for each in maps]
+        return [*maps, self.coarsest(maps[-1])]
 
 
 def _timm() -> ModuleType:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from xrayprep import geometry
 from xrayprep.geometry import Boxes, Transform
+from xrayprep.simulation import learn_habits, plant
 from xrayprep_detector.models.config import STRIDE
 from xrayprep_detector.preprocessing import boxes_of, fractions
 from xrayprep_detector.training.exposure import noised, toned
@@ -29,6 +30,10 @@ _LEAST_VISIBLE = 0.2
 _LEAST_SIDE = 1.0
 _CELL_JITTER = 0.3
 _MIXUP_SHARES = (0.45, 0.55)
+_LARGE_IN_CELL = (0.5, 0.85)
+"""The share of a cell's side to which a larger defect is shrunk."""
+_LEAST_PLANTED_ZOOM = 0.6
+_PIXELS_PER_PLANTED = 128**2
 
 
 class Example(NamedTuple):
@@ -58,6 +63,10 @@ class Batches:
             self._defects.append((boxes[single], labels[single]))
         across = np.sqrt(plan.framing.defect_sides(store.samples).prod(1))
         self._least_reduced = float(np.quantile(across, 0.1)) / 2
+        self._habits = None
+        if plan.options.simulate:
+            examples = ((store[at].levels, *own) for at, own in enumerate(self._defects))
+            self._habits = learn_habits(examples, classes)
 
     def make(self, step: int, progress: float, rank: int = 0, ranks: int = 1) -> list[Example]:
         """Return one process's share of the batch for a step, counted from 0."""
@@ -89,38 +98,69 @@ class Batches:
     def _window(
         self, index: int, size: tuple[int, int], zoom: float, tone: float, rng: np.random.Generator
     ) -> Example:
-        """Return a view of `size` into an image that is mirrored, magnified and toned."""
-        settings, tiling = self._settings, self._plan.framing.tiling
-        image, (boxes, labels) = self._store[index], self._defects[index]
+        """Return a view of `size` into an image that is turned, magnified and toned."""
+        settings = self._settings
         odds = (settings.turn, settings.flip_x, settings.flip_y)
         turn = Transform(*map(bool, 2 * rng.random(3) < odds))
         size = turn.size_after(*size)
+        stretch = _draw((1 / settings.stretch, settings.stretch), rng) ** (tone / 2)
+        (pixels, boxes, labels), zoom = self._cut(index, size, zoom, stretch, rng)
+        if self._habits and zoom > _LEAST_PLANTED_ZOOM and rng.random() < settings.planted:
+            count = 1 + rng.poisson(math.prod(size) / _PIXELS_PER_PLANTED)
+            new = plant(
+                pixels,
+                boxes,
+                self._habits,
+                rng,
+                count=count,
+                moved_share=settings.moved,
+                scale=zoom,
+            )
+            pixels = new.pixels
+            boxes, labels = np.concatenate([boxes, new.boxes]), np.concatenate([labels, new.labels])
+        pixels = toned(geometry.transform_image(pixels, turn), tone * settings.tone, rng)
+        boxes = geometry.transform_boxes(boxes, turn, *size)
+        return _in_view(Example(noised(pixels, tone * settings.noise, rng), boxes, labels))
+
+    def _cut(
+        self,
+        index: int,
+        size: tuple[int, int],
+        zoom: float,
+        stretch: float,
+        rng: np.random.Generator,
+    ) -> tuple[Example, float]:
+        """Return a part of an image at `size`, with all its boxes, and the zoom that it got."""
+        settings, tiling = self._settings, self._plan.framing.tiling
+        image, (boxes, labels) = self._store[index], self._defects[index]
+        sides = boxes[:, 2:] - boxes[:, :2]
         if tiling and rng.random() < settings.reduced:
             zoom *= tiling.reduction
-            # A defect that has faded from view would teach the network to guess.
-            clear = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1)) * zoom >= self._least_reduced
-            boxes, labels = boxes[clear], labels[clear]
+        # A defect that has faded from a reduced view would teach the network to guess.
+        least = np.minimum(np.sqrt(sides.prod(1)) / 2, self._least_reduced) if tiling else 0
+        (shown,) = np.nonzero(np.sqrt(sides.prod(1)) * zoom >= least)
+        focus = rng.choice(shown) if len(shown) and rng.random() < settings.focus else None
+        if tiling and focus is not None and size != self._plan.framing.canvas:
+            # The inside of a large defect, cut to a mosaic's cell, teaches that any patch is one.
+            zoom = min(zoom, rng.uniform(*_LARGE_IN_CELL) * (size / sides[focus]).min())
+            (shown,) = np.nonzero(np.sqrt(sides.prod(1)) * zoom >= least)
 
-        stretch = _draw((1 / settings.stretch, settings.stretch), rng) ** (tone / 2)
         width, height = (
-            max(1, round(each / zoom)) for each in (size[0] * stretch, size[1] / stretch)
+            max(1, round(each)) for each in np.divide(size, zoom) * (stretch, 1 / stretch)
         )
         spare = np.subtract(image.size, (width, height))
         low, high = np.minimum(spare, 0), np.maximum(spare, 0)
-        if len(boxes) and rng.random() < settings.focus:
+        if focus is not None:
             # Between these corners the window holds the whole box, or lies wholly inside it.
-            box = boxes[rng.integers(len(boxes))]
+            box = boxes[focus]
             low, high = np.sort([box[2:] - (width, height), box[:2]], 0).clip(low, high)
         left, top = (round(each) for each in rng.uniform(low, high))
         crop = Transform.crop(left, top, width, height)
-
-        pixels = fractions(geometry.transform_image(image.levels, crop))
-        boxes = geometry.transform_boxes(boxes, crop, *image.size)
-        pixels = geometry.transform_image(geometry.scale_image(pixels, size), turn)
-        boxes = geometry.scale_boxes(boxes, (width, height), size)
-        boxes = geometry.transform_boxes(boxes, turn, *size)
-        pixels = toned(pixels, tone * settings.tone, rng)
-        return _in_view(Example(noised(pixels, tone * settings.noise, rng), boxes, labels))
+        pixels = geometry.scale_image(fractions(geometry.transform_image(image.levels, crop)), size)
+        boxes = geometry.transform_boxes(boxes[shown], crop, *image.size)
+        return Example(
+            pixels, geometry.scale_boxes(boxes, (width, height), size), labels[shown]
+        ), zoom
 
     def _mosaic(
         self, first: int, size: tuple[int, int], scale: float, tone: float, rng: np.random.Generator

@@ -175,14 +175,14 @@ def _optimisers(network: Network, plan: Plan, runtime: Runtime) -> list[torch.op
     matrices: list[nn.Parameter] = []
     others: dict[tuple[bool, bool, float], list[nn.Parameter]] = defaultdict(list)
     biases = {each for name, each in network.named_parameters() if name.endswith(".bias")}
+    backbone = network.backbone
+    published = set(backbone.features.parameters() if isinstance(backbone, TimmBackbone) else ())
     for group in network.parameter_groups():
         decays = group.decay or (settings.decay_biases and group.kind == "bias")
-        # Muon would cost more on a published backbone's wide matrices than the rest of a step.
-        published = group.backbone and plan.config.pretrained
-        share = settings.pretrained_share if published else 1
-        orthogonal = settings.kind == "muon" and group.decay and not published
         for parameter in group.parameters:
-            by_muon = orthogonal and suits_muon(parameter)
+            share = settings.pretrained_share if parameter in published else 1
+            by_muon = settings.kind == "muon" and group.decay and suits_muon(parameter)
+            by_muon &= parameter not in published
             (matrices if by_muon else others[decays, parameter in biases, share]).append(parameter)
     groups = [
         {"params": members, "weight_decay": decay * decays, "biases": are_biases, "share": share}

@@ -124,6 +124,7 @@ class Augmentation(msgspec.Struct, frozen=True, kw_only=True):
         batch_scales: Factors on the canvas, of which each batch draws one.
         reduced: With tiles, the probability that a window shows the reduced view.
         planted: With `simulate`, the probability that a window gets new defects.
+        moved: The share of those that are real defects from elsewhere.
     """
 
     flip_x: bool = True
@@ -145,6 +146,7 @@ class Augmentation(msgspec.Struct, frozen=True, kw_only=True):
     batch_scales: tuple[float, ...] = (1,)
     reduced: float = 0.12
     planted: float = 0.5
+    moved: float = 0.5
 
 
 class TrainingRecipe(msgspec.Struct, frozen=True, kw_only=True):

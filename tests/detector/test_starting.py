@@ -1,0 +1,97 @@
+import pytest
+import safetensors.torch
+import timm
+import torch
+
+import xrayprep
+from helpers import texture
+from xrayprep_detector import Detector, TrainOptions
+from xrayprep_detector.checkpoint import read_checkpoint
+from xrayprep_detector.models import TINY, build_model
+from xrayprep_detector.models.lmhd.config import LMHD_TINY
+from xrayprep_detector.models.pretrained import TimmBackbone
+from xrayprep_detector.training.starting import load_first_weights
+
+NAME = "resnet10t.c3_in1k"
+
+
+@pytest.fixture(scope="module")
+def published(tmp_path_factory):
+    """A timm classifier with random weights, and their file."""
+    torch.manual_seed(1)
+    model = timm.create_model(NAME).eval()
+    for parameter in model.parameters():
+        parameter.data += 0.02 * torch.randn_like(parameter)
+    path = tmp_path_factory.mktemp("published") / "model.safetensors"
+    safetensors.torch.save_file(model.state_dict(), path)
+    return model, str(path)
+
+
+def test_a_grey_image_gives_the_published_networks_maps(published):
+    model, path = published
+    backbone = TimmBackbone("resnet10t", 3).eval()
+    backbone.load(NAME, path)
+    grey = torch.rand(1, 1, 64, 96)
+    with torch.no_grad():
+        wanted = model.forward_intermediates(grey.expand(-1, 3, -1, -1), intermediates_only=True)
+        for ours, theirs in zip(backbone.features(grey), wanted[2:4], strict=True):
+            torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
+        assert [each.shape[2] for each in backbone(grey)] == [8, 4, 2]
+
+
+@pytest.mark.parametrize("model", [TINY, LMHD_TINY], ids=["deim", "lmhd"])
+def test_early_layers_stay_and_the_checkpoint_stands_alone(quick, data, published, model, tmp_path):
+    copy = tmp_path / "copy.safetensors"
+    safetensors.torch.save_file(before := published[0].state_dict(), copy)
+    result = quick(data, model=model, pretrained=NAME, pretrained_file=str(copy))
+    copy.unlink()
+    card, after = read_checkpoint(result.best)
+    assert card.name == "custom+resnet10t"
+    for name in ("layer1.0.conv1.weight", "layer1.0.bn1.running_mean", "layer3.0.conv1.weight"):
+        change = (after[f"backbone.features.{name}"] - before[name]).abs().max()
+        assert change == 0 if "layer1" in name else 0 < change < 0.01
+    assert Detector.load(result.best).detect(texture(), threshold=0)
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        (["--pretrained-name", "resnet81"], "no model 'resnet81'"),
+        (["--pretrained-name", "hf-hub:someone/something"], "no model"),
+        (["--pretrained-name", "resnet18.nonsense"], "resnet18.nonsense"),
+        (["--pretrained-name", "test_vit"], "test_vit"),
+        (["--pretrained-file", "missing.safetensors"], "missing.safetensors"),
+        (["--pretrained", "--weights", "a.safetensors"], "--weights decides"),
+        (["--weights", "a.safetensors"], "a.safetensors"),
+    ],
+)
+def test_weights_that_cannot_be_used(cli, data, tmp_path, flags, said):
+    result = cli("train", data, "-o", tmp_path / "run", "--epochs", "1", *flags)
+    assert result.code == 2 and said in result.err
+
+
+def test_another_networks_file_is_refused(published):
+    with pytest.raises(xrayprep.InputError, match="not weights of resnet18"):
+        TimmBackbone("resnet18", 3).load("resnet18", published[1])
+
+
+def test_classes_keep_their_outputs_by_name(overfitted):
+    path = overfitted[1].best
+    card, before = read_checkpoint(path)
+    network = build_model(card.config, 2)
+    fresh = network.selection.classify.weight.clone()
+    load_first_weights(network, ["crack", card.classes[0]], TrainOptions(weights=str(path)))
+    after = network.state_dict()
+    assert torch.equal(after["selection.classify.weight"][0], fresh[0])
+    assert torch.equal(
+        after["selection.classify.weight"][1], before["selection.classify.weight"][0]
+    )
+    assert all(torch.equal(after[name], before[name]) for name in after if "encoder" in name)
+
+
+def test_a_tuned_model_starts_from_what_it_knew(quick, overfitted):
+    data, earlier = overfitted
+    result = quick(
+        data, model=None, weights=str(earlier.best), learning_rate=1e-6, allow_leaks=True
+    )
+    assert result.val.ap50 > 0.5
