@@ -100,9 +100,11 @@ def judging(
                 raise UsageError(f"{flag} takes a whole number, not {text!r}")
             own[key] = int(value) if key == "max_count" else value
     base = load_limits(limits_file) if limits_file else Limits()
-    classes = base.classes | {
-        name: ClassLimits(**asdict(base.classes.get(name, ClassLimits())) | {"ignore": False} | own)
-        for name, own in changes.items()
-        if name is not None
-    }
-    return Limits(**asdict(base) | changes.get(None, {}) | {"classes": classes})
+    general, classes = changes.pop(None, {}), dict(base.classes)
+    for label, own in changes.items():
+        settings: dict[str, Any] = asdict(classes.get(str(label), ClassLimits()))
+        settings.update({"ignore": False} | own)
+        classes[str(label)] = ClassLimits(**settings)
+    settings = asdict(base)
+    settings.update(general, classes=classes)
+    return Limits(**settings)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Collection, Generator
 from contextlib import ExitStack, closing
@@ -104,7 +105,7 @@ def detect(
         saver = None
         if output is not None:
             saver = stack.enter_context(open_saver(output, kinds, card.classes, known, read, run))
-        looked = guarded(lambda item: _look(item, card, read))
+        looked = guarded(functools.partial(_look, card=card, read=read))
         decoders = run.workers or min(run.runner.count, _MOST_DECODERS)
         looks = map_ahead(lambda item: (item, looked(item)), items, decoders)
         for done, (item, look) in enumerate(stack.enter_context(closing(looks)), 1):

@@ -134,7 +134,7 @@ class Calls:
         if not ranked.size:
             return None
         recalls = np.arange(1, len(ranked) + 1) / len(self._hits)
-        needed = float(ranked[min(np.searchsorted(recalls, recall), len(ranked) - 1)])
+        needed = float(ranked[min(int(np.searchsorted(recalls, recall)), len(ranked) - 1)])
         scores = np.concatenate([self._hits, self._false])
         below = float(scores[scores < needed].max(initial=0))
         # Half way leaves room for the rounding of another engine.

@@ -211,3 +211,10 @@ def test_plots_tell_chinese_classes_apart(detector, images):
     }
     # Without a font for them they are numbered, which reads the same in either order.
     assert len(pictures) == (2 if font_for("气孔裂纹") else 1)
+
+
+def test_val_is_what_training_held_out_of_an_unsplit_source(quick, data):
+    run = quick(data / "train")
+    held = evaluate(data / "train", run.best, split="val")
+    assert (held.images, held.seen_in_training) == (run.val.images, 0)
+    assert evaluate(data / "train", run.best).seen_in_training == 6 - held.images

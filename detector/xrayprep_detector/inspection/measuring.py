@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import asdict
@@ -51,7 +52,7 @@ class Scale:
     @property
     def _sides(self) -> tuple[float, float] | None:
         size = self.pixel_size
-        return (size, size) if isinstance(size, int | float) else size
+        return size if size is None or isinstance(size, Sequence) else (size, size)
 
     def spacing(self, header: Header) -> Spacing | None:
         """Return an image's pixel size, or None if nobody stated it."""

@@ -229,7 +229,9 @@ def open_saver(
         saver = Saver(folder, to, classes, known, read, run)
         try:
             yield saver
-        except (GeneratorExit, KeyboardInterrupt):
+        except OutputError:
+            raise
+        except BaseException:
             # Being stopped is how a stream ends. Half of a listed source must not look whole.
             if known is None:
                 saver.save_tables()
