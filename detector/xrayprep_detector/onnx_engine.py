@@ -28,6 +28,10 @@ OUTPUTS = ("scores", "labels", "boxes")
 _CUDA = "CUDAExecutionProvider"
 _FATAL_ONLY = 4
 
+# Left alone, ONNX Runtime reports its use over the network. It reads this once, as it is
+# imported, which the exporter's libraries may do before we do.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 
 class _Versioned(msgspec.Struct, frozen=True):
     version: int
@@ -77,8 +81,6 @@ class OnnxEngine:
 
 
 def _onnxruntime() -> Any:
-    # Left alone, it reports its use over the network. It reads this once, as it starts.
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
     return onnxruntime
