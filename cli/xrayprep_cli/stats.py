@@ -40,7 +40,8 @@ def command(
     stats = report.stats if report else xrayprep.stats(dataset, skip_bad=True)
     findings, more = dataset.findings, {}
     if report:
-        undecodable = [each for each in report.validation.errors if each.code == "image-unreadable"]
+        codes = ("image-unreadable", "image-missing")
+        undecodable = [each for each in report.validation.errors if each.code in codes]
         findings = tuple(dict.fromkeys((*findings, *undecodable)))
         more = {"report": short(str(report.path))}
     print_findings(findings)

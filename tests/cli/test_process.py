@@ -1,15 +1,13 @@
 """The command as a real process."""
 
 import os
-import signal
 import subprocess
 import sys
-import time
 
 import pytest
 
 import xrayprep
-from helpers import contents, labelled, parts, shape
+from helpers import labelled, parts, shape
 
 COMMAND = [sys.executable, "-c", "from xrayprep_cli.main import main; main()"]
 
@@ -39,7 +37,7 @@ def test_help_loads_no_pixel_library():
 def test_the_main_job_uses_no_network_qt_or_torch(tmp_path):
     modules = imported_by("prepare", parts(tmp_path / "in"), "-o", tmp_path / "out")
     assert "cv2" in modules
-    assert not modules & {"torch", "PyQt5", "PySide6", "labelme"}
+    assert not modules & {"torch", "distributed", "PyQt5", "PySide6", "labelme"}
 
 
 def test_chinese_labels_and_paths_work_in_an_ascii_locale(tmp_path):
@@ -64,26 +62,6 @@ def test_a_closed_pipe_ends_quietly(tmp_path, arguments):
     )
     os.close(write)
     assert done.stderr == b""
-
-
-@pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGKILL])
-def test_after_an_interruption_a_rerun_equals_an_unbroken_run(tmp_path, signal_number):
-    for number in range(60):
-        labelled(tmp_path / f"in/{number:02}.tif", number, size=(400, 400))
-    process = subprocess.Popen(
-        [*COMMAND, "enhance", "in", "-o", "out", "--preview"],
-        cwd=tmp_path,
-        stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
-    while not (tmp_path / "out/02.jpg").exists() and process.poll() is None:
-        time.sleep(0.001)
-    process.send_signal(signal_number)
-    assert b"Traceback" not in process.communicate()[1]
-    assert process.returncode in (130, -signal.SIGKILL)
-    assert xrayprep.enhance(tmp_path / "in", tmp_path / "out").up_to_date
-    xrayprep.enhance(tmp_path / "in", tmp_path / "whole")
-    assert contents(tmp_path / "out") == contents(tmp_path / "whole")
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,16 @@ import json
 import os
 import shutil
 import threading
+from pathlib import Path
 
 import pytest
 
 import xrayprep
 from helpers import contents, labelled, parts, save, texture
 from xrayprep import InputError, OutputError, RunOptions
+from xrayprep.batch.folder import open_folder
+from xrayprep.batch.manifest import Record
+from xrayprep.output.making import input_name
 
 WRITERS = ["enhance", "augment", "split", "convert", "prepare"]
 
@@ -180,3 +184,51 @@ def test_a_manifest_cannot_aim_a_deletion_outside_its_folder(tmp_path):
         xrayprep.split(source, tmp_path / "out")
     xrayprep.split(source, tmp_path / "out", run=RunOptions(force=True))
     assert (tmp_path / "keep.txt").exists()
+
+
+def test_a_manifest_that_is_torn_inside_a_character_needs_no_force(tmp_path):
+    source = parts(tmp_path / "in", 2)
+    xrayprep.enhance(source, tmp_path / "out")
+    whole, manifest = contents(tmp_path / "out"), tmp_path / "out/xrayprep-manifest.jsonl"
+    unfinished = manifest.read_bytes().replace(b'"finished":true', b'"finished":false')
+    manifest.write_bytes(unfinished + '{"path":"气'.encode()[:-1])
+    assert xrayprep.enhance(source, tmp_path / "out").up_to_date == 2
+    assert contents(tmp_path / "out") == whole
+
+
+def test_results_beside_an_unfinished_dataset_do_not_finish_it(tmp_path):
+    xrayprep.enhance(parts(tmp_path / "in", 2), tmp_path / "out")
+    with open_folder(tmp_path / "out") as folder:
+        folder.begin(folder.head, ())
+    with open_folder(tmp_path / "out") as folder:
+        folder.begin(folder.head, ())
+        folder.write(Record("scores.txt", "result"), b"1")
+        folder.finish()
+    with pytest.raises(InputError, match="did not finish"):
+        xrayprep.load(tmp_path / "out")
+
+
+def test_a_prepared_folder_is_unfinished_until_it_has_its_report(tmp_path):
+    def stop(step, *_):
+        if step == "report":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        xrayprep.prepare(parts(tmp_path / "in"), tmp_path / "out", run=RunOptions(progress=stop))
+    with pytest.raises(InputError, match="did not finish"):
+        xrayprep.load(tmp_path / "out")
+
+
+def test_an_output_that_is_deleted_during_the_run_is_not_begun_anew(tmp_path):
+    run = RunOptions(1, lambda *_: shutil.rmtree(tmp_path / "out", ignore_errors=True))
+    with pytest.raises(OutputError, match="No such file"):
+        xrayprep.enhance(parts(tmp_path / "in", 3), tmp_path / "out", run=run)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    "path, root",
+    [("/a/b/c", "/a/d"), ("/a/b/c", "/a/b"), ("/a/b", "/a/b/c"), ("/a/b", "/a/b"), ("/c", "/")],
+)
+def test_inputs_are_recorded_by_their_shortest_relative_path(path, root):
+    assert input_name(Path(path), Path(root)) == os.path.relpath(path, root).replace(os.sep, "/")

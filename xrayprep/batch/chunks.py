@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import io
 import pickle
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -27,40 +26,15 @@ class Work(Generic[T, R]):
 
     def run(self, chunk: range) -> bytes:
         """Work on some items, and return their results, or the exception, for `results`."""
-        items = {position: self.items[position] for position in chunk}
-        outcome: object
         try:
-            outcome = [self.function(item) for item in items.values()]
+            return pickle.dumps([self.function(self.items[position]) for position in chunk])
         except Exception as error:
             error.add_note(f"In a worker:\n{traceback.format_exc()}")
-            outcome = error
-        # A result that holds its item refers to it by position, so the item is not copied back.
-        positions = {id(item): position for position, item in items.items()}
-        file = io.BytesIO()
-        _Pickler(file, positions).dump(outcome)
-        return file.getvalue()
+            return pickle.dumps(error)
 
     def results(self, data: bytes) -> list[R]:
         """Return the results that `run` packed, or raise the exception that it met."""
-        outcome: list[R] | Exception = _Unpickler(io.BytesIO(data), self.items).load()
+        outcome: list[R] | Exception = pickle.loads(data)
         if isinstance(outcome, Exception):
             raise outcome
         return outcome
-
-
-class _Pickler(pickle.Pickler):
-    def __init__(self, file: io.BytesIO, positions: dict[int, int]) -> None:
-        super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self._positions = positions
-
-    def persistent_id(self, value: object) -> int | None:
-        return self._positions.get(id(value))
-
-
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: io.BytesIO, items: Sequence[Any]) -> None:
-        super().__init__(file)
-        self._items = items
-
-    def persistent_load(self, position: int) -> Any:
-        return self._items[position]

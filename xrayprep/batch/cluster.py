@@ -7,6 +7,7 @@ import functools
 import logging
 import os
 import pickle
+import re
 import sys
 import threading
 import time
@@ -29,6 +30,7 @@ CONNECT_SECONDS = 10.0
 PATIENCE_SECONDS = 120.0
 """How long a cluster may have no worker."""
 
+_ADDRESS = re.compile(r"((tcp|tls|ucxx?|wss?)://)?[^\s/]+:\d{1,5}/?")
 _POLL_SECONDS = 1.0
 _CHUNKS_PER_THREAD = 4
 _LEAST_CHUNKS_IN_FLIGHT = 64
@@ -56,6 +58,12 @@ class Cluster:
     reads: Sequence[Path] = ()
     writes: Path | None = None
 
+    def __post_init__(self) -> None:
+        # Dask would take an empty address as leave to start a cluster of its own.
+        if not _ADDRESS.fullmatch(self.address):
+            example = "such as tcp://host:8786"
+            raise UsageError(f"--scheduler takes an address {example}, not {self.address!r}")
+
     def check(self) -> None:
         """Raise `WorkerError` unless the cluster can do the work."""
         with self._connected():
@@ -68,18 +76,17 @@ class Cluster:
             WorkerError: The cluster cannot do the work, or is lost.
         """
         with self._connected() as client:
-            import cloudpickle
+            import cloudpickle  # type: ignore[import-untyped]
 
             threads = max(1, sum(client.nthreads().values()))
             size = len(work.items) // (threads * _CHUNKS_PER_THREAD)
-            window = max(threads * _CHUNKS_PER_THREAD, _LEAST_CHUNKS_IN_FLIGHT)
             name = uuid.uuid4().hex
             # As a task's result it can be made again; scattered data would die with its worker.
             packed = client.submit(bytes, cloudpickle.dumps(work), key=f"xrayprep-work-{name}")
             run, waiting = _chunk_task(), deque(work.chunks(max(1, min(size, most_per_chunk))))
             pending: deque[Any] = deque()
             while waiting or pending:
-                while waiting and len(pending) < window:
+                while waiting and len(pending) < _window(threads):
                     chunk = waiting.popleft()
                     key = f"xrayprep-{name}-{chunk.start}"
                     pending.append(client.submit(run, packed, chunk, key=key))
@@ -161,6 +168,11 @@ class Cluster:
                 seen = time.monotonic()
             elif time.monotonic() - seen > PATIENCE_SECONDS:
                 raise WorkerError(f"{self.address} has had no worker for {PATIENCE_SECONDS:.0f} s")
+
+
+def _window(threads: int) -> int:
+    """Return how many chunks may be under way, with room for workers that join later."""
+    return max(threads * _CHUNKS_PER_THREAD, _LEAST_CHUNKS_IN_FLIGHT)
 
 
 def _refuse_unshared(result: object) -> None:

@@ -72,6 +72,8 @@ class OutputFolder:
         for parent in {os.path.dirname(path) for path in paths}:
             if not Path(os.path.realpath(self.root / parent)).is_relative_to(real_root):
                 raise OutputError(f"{self.root / parent} is a link that leads out of {self.root}")
+        for path in paths:  # It may have changed since an earlier claim.
+            self.staging.intact.pop(path, None)
         present = sorted(path for path in paths if os.path.lexists(self._prefix + path))
         if present:
             self._refuse_inputs(present, inputs)
@@ -139,11 +141,13 @@ class OutputFolder:
         record = staged.record
         if record != self.records.get(record.path):
             self._append(record)
-        self.records[record.path] = record
-        self._versions[record.path] = [record]
         if staged.file:
+            # If the run is stopped here, the file may be the old version or the new.
+            self._versions.setdefault(record.path, []).append(record)
             self.staging.intact.pop(record.path, None)
             self._move(staged.file, record.path)
+        self.records[record.path] = record
+        self._versions[record.path] = [record]
         if record.role in _DATASET_ROLES:
             self._holds_torn_dataset = False
 

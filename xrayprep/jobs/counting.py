@@ -13,6 +13,8 @@ from msgspec.structs import replace
 from xrayprep.batch.files import check_sealed, write_sealed
 from xrayprep.checks.config import Rules
 from xrayprep.dataset.model import Dataset
+from xrayprep.errors import InputError
+from xrayprep.findings import finding
 from xrayprep.output.options import Result, RunOptions
 from xrayprep.output.writing import REPORT_NAME
 from xrayprep.sources.listing import absolute
@@ -80,6 +82,7 @@ def report(
     figures = count(dataset)
     runner = run.runner_for(dataset.samples)
     page = render_page(dataset, figures, validation.findings, runner, seed=seed)
+    _refuse_vanished(dataset, validation)
     write_sealed(path, page, force=run.force)
     return Report(path, figures, validation)
 
@@ -125,9 +128,22 @@ def report_prepared(
     dataset = replace(validation.dataset, classes=result.dataset.classes)
     runner = run.runner_for(dataset.samples)
     page = render_page(dataset, figures, validation.findings, runner, seed=seed, before=before)
+    _refuse_vanished(inputs, validation)
     path = result.output / REPORT_NAME
     write_sealed(path, page, force=run.force)
     return path
+
+
+def _refuse_vanished(dataset: Dataset, validation: Validation) -> None:
+    """Refuse a page that may lack an image, with no finding on it to say so."""
+    reported = {item.path for item in validation.errors}
+    gone = [
+        finding("image-missing", each.path, "it vanished during the run")
+        for each in dataset.samples
+        if not os.path.exists(each.path) and str(each.path) not in reported
+    ]
+    if gone:
+        raise InputError("the report is not written", gone)
 
 
 def _inputs(source: Src, dataset: Dataset, read: ReadOptions, page: Path) -> Iterator[Path]:

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from xrayprep.batch.manifest import Role
-from xrayprep.dataset.model import Annotation, Dataset, Sample, Shape
+from xrayprep.dataset.model import SPLITS, Annotation, Dataset, Sample, Shape
 from xrayprep.errors import InputError, OutputError
 from xrayprep.findings import Finding, errors_in, finding
 from xrayprep.formats.registry import Format, Placed, format_named, in_split, not_kept
@@ -260,6 +260,21 @@ def check_names(tasks: Sequence[Task]) -> None:
             owners[folded] = path
     if clashes:
         raise OutputError("some outputs would share a name", list(clashes.values()))
+
+
+def check_listable(tasks: Sequence[Task], index: Iterable[str]) -> None:
+    """Refuse names with line breaks where their split is listed with one image to a line."""
+    names = {posixpath.basename(path) for path in index}
+    listed = {split for split in SPLITS if f"{split}.txt" in names}
+    message = "its name has a line break, which this format's lists of images cannot hold"
+    broken = [
+        replace(finding("name-unusable", task.sample.path, message), fix="Rename it, or use COCO.")
+        for task in tasks
+        if (placed := task.products[0].placed).sample.split in listed
+        and len(placed.image.splitlines()) > 1
+    ]
+    if broken:
+        raise OutputError("some images could not be listed", broken)
 
 
 def paths_of(products: Iterable[Product]) -> list[str]:

@@ -22,7 +22,7 @@ from xrayprep.formats.registry import Format, Placed, format_named
 from xrayprep.output.earlier import PER_IMAGE, earlier_batches, orphans, stale_files
 from xrayprep.output.making import Context, as_written, make
 from xrayprep.output.options import Result, RunOptions
-from xrayprep.output.plan import Plan, check_names, paths_of, splits_apart
+from xrayprep.output.plan import Plan, check_listable, check_names, paths_of, splits_apart
 from xrayprep.sources.listing import absolute, is_description
 from xrayprep.sources.options import StrPath
 
@@ -78,6 +78,7 @@ def writing_plan(
         earlier, dataset = earlier_batches(plan.dataset, layout, kept, folder)
         expected = [product.placed for product in products if product.role == "image"]
         index = index_paths(layout, [*earlier, *expected], dataset)
+        check_listable(plan.tasks, index)
         old_index = {path for path, record in folder.records.items() if record.role == "index"}
         stale |= old_index - index
         runner = run.runner_for(

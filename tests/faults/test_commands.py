@@ -1,0 +1,251 @@
+"""Every command that writes, under every fault."""
+
+import json
+import os
+import random
+import shutil
+import signal
+from typing import NamedTuple
+
+import pytest
+
+import xrayprep
+from faults import stage
+from helpers import labelled, parts
+
+MANIFEST = "xrayprep-manifest.jsonl"
+MODEL = "model/best.safetensors"
+TRAIN = "--model tiny --epochs 2 --batch 3 --device cpu --precision float32"
+EVERYTHING = "--to pictures --to csv --to coco --to labelme --threshold 0.9"
+ROUNDS = int(os.environ.get("XRAYPREP_FAULT_ROUNDS", "1"))
+"""Multiplies the number of moments that are tried."""
+
+
+class Case(NamedTuple):
+    """A command line, what makes it write something else, and how many moments to try."""
+
+    line: str
+    otherwise: str
+    tries: int = 2
+
+
+CASES = {
+    "prepare": Case("prepare in -o out --workers 2", "--seed 1 --to voc", 1),
+    "enhance": Case("enhance in -o out --workers 2", "--alpha 0.9"),
+    "augment": Case("augment in -o out --to coco --workers 2", "--seed 1 --copies 3"),
+    "split": Case("split in -o out --to yolo --workers 2", "--seed 1"),
+    "convert": Case("convert in -o out --to voc --workers 2", "--rename pore=hole"),
+    "forked": Case("convert many -o out --to coco --workers 2", "--rename pore=hole"),
+    "to-coco": Case("convert-labelme-to-coco in -o out/a.json", "--drop pore"),
+    "stats": Case("stats in --html out/a.html --workers 2", "--drop pore", 1),
+    "draw": Case("draw in -o out --workers 2", "--no-names"),
+    "simulate": Case("simulate -o out --count 3 --size 64 --workers 2", "--seed 1 --count 4", 1),
+    "train": Case(f"train in -o out {TRAIN}", "--seed 1", 1),
+    "evaluate": Case(f"evaluate in -o out --weights {MODEL}", "--drop pore", 1),
+    "detect": Case(f"detect in -o out --weights {MODEL} {EVERYTHING}", "--threshold 0.001", 1),
+    "export": Case(f"export -o out/a.onnx --weights {MODEL}", "", 1),
+}
+DETECTOR = ("train", "evaluate", "detect", "export")
+TIMED = {
+    "train": (MANIFEST, "resume.safetensors", "metrics.jsonl", "summary.json"),
+    "evaluate": (MANIFEST, "evaluation.json"),
+}
+"""The files that state how long the work took."""
+
+
+def files_in(folder):
+    """Every file's bytes, hidden ones too, but for the lock."""
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".xrayprep-lock")
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def visible(files):
+    return {name: data for name, data in files.items() if not name.startswith(".")}
+
+
+class Scene:
+    """A command in its folder, with what it writes when nothing goes wrong."""
+
+    def __init__(self, name, folder, server):
+        self.name, self.case, self.folder, self.server = name, CASES[name], folder, server
+        self.out, self.trains = folder / "out", name == "train"
+        self.timed = TIMED.get(name, ())
+        self.line = self.case.line.split()
+        self.other_line = self.line + self.case.otherwise.split()
+        self.inputs = self._inputs()
+        self.moments, self.whole = {}, {}
+        server(stage.rehearse, folder, self.other_line)
+        self.earlier = files_in(self.out)
+        for over in (True, False):
+            self.reset(over)
+            self.moments[over] = server(stage.rehearse, folder, self.line)
+            self.whole[over] = files_in(self.out)
+        assert self.untimed(self.whole[True]) == self.untimed(self.whole[False])
+        assert (self.untimed(self.whole[True]) != self.untimed(self.earlier)) == bool(
+            self.case.otherwise
+        )
+
+    def _inputs(self):
+        return [files_in(self.folder / name) for name in ("in", "many", "model")]
+
+    def untimed(self, files):
+        return {name: None if name in self.timed else files[name] for name in files}
+
+    def reset(self, over):
+        """Leave no output, or else that of a run with other settings."""
+        shutil.rmtree(self.out, ignore_errors=True)
+        for name, data in self.earlier.items() if over else ():
+            (self.out / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.out / name).write_bytes(data)
+
+    def trials(self, seed, wanted=lambda moment: moment.path.startswith("out"), tries=None):
+        """Yield seeded moments, in turns with an earlier output in the way and without."""
+        rng = random.Random(f"{self.name} {seed}")
+        first = rng.randrange(2)
+        for turn in range((tries or self.case.tries) * ROUNDS):
+            self.reset(over := turn % 2 == first)
+            numbers = [at for at, moment in enumerate(self.moments[over]) if wanted(moment)]
+            if numbers:
+                number = rng.choice(numbers)
+                print(f"moment {number} of {len(self.moments[over])}, over an earlier run: {over}")
+                yield number, self.moments[over]
+
+    def perform(self, *fault, line=None):
+        ended = self.server(stage.perform, self.folder, line or self.line, *fault)
+        assert "Traceback" not in ended.err
+        return ended
+
+    def check_nothing_is_torn(self):
+        assert self._inputs() == self.inputs
+        found = visible(files_in(self.out))
+        states = [{}, self.earlier, self.whole[True]]
+        for name, data in found.items():
+            if self.trains and name.endswith(".safetensors"):
+                import safetensors
+
+                assert safetensors.deserialize(data)
+            elif name.endswith(".json") and name in self.timed:
+                assert json.loads(data)
+            elif name != MANIFEST and not self.trains:
+                assert any(state.get(name) == data for state in states), name
+        if MANIFEST not in found or json.loads(found[MANIFEST].partition(b"\n")[0])["finished"]:
+            assert self.untimed(found) in map(self.untimed, states)
+        elif self.name not in (*DETECTOR, "draw"):
+            with pytest.raises(xrayprep.InputError, match="did not finish"):
+                xrayprep.load(self.out)
+
+    def check_recovery(self):
+        self.check_nothing_is_torn()
+        line = self.line
+        # A finished run of other settings is still there if this one was stopped before it wrote.
+        state = files_in(self.out).get("resume.safetensors")
+        if self.trains and state not in (None, self.earlier["resume.safetensors"]):
+            line = [*line, "--resume"]
+        ended = self.perform(line=line)
+        assert ended.code == 0, ended.err
+        assert self.untimed(files_in(self.out)) == self.untimed(self.whole[True])
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("faults")
+    parts(folder / "in", 8)
+    for number in range(130):
+        labelled(folder / f"many/{number:03}.png", number, size=(16, 16))
+    return folder
+
+
+@pytest.fixture(scope="module", params=CASES)
+def scene(request, folder, server):
+    if request.param in DETECTOR and not (folder / MODEL).exists():
+        server(stage.warm_detector, folder / "in", folder / "warm")
+        server(stage.rehearse, folder, f"train in -o model {TRAIN}".split())
+    if request.param == "export":
+        server(stage.trace_once, folder.with_name(f"{folder.name}.onnx"))
+    shutil.rmtree(folder / "out", ignore_errors=True)
+    return Scene(request.param, folder, server)
+
+
+def test_kill_9(scene):
+    for moment, _ in scene.trials("kill", tries=2 * scene.case.tries):
+        assert scene.perform(stage.signalled, moment, signal.SIGKILL).code == -signal.SIGKILL
+        scene.check_recovery()
+
+
+@pytest.mark.parametrize("number, name", [(signal.SIGINT, "Ctrl-C"), (signal.SIGTERM, "SIGTERM")])
+def test_a_stop_is_named(scene, number, name):
+    for moment, _ in scene.trials(name, lambda _: True, tries=(scene.case.tries + 1) // 2):
+        ended = scene.perform(stage.signalled, moment, number)
+        assert (ended.code, ended.err.splitlines()[-1]) == (
+            128 + number,
+            f"error: stopped by {name}",
+        )
+        scene.check_recovery()
+
+
+def test_a_full_disk_is_named(scene):
+    for moment, _ in scene.trials("full", lambda moment: moment.writes):
+        ended = scene.perform(stage.disk_fills, moment)
+        assert ended.code == 2
+        assert ended.err.splitlines()[-1].startswith("error: cannot write out/")
+        assert ended.err.endswith(": File too large\n")
+        left = files_in(scene.out)
+        assert left == visible(left)
+        scene.check_recovery()
+
+
+def test_death_in_the_middle_of_a_file(scene):
+    for moment, _ in scene.trials("torn", lambda moment: moment.writes, tries=1):
+        assert scene.perform(stage.disk_fills, moment, True).code != 0
+        scene.check_recovery()
+
+
+@pytest.mark.parametrize("over", [True, False])
+def test_a_read_only_output_is_named(scene, over):
+    scene.reset(over)
+    paths = [scene.out, *scene.out.rglob("*")] if over else [scene.folder]
+    for path in paths:
+        path.chmod(0o555)
+    try:
+        ended = scene.perform(stage.unprivileged)
+    finally:
+        for path in paths:
+            path.chmod(0o755)
+    assert ended.code == 2
+    assert ended.err.splitlines()[-1].startswith("error: cannot write out")
+    assert ended.err.endswith(": Permission denied\n")
+    assert files_in(scene.out) == (scene.earlier if over else {})
+
+
+def test_a_file_that_vanishes_is_named(scene):
+    def is_input(moment):
+        return moment.path.startswith(("in/", "many/", "model/"))
+
+    for moment, moments in scene.trials("vanish", is_input):
+        path = moments[moment].path
+        ended = scene.perform(stage.vanishes, path, moments[:moment].count(moments[moment]))
+        (scene.folder / "gone").rename(scene.folder / path)
+        assert ended.code == 2
+        assert path in ended.err
+        assert scene.perform().code == 0
+        assert scene.untimed(files_in(scene.out)) == scene.untimed(scene.whole[True])
+
+
+def test_two_runs_at_one_output_leave_the_work_of_one(scene):
+    for moment, _ in scene.trials("two", tries=(scene.case.tries + 1) // 2):
+        both = scene.server(stage.overlap, scene.folder, scene.line, scene.other_line, moment)
+        assert [ended.code for ended in both] == [0, 0], both
+        outcomes = map(scene.untimed, (scene.whole[True], scene.earlier))
+        assert scene.untimed(files_in(scene.out)) in outcomes
+
+
+@pytest.mark.parametrize("line", ["prepare in -o out", "stats in --html out/a.html"])
+def test_a_file_that_vanishes_before_the_report_reads_it_is_named(folder, server, line):
+    shutil.rmtree(folder / "out", ignore_errors=True)
+    path = "in/part00.tif"
+    reads = [each.path for each in server(stage.rehearse, folder, line.split())].count(path)
+    shutil.rmtree(folder / "out")
+    ended = server(stage.perform, folder, line.split(), stage.vanishes, path, reads - 1)
+    (folder / "gone").rename(folder / path)
+    assert ended.code == 2
+    assert f"{path}: it vanished" in ended.err
