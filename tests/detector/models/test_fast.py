@@ -9,7 +9,9 @@ from xrayprep_detector.models import LMHD_TINY, TINY, build_model
 from xrayprep_detector.models.deim.backbone import Stem
 from xrayprep_detector.models.deim.deformable import DeformableAttention, Memory
 from xrayprep_detector.models.deim.mfdpn import MfdpnStage, Shrink
+from xrayprep_detector.models.deim.selection import QuerySelection
 from xrayprep_detector.models.fast.rewrite import accelerate, can_accelerate
+from xrayprep_detector.models.kernels import launch
 from xrayprep_detector.models.kernels.group_norm import GroupNorm
 from xrayprep_detector.models.layers.casab import Casab
 from xrayprep_detector.models.layers.conv import ConvNorm, ImageConv
@@ -20,6 +22,13 @@ from xrayprep_detector.models.layers.transformer import Mlp, SelfAttention
 
 pytestmark = pytest.mark.skipif(not can_accelerate(torch.float32), reason="needs oneDNN on x86")
 needs_bfloat16 = pytest.mark.skipif(not can_accelerate(torch.bfloat16), reason="needs AVX-512")
+
+
+@pytest.fixture(autouse=True)
+def in_three_shares(seeded_on_one_thread, monkeypatch):
+    """Split each kernel's tasks as three threads would, but run the shares one after another."""
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(launch, "_openmp", lambda: lambda job, *_: job(None))
 
 
 def noise(channels, height=7, width=10):
@@ -63,6 +72,7 @@ CASES = {
     "shrink": lambda: (Shrink(64, 8), [noise(64, 6, 10)]),
     "stage": lambda: (MfdpnStage(32, 16, "savss"), [[noise(32, 4 * n, 6 * n) for n in (4, 2, 1)]]),
     "attention": lambda: (SelfAttention(64, 2), [3 * torch.randn(2, 37, 64), torch.randn(37, 64)]),
+    "selection": lambda: (QuerySelection(64, 3, 10), looking()[2:]),
     "deformable": lambda: (DeformableAttention(64, 2, (3, 6)), looking()),
 }
 

@@ -14,6 +14,7 @@ from torch import nn
 from xrayprep_detector.models.deim.backbone import Stem
 from xrayprep_detector.models.deim.deformable import DeformableAttention
 from xrayprep_detector.models.deim.mfdpn import MfdpnStage, Shrink
+from xrayprep_detector.models.deim.selection import QuerySelection
 from xrayprep_detector.models.fast.attention import FastAttention
 from xrayprep_detector.models.fast.backbone import FastPinwheel, FastStem
 from xrayprep_detector.models.fast.bottleneck import (
@@ -32,6 +33,7 @@ from xrayprep_detector.models.fast.packed import (
     PackedLinear,
     post_op,
 )
+from xrayprep_detector.models.fast.selection import FastSelection
 from xrayprep_detector.models.kernels.depthwise import DepthwiseConv
 from xrayprep_detector.models.kernels.group_norm import GroupNorm
 from xrayprep_detector.models.layers.casab import Casab
@@ -89,6 +91,7 @@ _FASTER: dict[type[nn.Module], Callable[[Any], nn.Module]] = {
     Mlp: _mlp,
     SelfAttention: FastAttention,
     DeformableAttention: FastDeformable,
+    QuerySelection: FastSelection,
     Stem: FastStem,
     PinwheelConv: FastPinwheel,
     Casab: FastCasab,
