@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+WORK ?= demo/speed
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 # Small images with plain defects, so that a CPU learns them in minutes.
 DEMO_WHEELS := $(BIN)/xrayprep simulate --size 192 --defect-size 10 20 --contrast 25 50
 
-.PHONY: demo test lint references
+.PHONY: demo test lint references speed
 
 demo: .venv/.demo
 	$(BIN)/xrayprep simulate -o demo/raw --count 20
@@ -27,6 +28,10 @@ lint: .venv/.dev
 
 # LabelMe is GPL and loads Qt, so the tests call it in an environment of its own.
 references: .venv-labelme/.installed
+
+# The script installs the peers into their own environment on first use.
+speed: .venv/.dev
+	$(BIN)/python benchmarks/speed.py $(WORK) --peers .venv-peers $(if $(NEU_DET),--neu-det $(NEU_DET))
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -59,6 +59,18 @@ def albumentations(source):
     _on_all_cores(augment, sorted(Path(source).glob("*.jpg")))
 
 
+def jpeg_coding(source):
+    """Decode each image once and encode it twice: what any tool must do to make two copies."""
+    import cv2
+
+    def code(path):
+        image = cv2.imread(str(path), cv2.IMREAD_GRAYSCALE)
+        for _ in range(2):
+            cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 95])
+
+    _on_all_cores(code, sorted(Path(source).glob("*.jpg")))
+
+
 def cleanvision(source):
     """Its default checks: exact and near duplicates, and odd images. It reads no labels."""
     from cleanvision import Imagelab
@@ -86,5 +98,5 @@ def _on_all_cores(function, items):
 
 if __name__ == "__main__":
     OUT.mkdir()
-    tools = (labelme2coco, globox, albumentations, cleanvision, floor)
+    tools = (labelme2coco, globox, albumentations, jpeg_coding, cleanvision, floor)
     {tool.__name__: tool for tool in tools}[sys.argv[1]](*sys.argv[2:])

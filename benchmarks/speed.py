@@ -78,7 +78,10 @@ def races(python, neu_det):
     yield Race(
         "`augment`, 100 JPEGs of 2048², 2 copies",
         ours("augment jpeg -o out"),
-        {"Albumentations": (peer("albumentations", "jpeg"), 2)},
+        {
+            "Albumentations": (peer("albumentations", "jpeg"), 2),
+            "JPEG coding alone": (peer("jpeg_coding", "jpeg"), None),
+        },
         peer("floor", "jpeg", "*", 1, 1, 1),
     )
     if neu_det:  # It has leaks, so the gate fails.
@@ -144,7 +147,7 @@ def main():
     parser.add_argument("--peers", type=Path, help="their environment; by default WORK/peers")
     parser.add_argument("--neu-det", type=Path, help="a copy of NEU-DET, for its row")
     parser.add_argument("--only", default="", help="time only the rows that hold this text")
-    parser.add_argument("--patience", type=float, default=4, help="seconds of repeats per command")
+    parser.add_argument("--patience", type=float, default=3, help="seconds of repeats per command")
     parser.add_argument("--cpu", action="store_true", help="give CPU time, for a busy machine")
     arguments = parser.parse_args()
     work, clock = claim(arguments.work), "cpu" if arguments.cpu else "seconds"
@@ -166,7 +169,7 @@ def main():
     for line, call in ALONE.items():
         if arguments.only in line:
             commands = [ours(line), [sys.executable, "-c", f"import xrayprep; xrayprep.{call}"]]
-            costs = take_turns(commands, work, arguments.patience / 4)
+            costs = take_turns(commands, work, arguments.patience / 3)
             seconds = (f"{getattr(cost, clock):.2f}" for cost in costs)
             rows.append([f"`{line}`", *seconds, f"{costs[0].megabytes:.0f}"])
     print_table(["Command", "CLI, s", "Python, s", "Peak MB"], rows)

@@ -44,7 +44,7 @@ _KINDS: dict[str, Kind] = {kind: kind for kind in get_args(Kind)} | {
 }
 _OWN_KEY = re.compile(r'"(?:shapes|imagePath)"\s*:')
 _IMAGE_DATA = re.compile(rb'"imageData"\s*:\s*"[^"]')
-_EMPTY = (None, "", {}, [])
+_EMPTY: tuple[object, ...] = (None, "", {}, [])
 _JSON = msgspec.json.Decoder()
 
 

@@ -1,4 +1,4 @@
-"""JPEG, PNG, BMP and WebP: Pillow reads their headers, and strict decoders their pixels."""
+"""JPEG, PNG, BMP and WebP: Pillow reads all but plain headers, and strict decoders the pixels."""
 
 from __future__ import annotations
 

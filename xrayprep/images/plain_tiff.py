@@ -103,8 +103,9 @@ def _directory(
     """Return the only directory's numbers and lists by tag, and its description.
 
     Raises:
-        ValueError: It is not the only one, or holds something unusual. So may `KeyError` and
-            `struct.error` say.
+        ValueError: It is not the only one, or holds an unusual tag or value.
+        KeyError: A tag has an unusual type.
+        struct.error: The file is cut short.
     """
 
     def content(field: bytes, length: int) -> bytes:

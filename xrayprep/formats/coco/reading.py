@@ -212,7 +212,8 @@ def _entries(
         fault = "id 0" if 0 in ids else "no id"
         message = f"an annotation has {fault}, so COCO scoring cannot count it as found"
         reading.report("id-zero", path, message, shape=ids.index(0 if 0 in ids else None))
-    check_nesting((each.extra for e in entries.values() for each in (e, *e.annotations)), path)
+    check_nesting((entry.extra for entry in entries.values()), path)
+    check_nesting((each.extra for entry in entries.values() for each in entry.annotations), path)
     yield from entries.values()
 
 
