@@ -121,6 +121,7 @@ def fast_bottleneck(
     """Return a bottleneck's convolutions; a linear layer `before` it merges into the first."""
     weight, bias = plain.reduce.weight.flatten(1), plain.reduce.bias
     if before is not None:
+        assert bias is not None
         weight, bias = weight @ before.weight, weight @ before.bias + bias
     reduce, expand = PackedConv(weight, bias), plain.expand
     if plain.spatial.kernel_size == (1, 1):
