@@ -15,6 +15,7 @@ import uuid
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -122,9 +123,10 @@ class Cluster:
                 message = f"workers of {self.address} died again and again on one chunk; {advice}"
                 raise WorkerError(message) from error
             except Exception as error:
-                if client.status == "running" and not isinstance(error, OSError):
+                if client.status == "running" and not isinstance(error, OSError | CancelledError):
                     raise
-                raise WorkerError(f"lost the Dask scheduler at {self.address}") from error
+                message = f"lost the Dask scheduler at {self.address}, or it cancelled the work"
+                raise WorkerError(message) from error
             finally:
                 with contextlib.suppress(OSError):
                     client.close(timeout=CONNECT_SECONDS)

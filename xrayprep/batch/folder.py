@@ -230,6 +230,8 @@ def open_folder(root: Path, *, force: bool = False) -> Iterator[OutputFolder]:
         with contextlib.closing(folder):
             yield folder
     finally:
+        with contextlib.suppress(OSError):  # Or a cluster's workers would go on filling it.
+            scratch.rename(scratch.with_suffix(".ended"))
         shutil.rmtree(scratch.parent, ignore_errors=True)
         lock.release()
 
