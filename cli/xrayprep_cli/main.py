@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -13,6 +15,7 @@ from xrayprep.errors import FindingsError, XrayprepError
 from xrayprep_cli.console import BAD_INPUT, print_error, print_findings, short
 
 _CLOSED_PIPE = 141
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 _STOPS = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM"}
 
 
@@ -86,6 +89,9 @@ def _catch_stops() -> list[signal.Signals]:
 
 def main() -> None:
     """Set up the process, then run its command line."""
+    # Searching imported modules for cycles, as they load and at exit, is a quarter of a short run.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
