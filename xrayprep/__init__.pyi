@@ -14,6 +14,7 @@ from .errors import FileError as FileError
 from .errors import InputError as InputError
 from .errors import OutputError as OutputError
 from .errors import UsageError as UsageError
+from .errors import WorkerError as WorkerError
 from .errors import XrayprepError as XrayprepError
 from .findings import Finding as Finding
 from .images.reading import read_image as read_image

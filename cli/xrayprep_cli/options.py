@@ -7,8 +7,6 @@ into a command, which then receives the finished object.
 import dataclasses
 import functools
 import inspect
-import os
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,8 +14,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from xrayprep.errors import InputError, UsageError
+from xrayprep.errors import UsageError
 from xrayprep_cli.console import progress_bar
+from xrayprep_cli.piping import piped_paths
 
 if TYPE_CHECKING:
     from xrayprep import Augmentation, ReadOptions, Recipe, Rules, RunOptions
@@ -100,17 +99,7 @@ def grouped(
 
 def source(src: str) -> str | list[str]:
     """Return `SRC`, or for `-` the paths on standard input, one per line or ended by NUL."""
-    if src != "-":
-        return src
-    data = sys.stdin.buffer.read().removeprefix(b"\xef\xbb\xbf")
-    paths = [
-        os.fsdecode(line)
-        for line in (data.split(b"\0") if b"\0" in data else data.splitlines())
-        if line.strip()
-    ]
-    if not paths:
-        raise InputError("no paths on standard input")
-    return paths
+    return src if src != "-" else list(piped_paths())
 
 
 def reading(

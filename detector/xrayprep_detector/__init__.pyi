@@ -5,6 +5,14 @@ from .detector import Detection as Detection
 from .detector import Detector as Detector
 from .evaluating import Evaluation as Evaluation
 from .evaluating import evaluate as evaluate
+from .exporting import Exported as Exported
+from .exporting import export as export
+from .inspection.acceptance import ClassLimits as ClassLimits
+from .inspection.acceptance import Limits as Limits
+from .inspection.acceptance import Verdict as Verdict
+from .inspection.acceptance import load_limits as load_limits
+from .inspection.measuring import Measured as Measured
+from .inspection.measuring import Scale as Scale
 from .training.job import TrainResult as TrainResult
 from .training.job import train as train
 from .training.recipe import TrainingRecipe as TrainingRecipe

@@ -144,7 +144,8 @@ def evaluate(
     scored: list[Scored] = []
     seconds = []
     trained_on, repeats = set(card.training.images), 0
-    looks = zip(samples, map_ordered(look, samples, workers=run.workers), strict=True)
+    runner = run.runner_for(samples)
+    looks = zip(samples, map_ordered(look, samples, workers=runner.count), strict=True)
     for done, (sample, seen) in enumerate(looks, 1):
         if isinstance(seen, Finding):
             findings.append(seen)
@@ -194,7 +195,7 @@ def evaluate(
         findings=tuple(findings),
     )
     if output is not None:
-        page = gallery_page(scored, classes, threshold, dataset.encoding, run.runner)
+        page = gallery_page(scored, classes, threshold, dataset.encoding, runner)
         _write(result, curves, page, absolute(output), [s.path for s in dataset.samples], run)
     return result
 

@@ -98,7 +98,7 @@ def _pooled(
 
 def _groups(found: Found, looks: NDArray[np.intp], windows: Boxes) -> list[list[int]]:
     """Return the detections of each defect: its best one first, and at most one per look."""
-    rectangles = shapely.box(*found.boxes.T)
+    rectangles = np.asarray(shapely.box(*found.boxes.T))
     one, other = shapely.STRtree(rectangles).query(rectangles)
     rivals = (looks[one] != looks[other]) & (found.labels[one] == found.labels[other])
     one, other = one[rivals], other[rivals]

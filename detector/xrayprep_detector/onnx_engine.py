@@ -12,7 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from xrayprep.batch.files import _is_intact as is_intact
+from xrayprep.batch.files import is_intact
 from xrayprep.errors import InputError, UsageError
 from xrayprep.sources.options import StrPath
 from xrayprep_detector.card import ModelCard

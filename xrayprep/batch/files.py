@@ -85,7 +85,7 @@ def check_sealed(path: Path, *, inputs: Iterable[Path] = (), force: bool = False
     with writing_to(path):
         data = path.read_bytes()
     # An empty file holds nothing to lose, and is what `mktemp` leaves.
-    if force or not data or _is_intact(data):
+    if force or not data or is_intact(data):
         return
     cause = (
         "it was edited after xrayprep wrote it"
@@ -106,11 +106,12 @@ def write_sealed(
 def remove_sealed(path: Path) -> None:
     """Delete a file if it is ours and unedited."""
     with writing_to(path):
-        if path.is_file() and _is_intact(path.read_bytes()):
+        if path.is_file() and is_intact(path.read_bytes()):
             path.unlink()
 
 
-def _is_intact(data: bytes) -> bool:
+def is_intact(data: bytes) -> bool:
+    """Return whether a file holds a seal, and is unchanged since it was sealed."""
     seal = _SEAL.search(data)
     return seal is not None and _sealed(data.replace(seal[0], BLANK_SEAL.encode(), 1)) == data
 

@@ -99,7 +99,9 @@ def simulate_onto(
     )
 
     copies = list(_copies(hosts, dataset, count or len(hosts), seed))
-    outcomes = run.runner.map("plant", lambda copy: planter.plan(copy, dataset.encoding), copies)
+    outcomes = run.runner_for(hosts).map(
+        "plant", lambda copy: planter.plan(copy, dataset.encoding), copies
+    )
     findings = [each for each in outcomes if isinstance(each, Finding)]
     refuse_bad(findings, skip_bad=run.skip_bad)
     for copy, outcome in zip(copies, outcomes, strict=True):
@@ -141,7 +143,7 @@ def _examples(
 ) -> Iterator[Example]:
     """Yield each image with its single defects, and note by position those that do not decode."""
     decode = guarded(functools.partial(sample_pixels, encoding=dataset.encoding))
-    for index, pixels in enumerate(map_ordered(decode, hosts, workers=run.runner.count)):
+    for index, pixels in enumerate(map_ordered(decode, hosts, workers=run.runner_for(hosts).count)):
         if isinstance(pixels, Finding):
             failures[index] = pixels
         else:

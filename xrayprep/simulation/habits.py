@@ -27,6 +27,7 @@ _CUTS_PER_IMAGE = 12
 _DRAWN = 256
 # Fewer measured defects than this say too little to overrule a default.
 _ENOUGH = 5
+_LOOSE = 0.8
 # The least visibility: noise alone reaches about 4 somewhere in an image.
 _FAINT = 6.5
 _NAMES = {
@@ -220,7 +221,8 @@ def _fit_style(cuttings: Sequence[Cutting], all_sides: Sequence[Points]) -> BoxS
     growth = 1.0
     if len(cuttings) >= _ENOUGH and run >= 4:
         growth = float(np.clip((np.median(sides[large]) - np.median(sides[small])) / run, 1, 2))
-    margin = max(0.0, float(np.median(sides - growth * extents)))
+    # Only plain defects can be cut out, and people draw looser boxes round the faint ones.
+    margin = max(0.0, float(np.quantile(sides - growth * extents, _LOOSE)))
     return BoxStyle(margin, growth, float(np.quantile(all_sides, 0.03)))
 
 

@@ -101,7 +101,8 @@ class Batches:
         """Return a view of `size` into an image that is turned, magnified and toned."""
         settings = self._settings
         odds = (settings.turn, settings.flip_x, settings.flip_y)
-        turn = Transform(*map(bool, 2 * rng.random(3) < odds))
+        transpose, flip_x, flip_y = map(bool, 2 * rng.random(3) < odds)
+        turn = Transform(transpose, flip_x, flip_y)
         size = turn.size_after(*size)
         stretch = _draw((1 / settings.stretch, settings.stretch), rng) ** (tone / 2)
         (pixels, boxes, labels), zoom = self._cut(index, size, zoom, stretch, rng)

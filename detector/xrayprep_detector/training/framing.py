@@ -51,8 +51,8 @@ class Framing(msgspec.Struct, frozen=True):
         lines = [f"views: {what}; half of the defects are over {np.median(across):.0f} pixels"]
         if tiny := int((across < _USABLE_DEFECT).sum()):
             lines.append(
-                f"warning: {tiny} of {len(across)} defects are under {_USABLE_DEFECT} pixels across "
-                "in these views; they are trained on, but will seldom be found"
+                f"warning: {tiny} of {len(across)} defects are under {_USABLE_DEFECT} pixels "
+                "across in these views; they are trained on, but will seldom be found"
                 + ("" if tiling else "; --tile keeps their size")
             )
         return lines

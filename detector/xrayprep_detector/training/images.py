@@ -10,7 +10,6 @@ from typing import IO
 import numpy as np
 
 from xrayprep.batch.manifest import digest_of
-from xrayprep.batch.runner import guarded, map_ordered
 from xrayprep.dataset.model import Sample
 from xrayprep.errors import OutputError
 from xrayprep.findings import Finding
@@ -49,17 +48,14 @@ class ImageStore:
         self.cached_bytes = 0
         self._images: list[Prepared] = []
 
-        @guarded
         def read(sample: Sample) -> tuple[str, Prepared]:
             seen = read_sample(sample, preprocessing, encoding)
             return seen.digest, seen.image
 
         spilled = {}
-        outcomes = zip(samples, map_ordered(read, samples, workers=run.workers), strict=True)
+        outcomes = zip(samples, run.runner_for(samples).each("decode", read, samples), strict=True)
         with tempfile.TemporaryFile() as file:
-            for done, (sample, outcome) in enumerate(outcomes, 1):
-                if run.progress:
-                    run.progress("decode", done, len(samples))
+            for sample, outcome in outcomes:
                 if isinstance(outcome, Finding):
                     self.findings.append(outcome)
                     continue

@@ -24,9 +24,11 @@ from xrayprep.output.writing import check_apart
 from xrayprep.sources.listing import absolute
 from xrayprep.sources.loading import load, refuse_bad
 from xrayprep.sources.options import ReadOptions, Src, StrPath
+from xrayprep_detector.allocator import keep_freed_memory
 from xrayprep_detector.card import MARK_LENGTH, ModelCard, Provenance
 from xrayprep_detector.checkpoint import read_checkpoint, unpack
 from xrayprep_detector.engine import Precision
+from xrayprep_detector.inspection.prelabels import is_model_labelled
 from xrayprep_detector.metrics import Scores, truth_of
 from xrayprep_detector.preprocessing import check_one_recipe, preprocessing_for
 from xrayprep_detector.reports import json_bytes
@@ -145,6 +147,8 @@ def train(
         for line in (*remarks, *_choices(state, dataset, team)):
             watcher.note(line)
 
+        if team.runtime.device.type == "cpu":
+            keep_freed_memory()
         learner = Learner(state.plan, state.card.classes, team, fresh=not earlier)
         began, workers = started - state.seconds, run.workers or max(2, run.runner.count // 2)
         loop = Loop(state, learner, stores, team, folder, watcher, workers, began)
@@ -193,6 +197,11 @@ def _start(
     """Read every image, and return the state before the first step."""
     check_one_recipe(dataset.samples)
     images = in_split(dataset, "train")
+    if plan.options.simulate and images[0].header.recipe:
+        raise InputError(
+            f"{images[0].path}: --simulate follows the attenuation law, which enhanced images do "
+            "not; train on the raw ones, such as those of `prepare --no-enhance`"
+        )
     canvas, tiling = plan.framing.canvas, plan.framing.tiling
     preprocessing = preprocessing_for(images, canvas, tiling, _jpeg_quality(images[0]))
     stores, findings = {}, list(dataset.findings)
@@ -274,6 +283,15 @@ def _choices(state: RunState, dataset: Dataset, team: Team) -> list[str]:
         f"recipe: {plan.recipe.name}, batch {plan.batch}, learning rate {options.learning_rate:g}, "
         + " or ".join(str(limit) for limit in limits if limit),
     ]
+    if options.weights or options.pretrained:
+        lines.append(f"first weights: {options.weights or options.pretrained}")
+    if options.simulate:
+        lines.append("defects: the real ones, and simulated and moved ones in the training images")
+    if unchecked := sum(map(is_model_labelled, dataset.samples)):
+        lines.append(
+            f"warning: {unchecked} image(s) have a model's labels that no person has checked; "
+            "scores on them say how alike two models are"
+        )
     if options.allow_leaks:
         lines.append("warning: the splits are not checked for leaks, so scores may flatter")
     if card.training.validated_on == "train":

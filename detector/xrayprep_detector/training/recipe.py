@@ -45,7 +45,7 @@ class Optimiser(msgspec.Struct, frozen=True, kw_only=True):
     summed_images: int | None = None
     first_momentum: float = 0.8
     first_bias_rate: float = 0
-    pretrained_share: float = 0.2
+    pretrained_share: float = 0.24
     frozen_stride: int = 4
 
 
@@ -105,10 +105,11 @@ class Augmentation(msgspec.Struct, frozen=True, kw_only=True):
         flip_x: Mirror half of them left to right.
         flip_y: Mirror half of them top to bottom.
         turn: Swap x and y in half of them, which with the flips gives all quarter turns.
+            Not if a class of defects mostly lies one way, as scratches on a rolled strip do.
         varied: The part of the run with changes of zoom, tone and batch size.
         dense: The part of the run with mosaics and mixup (Dense O2O).
-        ramp_epochs: Zoom and tone reach full strength after this many epochs. Until an image has
-            been seen a few times there is nothing to overfit.
+        ramp_epochs: Zoom and tone reach full strength after this many passes over the images.
+            Until an image has been seen a few times there is nothing to overfit.
         zoom: The least and the most magnification.
         tone: The largest change of contrast and gamma, as a logarithm; brightness moves by a
             quarter of it.
@@ -145,7 +146,7 @@ class Augmentation(msgspec.Struct, frozen=True, kw_only=True):
     mixup: float = 0
     batch_scales: tuple[float, ...] = (1,)
     reduced: float = 0.12
-    planted: float = 0.5
+    planted: float = 0.35
     moved: float = 0.5
 
 
@@ -161,7 +162,8 @@ class TrainingRecipe(msgspec.Struct, frozen=True, kw_only=True):
         batch: Images per step.
         cpu_batch: Images per step and process on a CPU, if `batch` is None.
         image_size: The long side of the network's input.
-        fit_queries: Cut the model's queries down to what the images need.
+        quick: Adapt a DEIM model to short runs: no more queries than the images need, dense
+            losses, and suppression of the duplicates that the decoder has yet to unlearn.
     """
 
     name: str = "custom"
@@ -172,33 +174,36 @@ class TrainingRecipe(msgspec.Struct, frozen=True, kw_only=True):
     batch: int | None = None
     cpu_batch: int = 8
     image_size: int | None = None
-    fit_queries: bool = True
+    quick: bool = True
 
 
 _DEIM_DEFAULT = TrainingRecipe(
     name="default",
     optimiser=Optimiser(
-        kind="muon", learning_rate=1.5e-3, betas=(0.9, 0.99), weight_decay=0.05, clip=1.0
+        kind="muon", learning_rate=2.5e-3, betas=(0.9, 0.99), weight_decay=0.05, clip=1.0
     ),
     schedule=Schedule(
         warmup_steps=100,
         warmup_share=0.05,
         cosine=(0.3, 1),
         floor=0.03,
-        settle_steps=4000,
+        settle_steps=2000,
         ema_share=0.03,
     ),
     augmentation=Augmentation(
         flip_y=True,
+        turn=True,
         varied=(0, 1),
         dense=(0, 0.85),
-        ramp_epochs=20,
+        ramp_epochs=10,
         zoom=(0.75, 1.33),
-        tone=0.3,
+        tone=0.4,
+        noise=1,
+        stretch=1.3,
         mosaic=0.5,
         mosaic_zoom=(0.7, 1.3),
-        max_grid=4,
-        focus=0.8,
+        max_grid=3,
+        focus=0.6,
     ),
 )
 
@@ -235,16 +240,14 @@ _DEIM_PAPER = TrainingRecipe(
     epochs=120,
     batch=16,
     image_size=640,
-    fit_queries=False,
+    quick=False,
 )
 
 _LMHD_DEFAULT = replace(
     _DEIM_DEFAULT,
     optimiser=replace(_DEIM_DEFAULT.optimiser, learning_rate=3e-3, weight_decay=0.1, clip=10.0),
     schedule=replace(_DEIM_DEFAULT.schedule, ema_share=0.05),
-    augmentation=replace(
-        _DEIM_DEFAULT.augmentation, dense=(0, 0.9), ramp_epochs=10, zoom=(0.67, 1.5)
-    ),
+    augmentation=replace(_DEIM_DEFAULT.augmentation, dense=(0, 0.9), zoom=(0.67, 1.5)),
     cpu_batch=16,
 )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 import msgspec
@@ -32,8 +33,10 @@ _DEFAULT_STEPS = 6000
 _DEFAULT_EPOCHS = (24, 300)
 _LEAST_QUERIES = 50
 _FEW_DENOISING = 20
-_DENSE_WEIGHT = 4.0
-"""Few queries seldom land on a small defect by chance, so selection is taught on every token."""
+_QUICK = {"dense": 4.0, "auxiliary": 2.0, "nms_iou": 0.5}
+_ENOUGH_BOXES = 10
+_UPRIGHT = 0.25
+"""The mean logarithm of a class's aspect ratio from which it has a direction."""
 
 
 class TrainOptions(msgspec.Struct, frozen=True, kw_only=True):
@@ -161,15 +164,17 @@ def make_plan(
     cells = max(framing.canvas) / (2 * np.quantile(framing.defect_sides(samples).max(1), 0.75))
     grid = int(np.clip(cells, 2, recipe.augmentation.max_grid))
     crowd = framing.most_in_view(samples)
-    if recipe.fit_queries and isinstance(config, DeimConfig):
+    if recipe.quick and isinstance(config, DeimConfig):
         few = min(config.denoising, _FEW_DENOISING) if on_cpu else config.denoising
         queries = min(config.queries, max(_LEAST_QUERIES, 2 * crowd))
-        config = replace(config, queries=queries, denoising=few, dense=_DENSE_WEIGHT)
+        config = replace(config, queries=queries, denoising=few, **_QUICK)
     # An image with more defects than detections could never be learnt or found in full.
     config = with_max_detections(config, max(config.max_detections, crowd))
     rate = options.learning_rate or recipe.optimiser.learning_rate
     optimiser, schedule = replace(recipe.optimiser, learning_rate=rate), recipe.schedule
     warmup = max(schedule.warmup_steps, schedule.warmup_epochs * per_epoch)
+    varied = recipe.augmentation
+    varied = replace(varied, turn=varied.turn and not _has_direction(samples))
     seed = options.seed or 0
     chosen = replace(
         options,
@@ -188,13 +193,29 @@ def make_plan(
         name=name,
         config=config,
         recipe=replace(
-            recipe, optimiser=optimiser, schedule=replace(schedule, warmup_steps=warmup)
+            recipe,
+            optimiser=optimiser,
+            schedule=replace(schedule, warmup_steps=warmup),
+            augmentation=varied,
         ),
         framing=framing,
         batch=batch,
         seed=seed,
         grid=grid,
         per_epoch=per_epoch,
+    )
+
+
+def _has_direction(samples: Sequence[Sample]) -> bool:
+    """Return whether some class's boxes are clearly, and not by chance, tall or wide."""
+    ratios = defaultdict(list)
+    for defect in (each for sample in samples for each in sample.defects):
+        _, _, width, height = defect.xywh
+        ratios[defect.label].append(math.log((width + 1) / (height + 1)))
+    return any(
+        abs(np.mean(own)) - 2 * np.std(own) / math.sqrt(len(own)) > _UPRIGHT
+        for own in ratios.values()
+        if len(own) >= _ENOUGH_BOXES
     )
 
 

@@ -61,7 +61,7 @@ class PinwheelConv(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """Return (B, outputs, H, W) for (B, inputs, H, W)."""
         if self.training and self.across.conv.bias is None and launch.usable(x):
-            across, down = _ArmConvs.apply(  # type: ignore[no-untyped-call]
+            across, down = _ArmConvs.apply(
                 to_autocast(x), self.across.conv.weight, self.down.conv.weight
             )
             across, down = self.across.finish(across), self.down.finish(down)
