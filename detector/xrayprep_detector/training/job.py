@@ -147,10 +147,11 @@ def train(
         for line in (*remarks, *_choices(state, dataset, team)):
             watcher.note(line)
 
-        if team.runtime.device.type == "cpu":
+        if on_cpu := team.runtime.device.type == "cpu":
             keep_freed_memory()
         learner = Learner(state.plan, state.card.classes, team, fresh=not earlier)
-        began, workers = started - state.seconds, run.workers or max(2, run.runner.count // 2)
+        began = started - state.seconds
+        workers = run.workers or max(1 if on_cpu else 2, run.runner.count // 2)
         loop = Loop(state, learner, stores, team, folder, watcher, workers, began)
         if earlier:
             loop.restore(tensors)
