@@ -99,7 +99,7 @@ def main() -> None:
     handler.setFormatter(_OneLine())
     logging.basicConfig(handlers=[handler])
     # These log about files and connections that we go on to report ourselves.
-    for name in ("tifffile", "imagecodecs", "pydicom", "py.warnings", "distributed.client"):
+    for name in ("tifffile", "imagecodecs", "pydicom", "py.warnings", "timm.models._builder", "distributed.client"):
         logging.getLogger(name).disabled = True
     logging.captureWarnings(True)
     received: list[signal.Signals] = []

@@ -9,6 +9,7 @@ from xrayprep_detector.models import TINY
 from xrayprep_detector.preprocessing import preprocessing_for
 from xrayprep_detector.tiling import Tiling
 from xrayprep_detector.training.batches import Batches
+from xrayprep_detector.training.exposure import noised
 from xrayprep_detector.training.images import ImageStore
 from xrayprep_detector.training.recipe import Augmentation, recipe_for
 from xrayprep_detector.training.settings import make_plan
@@ -153,3 +154,24 @@ def test_a_crowded_image_gets_enough_queries(marks):
     crowded = [replace(marks[0], annotations=marks[0].defects * 400), *marks[1:]]
     assert make_plan(TrainOptions(), marks, on_cpu=True).config.queries == 50
     assert make_plan(TrainOptions(), crowded, on_cpu=True).config.queries == 400
+
+
+def test_rare_defects_still_fill_the_mosaics(marks):
+    rare = [marks[2], *[replace(marks[0], annotations=())] * 99]
+    batches = batches_of(rare, replace(DEFAULT, augmentation=Augmentation(dense=(0, 1), mosaic=1, focus=1)))
+    assert np.mean([len(each.boxes) for step in range(10) for each in batches.make(step, 0.5)]) > 1
+
+
+@pytest.mark.parametrize(("box", "turned"), [((0, 0, 20, 22), True), ((0, 0, 8, 40), False)])
+def test_defects_that_lie_one_way_are_not_turned(marks, box, turned):
+    alike = [replace(s, annotations=(replace(s.defects[0], box=box),) * 2) for s in marks]
+    assert make_plan(TrainOptions(), alike, on_cpu=True).recipe.augmentation.turn == turned
+
+
+@pytest.mark.parametrize("own", [1e-4, 2e-2])
+def test_added_noise_is_in_proportion_to_the_images_own(own):
+    rng = np.random.default_rng(0)
+    shading = np.linspace(0.2, 0.8, 128, dtype=np.float32)[None].repeat(128, 0)
+    image = shading + rng.normal(0, own, shading.shape).astype(np.float32)
+    added = [(noised(image.copy(), 1, rng) - image).std() / own for _ in range(100)]
+    assert min(added) == 0 and 0.85 < max(added) < 1.1

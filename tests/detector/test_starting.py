@@ -95,3 +95,11 @@ def test_a_tuned_model_starts_from_what_it_knew(quick, overfitted):
         data, model=None, weights=str(earlier.best), learning_rate=1e-6, allow_leaks=True
     )
     assert result.val.ap50 > 0.5
+
+
+def test_the_model_to_tune_is_never_replaced(quick, data):
+    first = quick(data).best
+    before = first.read_bytes()
+    with pytest.raises(xrayprep.UsageError, match="another folder"):
+        quick(data, model=None, weights=str(first))
+    assert first.read_bytes() == before

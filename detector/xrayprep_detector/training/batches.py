@@ -61,6 +61,10 @@ class Batches:
             image = store[index]
             boxes = geometry.scale_boxes(boxes_of(sample), image.original, image.size)
             self._defects.append((boxes[single], labels[single]))
+        # However rare defects are, about half of a mosaic's other cells have one.
+        flawed = [index for index, (boxes, _) in enumerate(self._defects) if len(boxes)]
+        extra = max(0, len(store) - 2 * len(flawed))
+        self._companions = np.concatenate([np.arange(len(store)), np.resize(flawed, extra)])
         across = np.sqrt(plan.framing.defect_sides(store.samples).prod(1))
         self._least_reduced = float(np.quantile(across, 0.1)) / 2
         self._habits = None
@@ -170,7 +174,7 @@ class Batches:
         grid, settings = self._plan.grid, self._settings
         columns, rows = (_cuts(side, grid, rng) for side in size)
         pixels = np.empty(size[::-1], np.float32)
-        others = rng.integers(len(self._store), size=grid**2 - 1).tolist()
+        others = rng.choice(self._companions, size=grid**2 - 1).tolist()
         indices = rng.permutation([first, *others]).tolist()
         boxes, labels = [], []
         cells = itertools.product(columns, rows)

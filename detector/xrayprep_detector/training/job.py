@@ -16,7 +16,7 @@ from xrayprep._version import __version__
 from xrayprep.batch.manifest import MANIFEST_NAME, read_manifest
 from xrayprep.checks.config import Rules
 from xrayprep.dataset.model import SPLITS, Dataset, Sample
-from xrayprep.errors import InputError
+from xrayprep.errors import InputError, UsageError
 from xrayprep.findings import Finding
 from xrayprep.images.writing import JPEG_QUALITY
 from xrayprep.output.options import RunOptions
@@ -115,6 +115,8 @@ def train(
     started = monotonic() if started is None else started
     options, run, root = options or TrainOptions(), run or RunOptions(), absolute(output)
     check_apart(source, output)
+    if options.weights and absolute(options.weights).resolve().parent == root.resolve():
+        raise UsageError(f"{options.weights} would be replaced; fine-tune into another folder")
     dataset = load(source, read, skip_bad=True)
     with (
         join_team(device, precision) as team,

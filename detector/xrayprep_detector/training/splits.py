@@ -61,7 +61,8 @@ def check_trainable(dataset: Dataset) -> None:
     """Raise `InputError` unless a training image has a defect."""
     samples = in_split(dataset, "train")
     if not any(not each.crowd for sample in samples for each in sample.defects):
-        lack = "no training image has a defect" if samples else "no labelled image to train on"
+        sound = "no training image has a defect; `xrayprep simulate --onto` can add some"
+        lack = sound if samples else "no labelled image to train on"
         raise InputError(f"{dataset.root}: {lack}", dataset.findings)
 
 
