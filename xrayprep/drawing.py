@@ -57,8 +57,10 @@ def window(pixels: Pixels) -> NDArray[np.uint8]:
         pixels: Grey or RGB, of any integer or float type. The result has the same shape.
     """
     rows = pixels.reshape(len(pixels), -1) if pixels.ndim == 3 else pixels
-    brightness = normalise(rows, find_window(rows, _HEADROOM))
-    return np.asarray(cv2.convertScaleAbs(brightness, alpha=255), np.uint8).reshape(pixels.shape)
+    by_table = rows.dtype in (np.uint8, np.uint16) and rows.size > np.iinfo(rows.dtype).max
+    values = np.arange(np.iinfo(rows.dtype).max + 1)[None] if by_table else rows
+    shown = cv2.convertScaleAbs(normalise(values, find_window(rows, _HEADROOM)), alpha=255)
+    return np.asarray(cv2.LUT(rows, shown) if by_table else shown, np.uint8).reshape(pixels.shape)
 
 
 def class_colour(index: int) -> Colour:
@@ -97,10 +99,13 @@ def draw_annotations(
         captions: A text for each defect in place of its class name; an empty one is left out.
         heat: A (height, width) map from 0 to 1, which tints the image from blue to red.
     """
-    plain = window(pixels)
-    plain = plain if plain.ndim == 3 else np.repeat(plain[..., None], 3, axis=2)
-    plain = plain if heat is None else _tinted(plain, heat)
-    picture = plain.copy()
+    picture = window(pixels)
+    if picture.ndim == 2:
+        picture = np.asarray(cv2.cvtColor(picture, cv2.COLOR_GRAY2RGB), np.uint8)
+    if heat is not None:
+        picture = _tinted(picture, heat)
+    small = [_slices(each.box) for each in annotations if max(each.xywh[2:]) <= _PROTECTED_SIDE]
+    plain = [picture[place].copy() for place in small]
     height, width = picture.shape[:2]
     thickness = max(1, round(max(height, width) / 1000))
     ids = {name: index for index, name in enumerate(classes)}
@@ -114,10 +119,9 @@ def draw_annotations(
         points = [path.astype(np.int32) for path in paths]
         cv2.polylines(picture, points, True, colour, thickness, cv2.LINE_AA, _SUBPIXEL_BITS)
 
-    small = [each.box for each in annotations if max(each.xywh[2:]) <= _PROTECTED_SIDE]
     busy = np.zeros((height, width), np.bool_)
-    for box in small:
-        busy[_slices(box)] = True
+    for place in small:
+        busy[place] = True
     size = max(12, round(max(height, width) / 80))
     texts = [each.label for each in annotations] if captions is None else captions
     for each, text in zip(annotations, texts, strict=True):
@@ -125,8 +129,8 @@ def draw_annotations(
             index = ids[each.label]
             ink = _lettering(_legible(text, each.label, index), size)
             _place_tag(picture, busy, ink, each.box, class_colour(index), 4 + 2 * thickness)
-    for box in small:
-        picture[_slices(box)] = plain[_slices(box)]
+    for place, patch in zip(small, plain, strict=True):
+        picture[place] = patch
     return picture
 
 

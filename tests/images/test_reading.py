@@ -188,6 +188,19 @@ def test_the_recipe_travels_inside_a_file_that_others_open(tmp_path, suffix):
     assert np.array_equal(opened(path), read_image(path).pixels)
 
 
+@pytest.mark.parametrize("size", [(1, 1), (1, 7), (7, 1), (701, 603)])
+def test_a_colour_png_is_exact_in_other_readers(tmp_path, size):
+    pixels = np.random.default_rng(0).integers(256, size=(*size, 3), dtype=np.uint8)[::-1, ::-1]
+    path = tmp_path / "a.png"
+    path.write_bytes(encode_image(pixels, ".png", recipe={"alpha": 0.5}))
+    with PIL.Image.open(path) as file:
+        file.verify()
+    assert np.array_equal(np.asarray(PIL.Image.open(path)), pixels)
+    assert np.array_equal(opened(path)[..., ::-1], pixels)
+    assert np.array_equal(read_image(path).pixels, pixels)
+    assert read_header(path).recipe == {"alpha": 0.5}
+
+
 def test_depth_is_never_cut_to_fit_a_format():
     with pytest.raises(ValueError, match="uint16"):
         encode_image(texture(), ".jpg")

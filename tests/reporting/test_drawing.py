@@ -44,6 +44,13 @@ def test_any_depth_fills_the_window_despite_a_hot_pixel(convert):
     assert np.ptp(np.percentile(shown, (1, 99))) > 150
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_a_large_integer_image_is_windowed_as_its_floats_are(dtype):
+    pixels = texture(w=301, h=257, dtype=dtype)[::-1]
+    for image in (pixels, np.dstack([pixels, pixels // 2, pixels])):
+        np.testing.assert_array_equal(window(image), window(image.astype(np.float32)))
+
+
 @pytest.mark.parametrize("pixels", [np.zeros((1, 1)), np.full((9, 5), np.nan), np.ones((5, 300))])
 def test_degenerate_images_can_be_drawn_on(pixels):
     picture = draw_annotations(pixels, [box(0, 0, 1, 1, label="a\n" * 99)], [])

@@ -15,7 +15,11 @@ from xrayprep.images.pixels import Pixels
 
 JPEG_QUALITY = 95
 _JPEG_MAX_SIDE = 65_500
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _PNG_HEADER_END = 33
+_PNG_CHUNK_BYTES = 2**20
+_PNG_RGB = 2
+_PNG_FILTER_UP = 2
 
 
 def encode_image(
@@ -77,12 +81,37 @@ def _opencv(suffix: str, pixels: Pixels, *, quality: int | None = None) -> memor
 
 
 def _png(pixels: Pixels, comment: bytes) -> bytes:
-    data = _opencv(".png", pixels)
-    chunk = b""
-    if comment:
-        body = b"tEXt" + RECIPE_PREFIX.rstrip(":").encode() + b"\0" + comment
-        chunk = struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
-    return b"".join((data[:_PNG_HEADER_END], chunk, data[_PNG_HEADER_END:]))
+    colour = pixels.shape[2:] == (3,) and pixels.dtype == np.uint8
+    data = _colour_png(pixels) if colour else _opencv(".png", pixels)
+    keyword = RECIPE_PREFIX.rstrip(":").encode()
+    text = _png_chunk(b"tEXt", keyword + b"\0" + comment) if comment else b""
+    return b"".join((data[:_PNG_HEADER_END], text, data[_PNG_HEADER_END:]))
+
+
+def _colour_png(pixels: Pixels) -> memoryview:
+    """Encode 8-bit RGB with libdeflate.
+
+    On a grey picture with coloured marks, the PNG writers of OpenCV, Pillow and imagecodecs take
+    three times as long or more.
+    """
+    import imagecodecs
+
+    height, width, _ = pixels.shape
+    rows = pixels.reshape(height, -1)
+    filtered = np.empty((height, 1 + 3 * width), np.uint8)
+    filtered[:, 0] = _PNG_FILTER_UP
+    filtered[0, 1:] = rows[0]
+    np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
+    header = _png_chunk(b"IHDR", struct.pack(">2I5B", width, height, 8, _PNG_RGB, 0, 0, 0))
+    stream = imagecodecs.deflate_encode(filtered, level=1)
+    starts = range(0, len(stream), _PNG_CHUNK_BYTES)
+    body = (_png_chunk(b"IDAT", stream[start : start + _PNG_CHUNK_BYTES]) for start in starts)
+    return memoryview(b"".join((_PNG_SIGNATURE, header, *body, _png_chunk(b"IEND", b""))))
+
+
+def _png_chunk(kind: bytes, content: bytes | bytearray) -> bytes:
+    checksum = zlib.crc32(content, zlib.crc32(kind))
+    return b"".join((len(content).to_bytes(4), kind, content, checksum.to_bytes(4)))
 
 
 def _jpeg(pixels: Pixels, comment: bytes, quality: int) -> bytes:
