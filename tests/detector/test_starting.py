@@ -75,6 +75,28 @@ def test_another_networks_file_is_refused(published):
         TimmBackbone("resnet18", 3).load("resnet18", published[1])
 
 
+@pytest.mark.parametrize("fault", ["foreign", "a layer less", "a layer more"])
+def test_a_file_that_fits_only_in_part_is_refused(published, tmp_path, fault):
+    own = published[0].state_dict()
+    weights = {
+        "foreign": {f"module.{name}": tensor for name, tensor in own.items()},
+        "a layer less": {name: tensor for name, tensor in own.items() if "layer2" not in name},
+        "a layer more": own | {"layer1.1.conv1.weight": torch.zeros(64, 64, 3, 3)},
+    }[fault]
+    safetensors.torch.save_file(weights, path := tmp_path / "model.safetensors")
+    with pytest.raises(xrayprep.InputError, match=f"not weights of {NAME}"):
+        TimmBackbone("resnet10t", 3).load(NAME, str(path))
+
+
+def test_a_classifier_of_other_classes_serves_too(tmp_path):
+    weights = timm.create_model(NAME, num_classes=3).state_dict()
+    safetensors.torch.save_file(weights, path := tmp_path / "model.safetensors")
+    backbone = TimmBackbone("resnet10t", 3)
+    backbone.load(NAME, str(path))
+    name = "layer2.0.conv1.weight"
+    assert torch.equal(backbone.features.state_dict()[name], weights[name])
+
+
 def test_classes_keep_their_outputs_by_name(overfitted):
     path = overfitted[1].best
     card, before = read_checkpoint(path)

@@ -65,7 +65,7 @@ class TimmBackbone(nn.Module):
 
     def load(self, name: str, file: str | None) -> None:
         """Take the weights that timm publishes under a name, or those in a safetensors file."""
-        overlay = None if file is None else {"state_dict": _read(file)}
+        overlay = None if file is None else {"state_dict": _read(file, name)}
         try:
             source = _create(
                 name, out_indices=self._indices, pretrained=True, pretrained_cfg_overlay=overlay
@@ -74,8 +74,6 @@ class TimmBackbone(nn.Module):
             raise
         except Exception as error:  # The hub's client raises many unrelated kinds.
             cause = str(error).strip().partition("\n")[0]
-            if file:
-                raise InputError(f"{file}: these are not weights of {name}: {cause}") from None
             raise InputError(
                 f"cannot get the weights {name}: {cause}; without a network, "
                 "give their model.safetensors as --pretrained-file"
@@ -127,8 +125,26 @@ def _create(name: str, **options: Any) -> Any:
         raise UsageError(f"{name} cannot serve as a backbone: {error}") from None
 
 
-def _read(file: str) -> dict[str, Tensor]:
+def _read(file: str, name: str) -> dict[str, Tensor]:
+    """Return a file's weights, if they are all of the named model's, for any number of classes."""
     try:
-        return safetensors.torch.load_file(os.fspath(file))
+        weights = safetensors.torch.load_file(os.fspath(file))
     except (OSError, safetensors.SafetensorError) as error:
         raise UsageError(f"{file}: cannot read it as a safetensors file: {error}") from None
+    # timm lets a backbone take whichever weights fit, even none. A whole classifier is strict.
+    timm, overlay = _timm(), dict[str, Any](state_dict=dict(weights))
+    try:
+        published = timm.models.resolve_pretrained_cfg(name)
+    except RuntimeError as error:
+        raise UsageError(f"timm has no weights {name!r}: {error}") from None
+    if (head := weights.get(f"{published.classifier}.weight")) is not None:
+        overlay["num_classes"] = len(head)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay)
+    except (RuntimeError, LookupError, AssertionError):
+        raise InputError(
+            f"{file}: these are not weights of {name}; name their timm model with "
+            "--pretrained-name, or give a checkpoint of yours as --weights"
+        ) from None
+    return weights
