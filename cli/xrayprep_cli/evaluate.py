@@ -103,6 +103,8 @@ def _print_result(result: "xrayprep_detector.Evaluation") -> None:
     for name, (share, count) in shares.items():
         if share is not None:
             show(f"{name}: {round(share * count)} of {count} ({share:.1%})")
+        else:
+            show(f"{name}: not known, since there is none here")
     show(
         f"{result.model}: {result.parameters / 1e6:.2f} M parameters, {result.gflops:.2f} GFLOPs, "
         f"{result.fps:.1f} frames per second ({result.engine}), "

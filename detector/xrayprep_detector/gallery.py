@@ -15,6 +15,7 @@ from xrayprep.dataset.shapes import annotate, make_shape
 from xrayprep.errors import counted
 from xrayprep.findings import Finding
 from xrayprep.formats.registry import in_split
+from xrayprep.images.pixels import Pixels
 from xrayprep.reporting.names import shorten
 from xrayprep.reporting.previews import Preview, close_up
 from xrayprep.sources.samples import sample_pixels
@@ -45,6 +46,7 @@ class Mistake(NamedTuple):
         box: Left, top, right and bottom.
         score: The false call's, or the one at which the defect would be found; -1 for never.
         cause: What went wrong, in words.
+        beside: The box that the cause speaks of: a miss's detection, or a false call's label.
     """
 
     image: int
@@ -52,6 +54,7 @@ class Mistake(NamedTuple):
     box: tuple[float, ...]
     score: float
     cause: str
+    beside: tuple[float, ...] | None = None
 
 
 def mistakes(
@@ -64,20 +67,22 @@ def mistakes(
         counts = found.scores >= threshold
         near = box_overlaps(found, truth) * ~truth.ignored * counts[:, None]
         for at in np.flatnonzero((scores < threshold) & ~truth.ignored):
-            label, cause = classes[truth.labels[at]], "nothing detected"
+            label, cause, beside = classes[truth.labels[at]], "nothing detected", None
             if scores[at] >= 0:
                 cause = f"found only at score {scores[at]:.2g}"
             if near[:, at].max(initial=0) >= _NEAR_IOU:
-                other = classes[found.labels[near[:, at].argmax()]]
+                nearest = near[:, at].argmax()
+                other, beside = classes[found.labels[nearest]], tuple(found.boxes[nearest])
                 cause = _beside(label, other, near[:, at].max(), "detected")
-            misses.append(Mistake(image, label, tuple(truth.boxes[at]), scores[at], cause))
+            misses.append(Mistake(image, label, tuple(truth.boxes[at]), scores[at], cause, beside))
         for at in np.flatnonzero(wrong & counts):
-            label = classes[found.labels[at]]
+            label, box, beside = classes[found.labels[at]], tuple(found.boxes[at]), None
             cause = "nothing labelled here" if truth.labels.size else "on a sound image"
             if near[at].max(initial=0) >= _NEAR_IOU:
-                other = classes[truth.labels[near[at].argmax()]]
+                nearest = near[at].argmax()
+                other, beside = classes[truth.labels[nearest]], tuple(truth.boxes[nearest])
                 cause = _beside(label, other, near[at].max(), "labelled")
-            false.append(Mistake(image, label, tuple(found.boxes[at]), found.scores[at], cause))
+            false.append(Mistake(image, label, box, found.scores[at], cause, beside))
     return sorted(misses, key=lambda m: m.score), sorted(false, key=lambda m: -m.score)
 
 
@@ -86,6 +91,19 @@ def _beside(label: str, other: str, overlap: float, how: str) -> str:
     if overlap < MATCH_IOU:
         return f"overlaps a {how} {other} by only IoU {overlap:.2f}"
     return f"{how} as {other}" if other != label else f"the {how} box here matches another"
+
+
+def _shown(mistake: Mistake, pixels: Pixels) -> tuple[Preview, str]:
+    """Return a mistake's close-up, and an SVG path in it for the box beside it, if there is one."""
+    preview = close_up(pixels, annotate(mistake.label, [make_shape("rectangle", mistake.box)]))
+    if mistake.beside is None:
+        return preview, ""
+    # A close-up is centred on its box, as far as the image's edges allow.
+    size = np.array([preview.width, preview.height])
+    centred = (np.add(mistake.box[:2], mistake.box[2:]) - size) / 2
+    corner = centred.round().clip(0, pixels.shape[::-1] - size)
+    left, top, right, bottom = mistake.beside - np.tile(corner, 2)
+    return preview, f"M{left:.1f},{top:.1f}H{right:.1f}V{bottom:.1f}H{left:.1f}Z"
 
 
 def gallery_page(
@@ -101,12 +119,9 @@ def gallery_page(
     for each in (*misses[:MOST_SHOWN], *false[:MOST_SHOWN]):
         by_image[each.image].append(each)
 
-    def crop(image: int) -> dict[Mistake, Preview]:
+    def crop(image: int) -> dict[Mistake, tuple[Preview, str]]:
         pixels = sample_pixels(scored[image].sample, encoding)
-        return {
-            each: close_up(pixels, annotate(each.label, [make_shape("rectangle", each.box)]))
-            for each in by_image[image]
-        }
+        return {each: _shown(each, pixels) for each in by_image[image]}
 
     crops = [c for c in runner.map("gallery", crop, list(by_image)) if not isinstance(c, Finding)]
     environment = jinja2.Environment(

@@ -99,6 +99,21 @@ def test_the_gallery_shows_each_mistake_with_its_cause(spot, images, tmp_path):
     assert (tmp_path / "out/operating.png").stat().st_size
 
 
+@pytest.mark.parametrize("x", [0, 40, 88])
+def test_the_gallery_draws_the_box_that_a_mistake_overlaps(spot, tmp_path, x):
+    found, labelled = ("pore", (x, 20, 8, 4), 0.9), ("pore", (x, 22, 8, 6))
+    spotted(tmp_path / "data/a.png", found, labels=[labelled])
+    assert "sound images rejected: not known" in spot("evaluate", "data", "-o", "out").out
+    page = (tmp_path / "out/gallery.html").read_text("utf-8")
+    pairs = re.findall(r'<path d="(.*?)"/><path class="beside" d="(.*?)"/>', page)
+    shown = []
+    for paths in pairs:
+        own, beside = (np.array(re.findall(r"-?[\d.]+", each), float) for each in paths)
+        centre = (own.reshape(-1, 2).min(0) + own.reshape(-1, 2).max(0)) / 2
+        shown.append((beside[:4] - np.tile(centre, 2)).tolist())
+    assert shown == [[-4, -5, 4, -1], [-4, 0, 4, 6]]
+
+
 def test_val_can_be_what_the_run_held_out(spot, images, tmp_path):
     def scored(split, **names):
         (tmp_path / "run").mkdir(exist_ok=True)
