@@ -104,7 +104,7 @@ def _announced() -> Iterator[str]:
 def _line(outcome: "xrayprep_detector.Outcome") -> dict[str, object]:
     verdict, picture, labels = outcome.verdict, outcome.picture, outcome.labels
     line = {
-        "path": short(str(outcome.path)),
+        "path": outcome.sent or short(str(outcome.path)),
         "detections": outcome.detections,
         "error": outcome.error,
         "pixel_size": outcome.pixel_size,

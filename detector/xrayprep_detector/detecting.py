@@ -25,6 +25,7 @@ from xrayprep_detector.detector import Detector
 from xrayprep_detector.engine import Heatmap
 from xrayprep_detector.inspection.acceptance import Limits, Verdict
 from xrayprep_detector.inspection.ahead import map_ahead
+from xrayprep_detector.inspection.doubts import cap_doubts, failed_exposure
 from xrayprep_detector.inspection.intake import Item, arriving, listed
 from xrayprep_detector.inspection.measuring import Scale, measured
 from xrayprep_detector.inspection.outcome import Outcome as Outcome
@@ -83,8 +84,10 @@ def detect(
         known = Known(source, listed(source, read))
         items = iter(known.items)
     else:
-        _warm_up(detector)
         items = arriving(source, read)
+    # A model that cannot draw heat maps is to say so before anything is written or promised.
+    if heatmap or not known:
+        _warm_up(detector, heatmap)
 
     def answer(item: Item, look: Look | Finding) -> Outcome:
         if isinstance(look, Finding):
@@ -94,10 +97,8 @@ def detect(
         spacing, verdict = scale.spacing(look.sample.header), None
         detections = [measured(each, spacing) for each in detector.describe(found, threshold)]
         if limits is not None:
-            # A single tile can fill up too. A model with room to spare returns weaker candidates.
-            room = min(detector.max_detections, card.config.max_detections, len(found.scores))
-            capped = len(detections) >= room > 0
-            verdict = limits.judge(detections, scaled=spacing is not None, capped=capped)
+            doubts = *look.doubts, *cap_doubts(detector, found, len(detections))
+            verdict = limits.judge(detections, scaled=spacing is not None, doubts=doubts)
         findings = tuple(look.seen.findings)
         return Outcome(item.path, detections, None, spacing, verdict, findings=findings)
 
@@ -116,7 +117,7 @@ def detect(
                 image = look.seen.image
                 heat = heatmap and detector.heatmap(image, threshold=threshold, kind=heatmap)
                 outcome = saver.save(item, look, outcome, heat)
-            yield outcome
+            yield replace(outcome, sent=item.sent)
             if run.progress and known:
                 run.progress("detect", done, len(known.items))
 
@@ -134,11 +135,14 @@ def _kinds(to: To | Collection[To], output: StrPath | None, heatmap: Heatmap | N
     return kinds | {"pictures"} if heatmap or not kinds else kinds
 
 
-def _warm_up(detector: Detector) -> None:
+def _warm_up(detector: Detector, heatmap: Heatmap | None) -> None:
     """Pay for imports and compiling now, so that the first part takes no longer than the rest."""
     width, height = detector.card.preprocessing.canvas
     noise = np.random.default_rng(0).integers(4096, size=(height, width), dtype=np.uint16)
-    detector.detect(decode_image(encode_image(noise, ".tif"), "noise", grey=True).pixels)
+    pixels = decode_image(encode_image(noise, ".tif"), "noise", grey=True).pixels
+    detector.detect(pixels)
+    if heatmap:
+        detector.heatmap(detector.prepare(pixels), kind=heatmap)
 
 
 def _look(item: Item, card: ModelCard, read: ReadOptions) -> Look:
@@ -155,4 +159,7 @@ def _look(item: Item, card: ModelCard, read: ReadOptions) -> Look:
     if resized and not least / _TOLERATED_SCALE <= side <= most * _TOLERATED_SCALE:
         message = f"it is {side} pixels long, but the training images were {least} to {most}"
         seen.findings.append(finding("scale-differs", item.path, message))
+    if failed := failed_exposure(seen.pixels, item.path):
+        others = [each for each in seen.findings if each.code != failed.code]
+        return Look(sample, seen._replace(findings=[failed, *others]), (failed.message,))
     return Look(sample, seen)

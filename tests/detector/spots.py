@@ -54,7 +54,7 @@ def spotter(classes=CLASSES, limit=None, **preprocessing):
 
 def spot_pixels(*spots, size=SIZE):
     pixels = np.full(size[::-1], 255, np.uint8)
-    pixels[0, 0] = 250
+    pixels[::2] = 250
     for label, (x, y, w, h), score in spots:
         pixels[y : y + h, x : x + w] = 100 * CLASSES.index(label) + round(100 * score)
     return pixels

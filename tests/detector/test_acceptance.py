@@ -70,6 +70,11 @@ def test_sizes_in_millimetres(spot, tmp_path, tags, flags, size, plane):
         ([PORE, CRACK], "--max-count 1 --max-count pore=5", "reject", "all classes: 2 found"),
         ([PORE, SPECK], "--max-count 1 --ignore-below 3px", "pass", None),
         ([SPECK], "--ignore-below 2px", "reject", "pore: 1 found"),
+        ([CRACK], "--ignore-below 40px --max-size crack=20px", "reject", "1 over 20 px"),
+        ([CRACK], "--ignore-below 40px --max-size 20px", "reject", "1 over 20 px"),
+        ([CRACK], "--ignore-below crack=40px --max-size crack=20px", "reject", "1 over 20 px"),
+        ([CRACK], "--ignore-below 40px --max-size 30px --max-count 0", "pass", None),
+        ([CRACK], "--ignore-below crack=40px --max-size 20px", "pass", None),
         ([PORE, CRACK], "--ignore-class crack --max-count 1", "pass", None),
         ([PORE], "--max-size 99mm", "undecided", "pixel size is not known"),
         ([], "--ignore-below crack=1mm", "undecided", "pixel size is not known"),
@@ -91,6 +96,26 @@ def test_an_unreadable_image_outweighs_a_rejected_one(spot, tmp_path):
     result = spot("detect", "in", "--max-count", 0)
     assert [line["verdict"] for line in lines(result)] == ["reject", "undecided"]
     assert result.code == 2
+
+
+@pytest.mark.parametrize(
+    ("level", "rows", "verdict", "reason"),
+    [
+        (0, 199, "undecided", "99.5% of its pixels are 0, as after a failed exposure"),
+        (4095, 199, "undecided", "99.5% of its pixels are 4095, as after a failed exposure"),
+        (4095, 190, "pass", None),
+        (np.nan, 4, "undecided", "2.0% of its pixels are NaN or infinite"),
+        (np.nan, 1, "pass", None),
+    ],
+)
+def test_a_failed_exposure_does_not_pass(tmp_path, level, rows, verdict, reason):
+    pixels = np.random.default_rng(0).uniform(1000, 2000, (200, 150)).astype(np.float32)
+    pixels[:rows] = level
+    path = save(tmp_path / "a.tif", pixels)
+    [judged] = detect(path, spotter(), threshold=1, limits=Limits())
+    assert judged.verdict == (verdict, (reason,) if reason else ())
+    [plain] = detect(path, spotter(), threshold=1)
+    assert not reason or [each.message for each in plain.findings] == [reason]
 
 
 def test_a_full_tile_may_hide_more_and_a_film_is_at_its_scale(tmp_path):
@@ -144,3 +169,22 @@ def test_limits_in_a_file(spot, tmp_path):
     for bad in ("max-sise = '2mm'", "max-size = 2", "max-size = '2'", "max-count = -1", "= ="):
         result = judged(bad)
         assert (result.code, result.out) == (2, "") and "limits.toml" in result.err
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("max_size = '2mm'", "unknown setting 'max_size' (did you mean 'max-size'?)"),
+        ("[pore]\nmax-count = 1", "did you mean [classes.pore]?"),
+        ("[class.pore]\nmax-count = 1", "did you mean 'classes'?"),
+        ("classes = ['pore']", "a heading such as [classes.pore]"),
+        ("max-count = true", "max-count takes a whole number without quotes, not True"),
+        ("[classes.pore]\nmax-size = 2.5", "under [classes.pore], max-size takes a size with its"),
+        ("[classes.pore]\nmax-size = '2,5mm'", "under [classes.pore], a size is a number"),
+        ("[classes.crack]\nignore = 'no'", "under [classes.crack], ignore takes true or false"),
+    ],
+)
+def test_a_faulty_limits_file_is_told_where_and_how_to_mend_it(spot, tmp_path, text, message):
+    (tmp_path / "limits.toml").write_text(text)
+    result = spot("detect", spotted(tmp_path / "a.png"), "--limits", "limits.toml")
+    assert result.code == 2 and message in result.err

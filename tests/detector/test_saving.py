@@ -108,6 +108,13 @@ def test_prelabels_keep_out_of_a_dataset_that_we_wrote(spot, images, tmp_path):
         assert (result.code, contents(tmp_path / "out")) == (2, before) and "dataset" in result.err
 
 
+def test_prelabels_beside_their_own_image_are_refused_before_anything_is_written(spot, images):
+    before = contents(images)
+    result = spot("detect", images / "sound.png", "-o", images, "--to", "labelme")
+    assert (result.code, result.out) == (2, "") and "a folder of their own" in result.err
+    assert contents(images) == before
+
+
 def test_a_later_lot_does_not_take_an_earlier_ones_name(spot, images, tmp_path):
     flags = "-o", "out", "--to", "labelme"
     spot("detect", "in/a.png", *flags)

@@ -17,6 +17,7 @@ from xrayprep import RunOptions
 from xrayprep.batch.manifest import MANIFEST_NAME, read_manifest
 from xrayprep_cli import piping
 from xrayprep_detector import detect, detecting
+from xrayprep_detector.inspection import saving
 from xrayprep_detector.inspection.ahead import map_ahead
 
 spot = spots.spot
@@ -84,6 +85,13 @@ def test_every_piped_path_is_answered_in_its_turn(spot, tmp_path):
     assert result.code == 2
 
 
+def test_an_answer_has_its_path_as_it_was_sent(spot, tmp_path):
+    paths = [str(spotted(tmp_path / "a.png")), "./a.png", f"../{tmp_path.name}/a.png", "./gone.png"]
+    result = spot("detect", "-", stdin="\n".join(paths))
+    assert [line["path"] for line in lines(result)] == paths
+    assert "Check the path" in result.err and "label file" not in result.err
+
+
 @pytest.mark.parametrize("stdin", ["", "\n \n", "a" * 300_000], ids=["empty", "blank", "long"])
 def test_input_without_a_path_is_an_error(spot, stdin):
     result = spot("detect", "-", "--fail-on-defect", stdin=stdin)
@@ -124,7 +132,7 @@ def test_the_next_image_is_decoded_during_inference(tmp_path, monkeypatch, given
         return run(images)
 
     monkeypatch.setattr(detecting, "read_sample", reading)
-    monkeypatch.setattr(detecting, "_warm_up", lambda _: None)
+    monkeypatch.setattr(detecting, "_warm_up", lambda *_: None)
     detector.engine.run = running
     assert len(list(detect(given(paths), detector, run=RunOptions(1)))) == 2
     assert waits == [True, True]
@@ -181,3 +189,30 @@ def test_a_file_is_checked_anew_each_time_its_image_comes(tmp_path):
     (picture := next(outcomes).picture).write_text("notes")
     assert next(outcomes).picture is None and picture.read_text() == "notes"
     outcomes.close()
+
+
+@pytest.mark.parametrize("spreadsheet", ["saves", "locks"])
+def test_a_table_in_a_spreadsheet_does_not_stop_the_line(tmp_path, monkeypatch, spreadsheet):
+    def locked(source, target, replace=os.replace):
+        if Path(target) == table:
+            raise PermissionError(13, "Permission denied")
+        replace(source, target)
+
+    monkeypatch.setattr(saving, "_TABLE_SHARE", float("inf"))
+    paths = [spotted(tmp_path / f"in/{name}.png", PORE) for name in "abc"]
+    outcomes = detect(iter(paths), spotter(), tmp_path / "out", to=["csv", "coco"])
+    table = tmp_path / "out/detections.csv"
+    next(outcomes)
+    with monkeypatch.context() as patch:
+        if spreadsheet == "saves":
+            table.write_text("notes")
+        else:
+            patch.setattr(os, "replace", locked)
+        before, second = table.read_bytes(), next(outcomes)
+    assert second.detections and [each.severity for each in second.findings] == ["warning"]
+    assert table.read_bytes() == before
+    assert len(json.loads((tmp_path / "out/coco-images.results.json").read_text())) == 2
+    table.unlink()
+    assert [each.findings for each in outcomes] == [()]
+    with open(table, newline="") as file:
+        assert [row["path"] for row in csv.DictReader(file)] == list(map(str, paths))

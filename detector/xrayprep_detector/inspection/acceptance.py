@@ -7,7 +7,7 @@ import tomllib
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 
@@ -18,6 +18,15 @@ from xrayprep_detector.detector import Detection
 from xrayprep_detector.inspection.measuring import Measured
 
 _LENGTH = re.compile(r"\s*(\d+(?:\.\d*)?|\.\d+)\s*(mm|px)\s*")
+_SIZE = str, 'a size with its unit, in quotes, such as "1.5mm" or "12px"'
+_SETTINGS: dict[str, tuple[type, str]] = {
+    "max-size": _SIZE,
+    "ignore-below": _SIZE,
+    "max-count": (int, "a whole number without quotes"),
+    "ignore": (bool, "true or false without quotes"),
+    "classes": (dict, "tables"),
+}
+_B = TypeVar("_B", bound="_Bounds")
 
 
 class Verdict(NamedTuple):
@@ -90,7 +99,7 @@ class Limits(_Bounds, frozen=True, kw_only=True):
     Attributes:
         max_size: The largest defect that may pass.
         max_count: The most defects in an image, of all classes together.
-        ignore_below: Smaller defects neither count nor reject.
+        ignore_below: Smaller defects neither count nor reject, unless they are over `max_size`.
         classes: Further limits by class name.
 
     Raises:
@@ -108,13 +117,15 @@ class Limits(_Bounds, frozen=True, kw_only=True):
                     f"but the model has only {', '.join(known)}"
                 )
 
-    def judge(self, detections: Sequence[Detection], *, scaled: bool, capped: bool) -> Verdict:
+    def judge(
+        self, detections: Sequence[Detection], *, scaled: bool, doubts: Sequence[str] = ()
+    ) -> Verdict:
         """Return the verdict on an image that was read.
 
         Args:
             detections: Its defects.
             scaled: Its pixel size is known, and so the detections are `Measured`.
-            capped: There may be more defects than the model can report.
+            doubts: Why it may have defects that were not reported. With any, it cannot pass.
         """
         sizes = [size for each in (self, *self.classes.values()) for size in each._lengths()]
         if not scaled and any(size.unit == "mm" for size in sizes):
@@ -123,10 +134,7 @@ class Limits(_Bounds, frozen=True, kw_only=True):
         counted = [each for each in detections if self._counts(each)]
         if reasons := (*self._too_large(counted), *self._too_many(counted)):
             return Verdict("reject", reasons)
-        if capped:
-            reason = "the detections reach their cap, which may hide more; raise --max-detections"
-            return Verdict("undecided", (reason,))
-        return Verdict("pass")
+        return Verdict("undecided" if doubts else "pass", tuple(doubts))
 
     def _own(self, label: str) -> ClassLimits:
         return self.classes.get(label) or ClassLimits()
@@ -136,7 +144,10 @@ class Limits(_Bounds, frozen=True, kw_only=True):
         if own.ignore or not (text := own.ignore_below or self.ignore_below):
             return not own.ignore
         least = _length(text)
-        return least.of(detection) >= least
+        # Only a class's own exemption outranks the general limit on size.
+        limit = own.max_size or (None if own.ignore_below else self.max_size)
+        too_large = limit is not None and (most := _length(limit)).of(detection) > most
+        return too_large or least.of(detection) >= least
 
     def _too_large(self, counted: Sequence[Detection]) -> list[str]:
         reasons = []
@@ -165,10 +176,40 @@ class Limits(_Bounds, frozen=True, kw_only=True):
 def load_limits(path: StrPath) -> Limits:
     """Read limits from a TOML file, or raise `UsageError` naming the file and the setting."""
     try:
-        return msgspec.convert(tomllib.loads(read_text(Path(path))), Limits)
+        return _limits(tomllib.loads(read_text(Path(path))))
     except FileError as error:
         raise UsageError(str(error)) from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UsageError(f"{path}: it is not valid TOML: {error}") from None
-    except msgspec.ValidationError as error:
+    except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
+
+
+def _limits(table: dict[str, Any]) -> Limits:
+    classes = table.get("classes", {})
+    if not (isinstance(classes, dict) and all(isinstance(v, dict) for v in classes.values())):
+        raise UsageError("a class's limits go under a heading such as [classes.pore]")
+    for name, own in classes.items():
+        try:
+            _checked(own, ClassLimits)
+        except UsageError as error:
+            raise UsageError(f"under [classes.{name}], {error}") from None
+    return _checked(table, Limits)
+
+
+def _checked(table: dict[str, Any], kind: type[_B]) -> _B:
+    """Return a table as limits, or say which of its settings is wrong."""
+    known = kind.__struct_encode_fields__
+    for key, value in table.items():
+        if key not in known:
+            hint = near_match(key, known)
+            if not hint and isinstance(value, dict):
+                hint = f" (did you mean [classes.{key}]?)"
+            raise UsageError(f"unknown setting {key!r}{hint}; there are {', '.join(known)}")
+        wanted, example = _SETTINGS[key]
+        if type(value) is not wanted:
+            raise UsageError(f"{key} takes {example}, not {value!r}")
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        raise UsageError(str(error)) from None

@@ -31,11 +31,13 @@ class Item(msgspec.Struct, frozen=True):
         path: The file.
         name: Its relative path under the source, with `/`.
         known: Its sample if a label file gave one, or what is already known to be wrong with it.
+        sent: Its path as a stream spelt it.
     """
 
     path: Path
     name: str
     known: Sample | Finding | None = None
+    sent: str | None = None
 
     def sample(self, page: Page) -> Sample:
         """Return its sample, or raise `FileError`."""
@@ -56,7 +58,7 @@ def listed(source: Src, read: ReadOptions) -> list[Item]:
     if not isinstance(source, Dataset):
         listing = list_source(source, read)
         # Whatever was named, or looks like a picture, gets an answer.
-        items += [_faulty(each, listing) for each in listing.findings]
+        items += [_faulty(_advised(each), listing) for each in listing.findings]
         lineage = Lineage(listing)
         data = [
             path for path in listing.images if not (listing.scanned and lineage.is_preview(path))
@@ -79,20 +81,31 @@ def arriving(paths: Iterable[StrPath], read: ReadOptions) -> Iterator[Item]:
     Raises:
         InputError: The paths ended before there was one.
     """
-    root, path = absolute(read.images or "."), None
-    for path in map(absolute, paths):
-        # `listed` reads an image's whole folder, which on a line grows with every part.
-        listing = Listing(root)
-        listing.add([str(path)] if os.path.isfile(path) else [])
-        if listing.images:
-            yield Item(path, listing.relative(path))
-            continue
-        try:
-            yield from listed([path], read)
-        except InputError:
-            yield _faulty(finding("image-missing", path, "it leads to no image"), listing)
-    if path is None:
+    root, sent = absolute(read.images or "."), None
+    for sent in map(os.fspath, paths):
+        path = absolute(sent)
+        for item in _items_of(path, root, read):
+            yield replace(item, sent=sent) if item.path == path else item
+    if sent is None:
         raise InputError("no paths were given")
+
+
+def _items_of(path: Path, root: Path, read: ReadOptions) -> list[Item]:
+    # `listed` reads an image's whole folder, which on a line grows with every part.
+    listing = Listing(root)
+    listing.add([str(path)] if os.path.isfile(path) else [])
+    if listing.images:
+        return [Item(path, listing.relative(path))]
+    try:
+        return listed([path], read)
+    except InputError:
+        return [_faulty(_advised(finding("image-missing", path, "it leads to no image")), listing)]
+
+
+def _advised(fault: Finding) -> Finding:
+    """Return a fault of a path that was given as such, and not by a label file."""
+    fix = "Check the path; a relative one starts at the working folder."
+    return replace(fault, fix=fix) if fault.code == "image-missing" else fault
 
 
 def _faulty(fault: Finding, listing: Listing) -> Item:

@@ -27,6 +27,7 @@ class Outcome(msgspec.Struct, frozen=True):
         picture: The file that shows the detections, if one was written.
         labels: The LabelMe file that holds them, if one was written.
         findings: The error, a file that could not be written, and any warnings.
+        sent: The path as a stream spelt it, unless that was a folder or a label file.
     """
 
     path: Path
@@ -37,6 +38,7 @@ class Outcome(msgspec.Struct, frozen=True):
     picture: Path | None = None
     labels: Path | None = None
     findings: tuple[Finding, ...] = ()
+    sent: str | None = None
 
 
 def as_annotation(detection: Detection, extra: dict[str, Any] | None = None) -> Annotation:

@@ -41,10 +41,11 @@ _TABLE_SHARE = 0.05
 
 
 class Look(NamedTuple):
-    """An image that was read."""
+    """An image that was read, and the reasons why it cannot pass whatever is found in it."""
 
     sample: Sample
     seen: Seen
+    doubts: tuple[str, ...] = ()
 
 
 class Known(NamedTuple):
@@ -85,6 +86,10 @@ class Saver:
         )
         if collisions := list(filter(None, map(self._collision, items))):
             raise OutputError("some outputs would share a name", collisions)
+        if self._prelabels and any(_same(folder.root / each.name, each.path) for each in items):
+            raise OutputError(
+                f"{folder.root} holds the images themselves; give pre-labels a folder of their own"
+            )
         pictures = [self._picture(each) for each in items] if self._draws else []
         self._claim([*pictures, *self._table_files()], [each.path for each in items])
         head = folder.head
@@ -113,16 +118,36 @@ class Saver:
         for table in self._tables:
             table.add(outcome, look.sample if look else None)
         if self._streamed and (start := monotonic()) >= self._due:
-            self.save_tables()
+            outcome = self._keep_up(outcome)
             self._due = start + (monotonic() - start) / _TABLE_SHARE
         return outcome
 
     def save_tables(self) -> None:
         """Write the files that cover all images, as they stand."""
-        files = self._table_files()
+        for table in self._tables:
+            self._save_table(table)
+
+    def _save_table(self, table: Table) -> None:
+        files = table.files()
         self._claim(files, ())
         for name, data in files.items():
             self._folder.write(Record(name, "result"), data)
+
+    def _keep_up(self, outcome: Outcome) -> Outcome:
+        """Rewrite a stream's tables. One that a spreadsheet holds or saved must not stop a line."""
+        for table in self._tables:
+            try:
+                self._save_table(table)
+            except OutputError as error:
+                if error.__cause__ and not isinstance(error.__cause__, PermissionError):
+                    raise
+                whole = finding("would-overwrite", self._folder.root, error.summary)
+                fix = "Close the table, or move it away; it is then written again in full."
+                faults = error.findings or [whole]
+                outcome = _noted(
+                    outcome, *(replace(f, severity="warning", fix=fix) for f in faults)
+                )
+        return outcome
 
     def _table_files(self) -> dict[str, bytes]:
         return {name: data for table in self._tables for name, data in table.files().items()}
@@ -192,6 +217,10 @@ class Saver:
         if stale:
             claim_afresh(folder, stale, [item.path])
             folder.begin(folder.head, stale)
+
+
+def _same(one: Path, other: Path) -> bool:
+    return os.path.realpath(one) == os.path.realpath(other)
 
 
 def _noted(outcome: Outcome, *findings: Finding) -> Outcome:
