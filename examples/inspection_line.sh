@@ -15,19 +15,22 @@ xrayprep simulate -o today --count 10 --seed 1 --sound-share 0.5 "${wheels[@]}"
 
 xrayprep prepare raw -o dataset
 xrayprep train dataset -o run "${training[@]}"
-xrayprep export --weights run/best.safetensors -o wheel.onnx
 
-# From here on torch is not needed. The threshold is picked on val, and then tried once on test.
-xrayprep evaluate dataset --weights wheel.onnx --target-recall "${RECALL:-0.8}" --json >val.json ||
+# The threshold is picked on val, in float32 as the exported model computes, and goes into its file.
+xrayprep evaluate dataset --weights run/best.safetensors --precision float32 \
+  --target-recall "${RECALL:-0.8}" --json >val.json ||
   { [ $? = 1 ] && echo "This model is not fit for a line; going on with its best recall." >&2; }
 threshold=$(python3 -c 'import json; print(json.load(open("val.json"))["threshold"])')
-xrayprep evaluate dataset --weights wheel.onnx --split test --threshold "$threshold" -o report
+xrayprep export --weights run/best.safetensors --threshold "$threshold" -o wheel.onnx
+
+# From here on torch is not needed. The model is tried once on test.
+xrayprep evaluate dataset --weights wheel.onnx --split test -o report
 
 # One process answers each raw image as its path arrives. On a line, the paths come from the
 # camera's software, or from: inotifywait -m -e close_write --format %w%f today
 status=0
 find today -name '*.tif' | sort |
-  xrayprep detect - --weights wheel.onnx --threshold "$threshold" --pixel-size 0.4 \
+  xrayprep detect - --weights wheel.onnx --pixel-size 0.4 \
     --limits "$limits" --images today -o inspected --to pictures --to csv |
   tee verdicts.jsonl |
   python3 -c '

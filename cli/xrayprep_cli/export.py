@@ -17,6 +17,12 @@ def command(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE.onnx", help="The file to write.")
     ],
+    threshold: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SCORE", help="The one for the file to carry, if not the model's own."
+        ),
+    ] = None,
     max_detections: Annotated[
         int | None,
         typer.Option(min=1, metavar="N", help="Make room for more detections than in training."),
@@ -27,11 +33,14 @@ def command(
     """Write a model as ONNX, which `detect` and `evaluate` run without torch."""
     from xrayprep_detector.exporting import export
 
-    result = export(weights, output, max_detections=max_detections, force=force)
+    result = export(
+        weights, output, threshold=threshold, max_detections=max_detections, force=force
+    )
     if as_json:
         print_json(result)
         return
     show(
         f"{result.path}: {result.model}, {result.width}×{result.height} input, "
-        f"{result.bytes / 1e6:.1f} MB; it agrees with the checkpoint to {result.difference:.1e}"
+        f"threshold {result.threshold:.3g}, {result.bytes / 1e6:.1f} MB; "
+        f"it agrees with the checkpoint to {result.difference:.1e}"
     )

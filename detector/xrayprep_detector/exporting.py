@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from xrayprep.batch.files import check_sealed, write_sealed
@@ -53,13 +54,19 @@ class Exported(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def export(
-    weights: StrPath, output: StrPath, *, max_detections: int | None = None, force: bool = False
+    weights: StrPath,
+    output: StrPath,
+    *,
+    threshold: float | None = None,
+    max_detections: int | None = None,
+    force: bool = False,
 ) -> Exported:
     """Write a checkpoint as an ONNX model that `Detector.load` runs without torch.
 
     Args:
         weights: A `.safetensors` file that `train` wrote.
         output: The `.onnx` file to write.
+        threshold: The one that the file is to carry; by default the checkpoint's.
         max_detections: Make room for this many detections per input, if more than in training.
         force: Replace a file that xrayprep did not write, or that was edited.
 
@@ -74,11 +81,15 @@ def export(
         raise UsageError(f"{os.fspath(weights)} is an ONNX model already; name its checkpoint")
     if path.suffix.lower() != ".onnx":
         raise UsageError(f"{path}: name a file that ends in .onnx")
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise UsageError(f"--threshold must be from 0 to 1, not {threshold}")
     check_sealed(path, inputs=[Path(weights)], force=force)
     require("export", "exporting")
     from xrayprep_detector import onnx_graph, runtime
 
     card, network = runtime.load_network(weights, max_detections)
+    if threshold is not None:
+        card = replace(card, threshold=float(threshold))
     canvas, on_cpu = card.preprocessing.canvas, runtime.choose_runtime("cpu", "float32")
     folded = network.fold()
     metadata = Metadata(FORMAT_VERSION, card, *runtime.TorchEngine(folded, on_cpu).cost(*canvas))

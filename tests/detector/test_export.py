@@ -200,8 +200,18 @@ def test_what_an_exported_model_cannot_do_is_refused(cli, exported, tmp_path):
     assert len(Detector.load(path, max_detections=3).detect(texture(), threshold=0)) == 3
     assert Detector.load(exported("lmhd")[1], max_detections=900).card.config.max_detections == 900
     image = save(tmp_path / "in/a.tif", texture())
-    result = cli("detect", image, "--weights", path, "-o", tmp_path / "out", "--heatmap")
-    assert result.code == 2 and "use the checkpoint" in result.err
+    for source in (image, "-"):
+        flags = "--weights", path, "-o", tmp_path / "out", "--heatmap"
+        result = cli("detect", source, *flags, stdin=str(image))
+        assert result.code == 2 and "use the checkpoint" in result.err
+        assert "ready" not in result.err and not (tmp_path / "out").exists()
+
+
+def test_the_file_can_carry_another_threshold(cli, exported, tmp_path):
+    command = "export", "--weights", exported()[0], "-o", tmp_path / "model.onnx", "--threshold"
+    assert cli(*command, 92).code == 2 and not list(tmp_path.iterdir())
+    assert cli(*command, 0.092, "--json").json["threshold"] == 0.092
+    assert Detector.load(tmp_path / "model.onnx").threshold(None) == 0.092
 
 
 WITHOUT_TORCH = """
