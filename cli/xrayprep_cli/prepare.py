@@ -59,7 +59,7 @@ def command(
             options.source(src),
             output,
             ratios=ratios,
-            group_by=group_by or rules.group_by,
+            group_by=group_by,
             keep_splits=keep_splits,
             recipe=recipe if enhance else None,
             format=image_format,

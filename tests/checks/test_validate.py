@@ -123,6 +123,21 @@ def test_half_shared_crops_are_no_leak(data, cli):
     assert cli("validate", data).code == 0
 
 
+@pytest.mark.parametrize(
+    "command", ["validate", "split -o out", "prepare -o out", "prepare -o out --keep-splits"]
+)
+def test_a_group_by_that_matches_no_image_is_refused(data, cli, command):
+    outcome = cli(*command.split(), data, "--group-by", r"^(wheel\d+)")
+    assert outcome.code == 2
+    assert r"--group-by '^(wheel\d+)' matches no image" in outcome.err
+    assert not Path("out").exists()
+
+
+def test_a_group_by_need_not_match_where_nothing_can_leak(data, cli):
+    assert cli("validate", data / "train/a.tif", "--group-by", "wheel").code == 0
+    assert cli("prepare", data, "-o", "out", "--group-by", r"(\w)\.tif").code == 0
+
+
 def test_a_recorded_source_or_a_group_in_two_splits_is_a_leak(data, cli):
     assert codes(cli("validate", data, "--json", "--group-by", r"[ad]\.(tif)")) == ["leak"]
     xrayprep.augment(data, "out", to="coco")

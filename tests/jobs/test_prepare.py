@@ -46,6 +46,12 @@ def test_the_main_job_gives_a_movable_coco_dataset_without_leaks(wheels, tmp_pat
     assert xrayprep.validate(moved).passed
 
 
+def test_the_rules_group_by_decides_the_split(tmp_path):
+    rules = xrayprep.Rules(group_by=r"part(\d)")
+    result = xrayprep.prepare(parts(tmp_path / "in", 30), tmp_path / "out", rules=rules)
+    assert (result.split.groups, result.validation.passed) == (3, True)
+
+
 def test_it_equals_its_steps_run_one_by_one(wheels, tmp_path):
     xrayprep.prepare(wheels, tmp_path / "out", format="tif", seed=3)
     xrayprep.split(wheels, tmp_path / "a", seed=3)

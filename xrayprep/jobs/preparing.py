@@ -29,6 +29,7 @@ from xrayprep.output.writing import REPORT_NAME, check_apart, writing_plan
 from xrayprep.sources.loading import inspect, load, refuse_bad
 from xrayprep.sources.options import ReadOptions, Src, StrPath
 from xrayprep.splitting.assigning import Ratios
+from xrayprep.splitting.grouping import check_group_by
 from xrayprep.statistics import Stats, count
 
 
@@ -80,7 +81,7 @@ def prepare(
         augmentation: How many copies of each training image, and how they differ.
         seed: Decides the split, the copies and the report's sample.
         to: The label format.
-        rules: Settings for the final validation.
+        rules: Settings for the final validation. Their `group_by` also serves the split.
         read: How to read the source.
         run: Workers, progress, and what to do about bad input and existing files.
     """
@@ -90,15 +91,16 @@ def prepare(
     check_apart(source, output)
     check_sealed(Path(output, REPORT_NAME), force=run.force)
     dataset = for_format(load(source, read, skip_bad=True), layout)
+    rules = rules or Rules()
+    rules = replace(rules, group_by=group_by or rules.group_by)
+    check_group_by(dataset.samples, rules.group_by)
     report = None
     if not keep_splits:
         dataset, report = split_dataset(
-            dataset, ratios=ratios, seed=seed, group_by=group_by, run=run
+            dataset, ratios=ratios, seed=seed, group_by=rules.group_by, run=run
         )
     elif stray := next((sample for sample in dataset.samples if not sample.split), None):
         raise UsageError(f"--keep-splits: {stray.path} is in no train, val or test split")
-    rules = rules or Rules()
-    rules = replace(rules, group_by=group_by or rules.group_by)
     while True:
         tasks, planned = _originals(dataset, chosen, layout)
         refuse_bad(planned.findings, skip_bad=run.skip_bad)

@@ -22,8 +22,8 @@ from xrayprep.sources.loading import load, refuse_bad
 from xrayprep.sources.options import ReadOptions, Src, StrPath
 from xrayprep.splitting.assigning import Ratios, assign, parse_ratios
 from xrayprep.splitting.grouping import (
+    check_group_by,
     group_samples,
-    key_function,
     suggest_group_by,
 )
 from xrayprep.survey import survey
@@ -111,8 +111,7 @@ def split_dataset(
     """Like `split`, but only set each sample's `split` and `group`; nothing is written."""
     run = run or RunOptions()
     shares = parse_ratios(ratios)
-    if group_by is not None:
-        key_function(group_by)  # A bad pattern is refused before the long pass.
+    check_group_by(dataset.samples, group_by)
     runner = run.runner_for(dataset.samples, portable=True)
     seen = survey(dataset, runner, min_overlap=_GROUPED_OVERLAP)
     findings = (*dataset.findings, *seen.findings)

@@ -15,6 +15,7 @@ from xrayprep.output.options import RunOptions
 from xrayprep.output.plan import unlabelled_findings
 from xrayprep.sources.loading import inspect
 from xrayprep.sources.options import ReadOptions, Src
+from xrayprep.splitting.grouping import check_group_by
 from xrayprep.survey import survey
 
 
@@ -59,9 +60,13 @@ def validate(
 
     Raises:
         InputError: The source holds nothing to check.
+        UsageError: There are splits, and the rules' `group_by` matches no image.
     """
     rules, run = rules or Rules(), run or RunOptions()
     dataset = inspect(source, reading_under(rules, read))
+    # Recorded groups still hold when enhancement has changed the suffix that a pattern asks for.
+    if len(dataset.splits) > 1 and not all(sample.group for sample in dataset.samples):
+        check_group_by(dataset.samples, rules.group_by)
     runner = run.runner_for(dataset.samples, portable=True)
     seen = survey(dataset, runner, min_overlap=rules.min_overlap)
     findings = rules.apply(

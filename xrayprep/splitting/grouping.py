@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
+import shlex
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -50,7 +51,8 @@ def key_function(group_by: str) -> Callable[[Sample], str | None]:
     try:
         pattern = re.compile(group_by)
     except re.error as error:
-        raise UsageError(f"--group-by {group_by!r} is not `folder` or a pattern: {error}") from None
+        flag = f"--group-by {shlex.quote(group_by)}"
+        raise UsageError(f"{flag} is not `folder` or a pattern: {error}") from None
 
     def key(sample: Sample) -> str | None:
         match = pattern.search(sample.name) or pattern.search(posixpath.basename(sample.name))
@@ -59,6 +61,13 @@ def key_function(group_by: str) -> Callable[[Sample], str | None]:
         return "/".join(filter(None, match.groups())) or match[0] or None
 
     return key
+
+
+def check_group_by(samples: Sequence[Sample], group_by: str | None) -> None:
+    """Raise `UsageError` for a pattern that matches no image, and so would hide every leak."""
+    if group_by is not None and samples and not any(map(key_function(group_by), samples)):
+        flag = f"--group-by {shlex.quote(group_by)}"
+        raise UsageError(f"{flag} matches no image, such as {samples[0].name}")
 
 
 def group_samples(
@@ -74,15 +83,10 @@ def group_samples(
         origins: Each one's original: equal for identical files and for copies of one source.
         copies: Pairs of positions that show one picture.
         group_by: `folder`, a regular expression or None.
-
-    Raises:
-        UsageError: `group_by` matches no image.
     """
     keys: list[str | None] = [None] * len(samples)
     if group_by is not None:
         keys = list(map(key_function(group_by), samples))
-        if not any(keys):
-            raise UsageError(f"--group-by {group_by!r} matches no image, such as {samples[0].name}")
     stated = [sample.group for sample in samples]
     sets = DisjointSets()
     joined = {}
