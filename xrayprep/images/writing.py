@@ -103,7 +103,7 @@ def _colour_png(pixels: Pixels) -> memoryview:
     filtered[0, 1:] = rows[0]
     np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
     header = _png_chunk(b"IHDR", struct.pack(">2I5B", width, height, 8, _PNG_RGB, 0, 0, 0))
-    stream = imagecodecs.deflate_encode(filtered, level=1)
+    stream = imagecodecs.deflate_encode(filtered.tobytes(), level=1)
     starts = range(0, len(stream), _PNG_CHUNK_BYTES)
     body = (_png_chunk(b"IDAT", stream[start : start + _PNG_CHUNK_BYTES]) for start in starts)
     return memoryview(b"".join((_PNG_SIGNATURE, header, *body, _png_chunk(b"IEND", b""))))
