@@ -22,7 +22,9 @@ RULES: dict[str, Rule] = {
     "image-missing": Rule("error", "Restore the image, or correct the path in the label file."),
     "image-ambiguous": Rule("error", "Correct the label files so that each names its own image."),
     "name-unusable": Rule("error", "Rename it; convmv converts names from another code page."),
-    "image-unreadable": Rule("error", "Export or copy the image again, or remove it."),
+    "image-unreadable": Rule(
+        "error", "Mend what the message names; export or copy a damaged image again."
+    ),
     "size-mismatch": Rule("error", "Use the image that was labelled, or label this one again."),
     "label-malformed": Rule(
         "error", "Mend what the message names, or save the file again from its tool."

@@ -186,6 +186,7 @@ def test_an_unreachable_scheduler_is_named(source, cli, monkeypatch):
         outcome = cli("validate", source, "--scheduler", address)
     assert outcome.code == 2
     assert outcome.err.startswith(f"error: cannot reach a Dask scheduler at {address}")
+    assert "object at 0x" not in outcome.err
 
 
 @pytest.mark.parametrize("address", ["", "no-port", "smoke://127.0.0.1:1"])

@@ -112,7 +112,8 @@ class Cluster:
             try:
                 client = dask.Client(self.address, timeout=CONNECT_SECONDS, set_as_default=False)
             except (OSError, ValueError, RuntimeError) as error:
-                cause = error.__cause__ or error
+                # Dask starts the cause with its connector's repr.
+                cause = re.sub(r"^in <.*?>: ", "", str(error.__cause__ or error))
                 message = f"cannot reach a Dask scheduler at {self.address}: {cause}"
                 raise WorkerError(message) from error
             try:

@@ -27,7 +27,7 @@ from xrayprep.batch.manifest import (
 )
 from xrayprep.batch.runner import Runner
 from xrayprep.batch.staging import Staged, Staging
-from xrayprep.errors import FileError, OutputError, UsageError
+from xrayprep.errors import FileError, OutputError, UsageError, counted
 from xrayprep.findings import finding
 
 _LOCK_NAME = ".xrayprep-lock"
@@ -90,7 +90,8 @@ class OutputFolder:
             if path not in self.staging.intact
         ]
         if refused and not self._force:
-            raise OutputError(f"refusing to replace {len(refused)} file(s) in {self.root}", refused)
+            summary = f"refusing to replace {counted(len(refused), 'file')} in {self.root}"
+            raise OutputError(summary, refused)
 
     def _refuse_inputs(self, present: list[str], inputs: Collection[Path]) -> None:
         real_folder = functools.cache(os.path.realpath)

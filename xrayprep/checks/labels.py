@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from xrayprep.checks.config import Rules
 from xrayprep.dataset.model import Annotation, Dataset, Sample
 from xrayprep.dataset.regions import self_crossing
+from xrayprep.errors import counted
 from xrayprep.findings import Finding, finding
 
 
@@ -22,7 +23,7 @@ def check_labels(dataset: Dataset, rules: Rules) -> Iterator[Finding]:
     yield from _alike_names(dataset)
     yield from _missing_classes(dataset)
     if dataset.splits and (loose := [sample for sample in dataset.samples if not sample.split]):
-        message = f"{len(loose)} image(s) like this are in no split, while others are"
+        message = f"the splits leave out {counted(len(loose), 'image')} like this"
         yield finding("split-missing", loose[0].path, message)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from xrayprep.checks.config import Rules
 from xrayprep.dataset.model import Sample
 from xrayprep.disjoint import DisjointSets, pairs_sharing
+from xrayprep.errors import counted
 from xrayprep.findings import Finding, finding
 from xrayprep.splitting.grouping import key_function
 from xrayprep.survey import Survey
@@ -38,8 +39,8 @@ def _odd_ones(
         kinds[kind(sample)].append(sample)
     usual, *others = sorted(kinds, key=lambda name: -len(kinds[name])) or [""]
     for name in others:
-        message = f"{len(kinds[name])} image(s) like this store {name}; "
-        message += f"{len(kinds[usual])} store {usual}"
+        message = f"{name} in {counted(len(kinds[name]), 'image')} like this, "
+        message += f"but {usual} in {len(kinds[usual]):,}"
         yield finding(code, kinds[name][0].path, message, other=kinds[usual][0].path)
 
 

@@ -8,6 +8,7 @@ import posixpath
 from msgspec.structs import replace
 
 from xrayprep.augmentation import Augmentation, draw_transforms
+from xrayprep.errors import counted
 from xrayprep.findings import Finding, finding
 from xrayprep.formats.registry import Format
 from xrayprep.jobs.converting import copying_plan
@@ -56,7 +57,7 @@ def add_copies(
     loose = [sample for sample in held_out if sample.split is None]
     findings = []
     if augmentation.copies and (passed := held_out if len(held_out) == len(tasks) else loose):
-        message = f"only train grows, so {len(passed)} image(s) like this get no copies"
+        message = f"only train grows, so there are no copies of {counted(len(passed), 'image')}"
         findings.append(finding("few-copies", passed[0].path, message))
     for task in tasks:
         original = task.products[0]

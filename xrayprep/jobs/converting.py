@@ -16,7 +16,7 @@ from xrayprep.batch.files import (
     writing_to,
 )
 from xrayprep.dataset.model import Dataset, Sample
-from xrayprep.errors import OutputError
+from xrayprep.errors import OutputError, counted
 from xrayprep.findings import finding
 from xrayprep.formats import coco
 from xrayprep.formats.registry import in_split
@@ -125,7 +125,8 @@ def _extract(dataset: Dataset, folder: Path, run: RunOptions) -> tuple[list[Samp
                     finding("would-overwrite", path, f"it differs from the image in {sample.path}")
                 )
     if refused and not run.force:
-        raise OutputError(f"refusing to replace {len(refused)} file(s) in {folder}", refused)
+        summary = f"refusing to replace {counted(len(refused), 'file')} in {folder}"
+        raise OutputError(summary, refused)
     for path in missing:
         write_atomically(path, sample_bytes(targets[path], dataset.encoding))
     samples = [

@@ -15,7 +15,7 @@ from xrayprep.batch.manifest import MANIFEST_NAME
 from xrayprep.checks.config import Rules
 from xrayprep.dataset.model import Dataset
 from xrayprep.enhancement.recipe import Recipe
-from xrayprep.errors import FileError, UsageError
+from xrayprep.errors import FileError, UsageError, counted
 from xrayprep.formats.registry import Format, format_named
 from xrayprep.images.writing import JPEG_QUALITY
 from xrayprep.jobs.augmenting import add_copies
@@ -125,7 +125,8 @@ def prepare(
             report,
             hints=[
                 *report.hints,
-                f"{moved} image(s) changed split to join copies that showed only in the output",
+                f"{counted(moved, 'image')} changed split to join copies that showed only in the "
+                "output",
             ],
         )
 

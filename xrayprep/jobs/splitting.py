@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from xrayprep.dataset.model import SPLITS, Dataset, Sample
 from xrayprep.disjoint import DisjointSets, pairs_sharing
-from xrayprep.errors import InputError
+from xrayprep.errors import InputError, counted
 from xrayprep.output.options import Result, RunOptions
 from xrayprep.output.plan import Plan, Task, for_format, format_to_write, unchanged
 from xrayprep.output.writing import check_apart, write_plan
@@ -224,13 +224,14 @@ def _unmet(
         if (share and not sizes[index]) or miss > max(1, _TOLERATED_MISS * total):
             unmet.append(
                 f"the ratios cannot be met: {SPLITS[index]} has {sizes[index]} of {total} images, "
-                f"not {share:.0%}; there are {len(contents)} group(s), the largest of {largest}"
+                f"not {share:.0%}; they form {counted(len(contents), 'group')}, "
+                f"the largest of {largest}"
             )
     for stratum, counts in sorted(held.items(), key=repr):
         if missing := [SPLITS[index] for index in sorted(sizes) if not counts[index]]:
             what = "sound images are" if stratum == _SOUND else f"class {stratum!r} is"
             unmet.append(
-                f"{what} in only {counts.total()} group(s), "
+                f"{what} in only {counted(counts.total(), 'group')}, "
                 f"and missing from {' and '.join(missing)}"
             )
     return unmet
