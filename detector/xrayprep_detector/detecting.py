@@ -97,7 +97,7 @@ def detect(
         spacing, verdict = scale.spacing(look.sample.header), None
         detections = [measured(each, spacing) for each in detector.describe(found, threshold)]
         if limits is not None:
-            doubts = *look.doubts, *cap_doubts(detector, found, len(detections))
+            doubts = *look.doubts, *cap_doubts(detector, found, threshold, look.seen.image.original)
             verdict = limits.judge(detections, scaled=spacing is not None, doubts=doubts)
         findings = tuple(look.seen.findings)
         return Outcome(item.path, detections, None, spacing, verdict, findings=findings)

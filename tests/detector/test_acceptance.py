@@ -126,6 +126,26 @@ def test_a_full_tile_may_hide_more_and_a_film_is_at_its_scale(tmp_path):
     film = spotted(tmp_path / "film.png", *pores, size=(400, 64))
     [outcome] = detect(film, detector, limits=Limits(max_count=900))
     assert outcome.verdict.result == "undecided" and not outcome.findings
+    assert "a tile's detections reach their cap" in outcome.verdict.reasons[0]
+
+
+@pytest.mark.parametrize(("count", "verdict"), [(1, "pass"), (9, "pass"), (10, "undecided")])
+def test_a_model_without_weak_candidates_is_not_full_for_that(tmp_path, count, verdict):
+    plain = spotter()
+    card = replace(plain.card, config=replace(plain.card.config, nms_iou=0.5))
+    pores = [("pore", (4 + 8 * at, 30, 4, 4), 0.9) for at in range(count)]
+    path = spotted(tmp_path / "a.png", *pores)
+    [outcome] = detect(path, Detector(card, plain.engine), limits=Limits(max_size="8px"))
+    assert (card.config.max_detections, outcome.verdict.result) == (20, verdict)
+
+
+def test_a_long_film_may_pass_with_more_defects_than_one_tile_has_room_for(tmp_path):
+    detector = spotter(tiling=Tiling(scale=1, overlap=16, reduction=0.9, max_detections=1000))
+    count = 2 * detector.card.config.max_detections
+    pores = [("pore", (10 + 20 * at, 30, 4, 4), 0.9) for at in range(count)]
+    film = spotted(tmp_path / "film.png", *pores, size=(20 * count + 10, 64))
+    [outcome] = detect(film, detector, limits=Limits(max_size="8px"))
+    assert (len(outcome.detections), outcome.verdict.result) == (count, "pass")
 
 
 @pytest.mark.parametrize(

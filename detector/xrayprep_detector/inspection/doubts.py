@@ -7,9 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from xrayprep.findings import Finding, finding
+from xrayprep.geometry import Boxes, scale_boxes
 from xrayprep.images.pixels import Pixels
 from xrayprep_detector.detector import Detector
 from xrayprep_detector.engine import Found
+from xrayprep_detector.preprocessing import Preprocessing
+from xrayprep_detector.tiling import Size
 
 _MOST_ALIKE = 0.99
 """The share of pixels at one level from which an exposure has failed. The rest may be stuck."""
@@ -31,10 +34,28 @@ def failed_exposure(pixels: Pixels, path: Path) -> Finding | None:
     return None
 
 
-def cap_doubts(detector: Detector, found: Found, reported: int) -> list[str]:
-    """Return a doubt if the model had no room to report more of its candidates."""
-    # A single tile can fill up too. A model with room to spare returns weaker candidates.
-    room = min(detector.max_detections, detector.card.config.max_detections, len(found.scores))
-    if not reported >= room > 0:
-        return []
-    return ["the detections reach their cap, which may hide more; raise --max-detections"]
+def cap_doubts(detector: Detector, found: Found, threshold: float, size: Size) -> list[str]:
+    """Return a doubt if the model had no room to report more, in an image of this size."""
+    boxes = found.boxes[found.scores >= threshold]
+    doubt = "detections reach their cap, which may hide more; raise --max-detections"
+    if len(boxes) >= detector.max_detections:
+        return [f"the {doubt}"]
+    # Duplicates take room too, so a view may be full at half, unless weaker candidates got through.
+    room = detector.card.config.max_detections / (2 if len(boxes) == len(found.scores) else 1)
+    preprocessing = detector.card.preprocessing
+    if len(boxes) >= room and _fullest_view(preprocessing, boxes, size) >= room:
+        whose = "a tile's" if preprocessing.tiling else "the"
+        return [f"{whose} {doubt}, for an ONNX model in export"]
+    return []
+
+
+def _fullest_view(preprocessing: Preprocessing, boxes: Boxes, size: Size) -> int:
+    """Return the most boxes that one view shows. A reduced view answers only for long ones."""
+    sides = (boxes[:, 2:] - boxes[:, :2]).max(1) * preprocessing.scale(size)
+    most = 0
+    for view in preprocessing.views(size):
+        own = boxes[sides > preprocessing.overlap] if view.reduced else boxes
+        own = scale_boxes(own, size, view.size) - (view.left, view.top) * 2
+        shown = (own[:, 2:] > 0) & (own[:, :2] < preprocessing.canvas)
+        most = max(most, int(shown.all(1).sum()))
+    return most

@@ -82,8 +82,8 @@ def arriving(paths: Iterable[StrPath], read: ReadOptions) -> Iterator[Item]:
         InputError: The paths ended before there was one.
     """
     root, sent = absolute(read.images or "."), None
-    for sent in map(os.fspath, paths):
-        path = absolute(sent)
+    for given in paths:
+        sent, path = os.fspath(given), absolute(given)
         for item in _items_of(path, root, read):
             yield replace(item, sent=sent) if item.path == path else item
     if sent is None:
