@@ -37,6 +37,8 @@ from xrayprep_detector.tiling import Size, View
 
 _MIRRORS = [Transform(flip_x=x, flip_y=y) for y in (False, True) for x in (False, True)]
 _PIXELS_PER_RUN = 1 << 19
+_SHARE = 0.9
+"""Of a detection's score. The network that gives gradients rounds differently."""
 
 
 class Detection(msgspec.Struct, frozen=True):
@@ -146,19 +148,23 @@ class Detector:
         least, preprocessing = self.threshold(threshold), self.card.preprocessing
         views = preprocessing.views(image.original)
         outputs = self._run(preprocessing.inputs(image, views), 1)
-        tops = np.array([each.scores[0] for each in outputs])
+        founds = [self._in_view(outputs, view, _MIRRORS[:1]) for view in views]
+        joined = self._joined(founds, views, image.original)
+        top = joined.scores.max(initial=0)
+        shown = joined.where(joined.scores >= min(least, top))
         heat = np.zeros(image.original[::-1], np.float32)
-        for view in itertools.compress(views, tops >= min(least, tops.max())):
-            self._add_heat(heat, image, view, least, kind)
-        peak = min(1, tops.max() / least) if least else 1
+        for found, view in zip(founds, views, strict=True):
+            if _part_of(found, view, shown, image.original).any():
+                self._add_heat(heat, image, view, shown, kind)
+        peak = min(1, top / least) if least else 1
         return np.asarray(heat / (heat.max() or 1) * peak, np.float32)
 
     def _add_heat(
-        self, heat: NDArray[np.float32], image: Prepared, view: View, least: float, kind: Heatmap
+        self, heat: NDArray[np.float32], image: Prepared, view: View, shown: Found, kind: Heatmap
     ) -> None:
         def choose(candidates: Found) -> NDArray[np.intp]:
             found, kept = self._select(candidates, view)
-            return kept[found.scores >= least]
+            return kept[_part_of(found, view, shown, image.original)]
 
         [pixels] = self.card.preprocessing.inputs(image, [view])
         own = self.engine.heat(pixels, choose, kind)
@@ -240,6 +246,14 @@ class Detector:
             Detection(self.card.classes[label], round(score, 6), tuple(box))
             for box, score, label in zip(corners.tolist(), scores.tolist(), labels, strict=True)
         ]
+
+
+def _part_of(found: Found, view: View, shown: Found, original: Size) -> NDArray[np.bool_]:
+    """Return which of a view's detections have a share in those that an image shows."""
+    boxes = scale_boxes(found.boxes + (view.left, view.top) * 2, view.size, original)
+    centres = boxes.reshape(-1, 1, 2, 2).mean(2)
+    within = ((shown.boxes[:, :2] <= centres) & (centres <= shown.boxes[:, 2:])).all(2)
+    return np.asarray((within & (found.scores[:, None] >= _SHARE * shown.scores)).any(1))
 
 
 def _grey(pixels: Pixels) -> Pixels:

@@ -21,6 +21,7 @@ from xrayprep_detector.tiling import Size, View
 SAME_IOU = 0.5
 """Two boxes of a class show one defect if they overlap by more."""
 
+_INWARD = np.array([1, 1, -1, -1])
 _AT_EDGE = 4
 """Network pixels from a tile's edge within which a box counts as cut by it."""
 _MARGIN = 3 / 8
@@ -44,25 +45,29 @@ def join_tiles(
     They are best first, and may be more than the `limit` that the caller wants.
     """
     canvas, overlap = preprocessing.canvas, preprocessing.overlap
-    parts, windows, cuts = [], [], []
+    margin = _MARGIN * min(overlap, *(side // 2 for side in canvas))
+    parts, sights, cuts = [], [], []
     for found, view in zip(founds, views, strict=True):
         corner = np.tile((view.left, view.top), 2)
         window = np.minimum(np.add(corner, (0, 0, *canvas)), np.tile(view.size, 2))
         seams = window != (0, 0, *view.size)
         boxes = found.boxes + corner
-        centres = np.tile((boxes[:, :2] + boxes[:, 2:]) / 2, 2)
-        least = _MARGIN * min(overlap, *(side // 2 for side in canvas))
-        kept = ~(seams & (abs(centres - window) < least)).any(1)
+        inner, core = (
+            np.where(seams, window + _INWARD * inset, _INWARD * -np.inf)
+            for inset in (_AT_EDGE, margin)
+        )
+        kept = _inside(_centres(boxes), core)
         if view.reduced:
             # What the tiles see whole, they see better.
             longest = (boxes[:, 2:] - boxes[:, :2]).max(1) * max(views[0].size) / max(view.size)
             kept &= longest > overlap
-        cuts.append((seams & (abs(boxes - window) < _AT_EDGE)).any(1)[kept])
+        cuts.append(~_inside(boxes, inner)[kept])
         parts.append(found._replace(boxes=scale_boxes(boxes, view.size, original)).where(kept))
-        windows.append(scale_boxes(window, view.size, original))
+        sights.append(scale_boxes(np.array([window, inner, core]), view.size, original))
+    windows, inners, cores = np.stack(sights, 1)
     found, looks, order = _pooled(parts, _CANDIDATES_PER_DETECTION * limit)
     cut = np.concatenate(cuts)[order]
-    groups = _groups(found, looks, np.array(windows))
+    groups = _groups(found, looks, windows)
     joined = found.where(np.array([group[0] for group in groups], np.intp))
     for box, group in zip(joined.boxes, groups, strict=True):
         if cut[group[0]]:
@@ -71,7 +76,22 @@ def join_tiles(
             whole = [each for each in pieces if not cut[each]]
             boxes = found.boxes[whole[:1] or pieces]
             box[:] = *boxes[:, :2].min(0), *boxes[:, 2:].max(0)
-    return joined
+
+    # What one tile finds and its neighbour does not is mostly noise.
+    tiles = np.flatnonzero([not view.reduced for view in views])
+    defect, tile = _overlapping(joined.boxes, windows[tiles])
+    boxes, tile = joined.boxes[defect], tiles[tile]
+    held = _inside(boxes, inners[tile]) & _inside(_centres(boxes), cores[tile])
+    voters = [
+        {looks[each] for each in group if each == group[0] or not cut[each]} for group in groups
+    ]
+    for at, look in zip(defect[held].tolist(), tile[held].tolist(), strict=True):
+        voters[at].add(look)
+    joined.scores[:] = [
+        sum(found.scores[each] for each in group if looks[each] in own) / len(own)
+        for group, own in zip(groups, voters, strict=True)
+    ]
+    return joined.where(np.argsort(-joined.scores, kind="stable"))
 
 
 def vote(founds: Sequence[Found]) -> Found:
@@ -98,8 +118,7 @@ def _pooled(
 
 def _groups(found: Found, looks: NDArray[np.intp], windows: Boxes) -> list[list[int]]:
     """Return the detections of each defect: its best one first, and at most one per look."""
-    rectangles = np.asarray(shapely.box(*found.boxes.T))
-    one, other = shapely.STRtree(rectangles).query(rectangles)
+    one, other = _overlapping(found.boxes, found.boxes)
     rivals = (looks[one] != looks[other]) & (found.labels[one] == found.labels[other])
     one, other = one[rivals], other[rivals]
     shared = _common(windows[looks[one]], windows[looks[other]])
@@ -124,6 +143,20 @@ def _groups(found: Found, looks: NDArray[np.intp], windows: Boxes) -> list[list[
                     taken.add(match)
         groups.append(group)
     return groups
+
+
+def _overlapping(first: Boxes, second: Boxes) -> NDArray[np.intp]:
+    """Return the indices, (2, N), of the pairs of boxes that touch."""
+    tree = shapely.STRtree(np.asarray(shapely.box(*second.T)))
+    return np.asarray(tree.query(np.asarray(shapely.box(*first.T))), np.intp)
+
+
+def _centres(boxes: Boxes) -> Boxes:
+    return np.tile((boxes[:, :2] + boxes[:, 2:]) / 2, 2)
+
+
+def _inside(boxes: Boxes, windows: Boxes) -> NDArray[np.bool_]:
+    return np.asarray(((boxes - windows) * _INWARD >= 0).all(1))
 
 
 def _common(first: Boxes, second: Boxes) -> Boxes:

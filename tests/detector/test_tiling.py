@@ -8,7 +8,7 @@ import xrayprep
 from helpers import save, shape, texture, write_labelme
 from xrayprep_detector import Detector, ModelCard, TrainOptions
 from xrayprep_detector.engine import Found
-from xrayprep_detector.merging import vote
+from xrayprep_detector.merging import join_tiles, vote
 from xrayprep_detector.models import TINY
 from xrayprep_detector.preprocessing import Preprocessing
 from xrayprep_detector.tiling import Tiling, cover
@@ -31,6 +31,13 @@ class Blobs:
     def run(self, images):
         self.shapes.add(images.shape[1:])
         return [self._found(image[0]) for image in images]
+
+    def heat(self, image, choose, kind):
+        found, heat = self._found(image[0]), np.zeros(image.shape[1:], np.float32)
+        boxes = found.boxes[choose(found._replace(scores=np.ones_like(found.scores)))]
+        for left, top, right, bottom in np.rint(boxes * np.tile(heat.shape[::-1], 2)).astype(int):
+            heat[top:bottom, left:right] = 1
+        return heat
 
     def _found(self, image):
         white = image >= 0.8
@@ -104,6 +111,17 @@ def test_the_network_only_ever_gets_its_canvas(size, tiling, flips):
     assert model.engine.shapes == {(1, 96, 128)}
 
 
+def test_heat_lies_only_on_what_is_reported():
+    image = np.zeros((96, 300), np.uint8)
+    for left in (20, 50, 100, 250):
+        image[40:46, left : left + 6] = WHITE
+    model = detector(limit=1)
+    [found] = model.detect(image)
+    model = detector(limit=1)
+    heat = model.heatmap(model.prepare(image))
+    assert cv2.boundingRect((heat > 0).astype(np.uint8)) == pytest.approx(found.bbox, abs=4)
+
+
 def test_tiles_cover_everything_and_overlap():
     rng = np.random.default_rng(0)
     for side, overlap in zip(rng.integers(1, 3000, 200), rng.integers(1, 64, 200), strict=True):
@@ -112,11 +130,24 @@ def test_tiles_cover_everything_and_overlap():
         assert all(0 < b - a <= 128 - overlap for a, b in itertools.pairwise(lefts))
 
 
-def test_flips_vote():
-    def look(*rows):
-        table = np.array(rows, float).reshape(-1, 5)
-        return Found(table[:, :4], table[:, 4], np.zeros(len(table), np.int64))
+def look(*rows):
+    table = np.array(rows, float).reshape(-1, 5)
+    return Found(table[:, :4], table[:, 4], np.zeros(len(table), np.int64))
 
+
+def test_tiles_that_hold_a_defect_whole_vote_on_it():
+    preprocessing = Preprocessing((128, 96), tiling=TILING)
+    views = preprocessing.views((192, 96))
+    assert [(view.left, view.reduced) for view in views] == [(0, False), (64, False), (0, True)]
+    alone, disputed = (10, 0, 20, 10, 0.7), (90, 20, 100, 30, 0.8)
+    left = look((90, 40, 100, 50, 0.9), disputed, alone, (100, 60, 128, 70, 0.1))
+    right = look((36, 60, 70, 70, 0.5), (26, 40, 36, 50, 0.3))
+    joined = join_tiles([left, right, look()], views, preprocessing, (192, 96), 10)
+    assert joined.boxes[:, 1].tolist() == [0, 40, 60, 20]
+    assert joined.scores == pytest.approx([0.7, 0.6, 0.5, 0.4])
+
+
+def test_flips_vote():
     looks = [look((50, 0, 60, 9, 0.9), (0, 0, 10, 10, 0.6)), look((3, 0, 13, 10, 0.3))]
     voted = vote([*looks, look((1, 0, 11, 10, 0.3)), look()])
     assert voted.scores == pytest.approx([0.3, 0.225])
