@@ -107,7 +107,9 @@ def draw_annotations(
     small = [_slices(each.box) for each in annotations if max(each.xywh[2:]) <= _PROTECTED_SIDE]
     plain = [picture[place].copy() for place in small]
     height, width = picture.shape[:2]
-    thickness = max(1, round(max(height, width) / 1000))
+    # A long film is looked at a stretch at a time.
+    side = min(max(height, width), 1.5 * min(height, width))
+    thickness = max(1, round(side / 1000))
     ids = {name: index for index, name in enumerate(classes)}
     for each in annotations:
         # Pixel centres are whole numbers to OpenCV. An outline beyond the edge is pulled onto it.
@@ -122,7 +124,7 @@ def draw_annotations(
     busy = np.zeros((height, width), np.bool_)
     for place in small:
         busy[place] = True
-    size = max(12, round(max(height, width) / 80))
+    size = max(12, round(side / 80))
     texts = [each.label for each in annotations] if captions is None else captions
     for each, text in zip(annotations, texts, strict=True):
         if text:

@@ -11,6 +11,7 @@ import typer
 
 import xrayprep
 import xrayprep_detector
+from xrayprep.errors import counted
 from xrayprep_cli import detector_options, inspection_options, options
 from xrayprep_cli.console import (
     BAD_INPUT,
@@ -147,7 +148,7 @@ class _Tally:
         words = {"not read": "not read", "not written": "not written"}
         words |= {"pass": "passed", "reject": "rejected", "undecided": "undecided"}
         more = "".join(f", {counts[key]} {word}" for key, word in words.items() if counts[key])
-        say(f"{counts['images']} image(s): {counts['with defects']} with defects{more}")
+        say(f"{counted(counts['images'], 'image')}: {counts['with defects']} with defects{more}")
         if counts["not read"] or counts["not written"] or counts["undecided"]:
             raise typer.Exit(BAD_INPUT)
         if counts["reject"]:

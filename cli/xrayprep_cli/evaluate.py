@@ -7,6 +7,7 @@ import typer
 
 import xrayprep
 import xrayprep_detector
+from xrayprep.errors import counted
 from xrayprep_cli import detector_options, options
 from xrayprep_cli.console import CHECK_FAILED, print_findings, print_json, print_table, say, show
 
@@ -62,7 +63,8 @@ def command(
     if result.allow_leaks:
         say("warning: the model was trained with --allow-leaks, so these scores may flatter")
     if result.model_labelled:
-        say(f"warning: the labels of {result.model_labelled} image(s) are a model's, and unchecked")
+        images = counted(result.model_labelled, "image")
+        say(f"warning: the labels of {images} are a model's, and unchecked")
     if not result.defects:
         say("warning: these images have no defect, so only the false calls mean anything")
     (print_json if as_json else _print_result)(result)
@@ -88,7 +90,7 @@ def _report_target(result: "xrayprep_detector.Evaluation") -> None:
 
 def _print_result(result: "xrayprep_detector.Evaluation") -> None:
     sizes = {"small": result.ap_small, "medium": result.ap_medium, "large": result.ap_large}
-    show(f"{result.split}: {result.images} image(s), {result.defects} defect(s)")
+    show(f"{result.split}: {counted(result.images, 'image')}, {counted(result.defects, 'defect')}")
     by_size = ", ".join(f"{name} {_share(value)}" for name, value in sizes.items())
     ap50 = f"AP50 {result.ap50:.3f} (small {_share(result.ap50_small)})"
     show(f"{ap50}, AP {result.ap:.3f} ({by_size})")

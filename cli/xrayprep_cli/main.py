@@ -99,7 +99,14 @@ def main() -> None:
     handler.setFormatter(_OneLine())
     logging.basicConfig(handlers=[handler])
     # These log about files and connections that we go on to report ourselves.
-    for name in ("tifffile", "imagecodecs", "pydicom", "py.warnings", "timm.models._builder", "distributed.client"):
+    for name in (
+        "tifffile",
+        "imagecodecs",
+        "pydicom",
+        "py.warnings",
+        "timm.models._builder",
+        "distributed.client",
+    ):
         logging.getLogger(name).disabled = True
     logging.captureWarnings(True)
     received: list[signal.Signals] = []
@@ -111,7 +118,9 @@ def main() -> None:
     except BaseException:
         # Libraries turn an interruption into errors of their own, such as a failed import.
         if not received:
-            raise
+            sys.excepthook(*sys.exc_info())
+        # Python's own status, 1, would pass for a verdict.
+        status = BAD_INPUT
     if received:
         for number in _STOPS:
             signal.signal(number, signal.SIG_IGN)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import xrayprep
+from xrayprep.errors import counted
 from xrayprep_cli import detector_options, options
 from xrayprep_cli.console import print_findings, print_json, say, short, show
 
@@ -170,12 +171,13 @@ def _watcher(bar: "Progress | None") -> "Watcher":
 
 def _print_epoch(epoch: "Epoch", left: float) -> None:
     scores = "" if epoch.ap50 is None else f"  AP50 {epoch.ap50:.3f}  AP {epoch.ap:.3f}"
-    skipped = f"  {epoch.skipped} step(s) skipped" * bool(epoch.skipped)
+    skipped = f"  {counted(epoch.skipped, 'step')} skipped" * bool(epoch.skipped)
     say(f"epoch {epoch.epoch:>3}  {_clock(left)} left  loss {epoch.loss:.2f}{scores}{skipped}")
 
 
 def _print_result(result: "TrainResult") -> None:
-    show(f"trained {result.epochs} epoch(s), {result.steps} step(s), in {_clock(result.seconds)}")
+    epochs, steps = counted(result.epochs, "epoch"), counted(result.steps, "step")
+    show(f"trained {epochs}, {steps}, in {_clock(result.seconds)}")
     for name, scores in ((result.validated_on, result.val), ("test", result.test)):
         if scores:
             show(

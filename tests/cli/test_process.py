@@ -74,3 +74,9 @@ def test_finding_no_input_is_an_error(tmp_path, cli, monkeypatch, command, sourc
     outcome = cli(command, source, "-o", "out")
     assert (outcome.code, outcome.out) == (2, "")
     assert not os.path.exists("out")
+
+
+def test_a_crash_does_not_pass_for_a_failed_check():
+    script = "from xrayprep_cli import main; main.run = lambda: 1 / 0; main.main()"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 2 and "ZeroDivisionError" in done.stderr

@@ -158,7 +158,9 @@ def test_a_crowded_image_gets_enough_queries(marks):
 
 def test_rare_defects_still_fill_the_mosaics(marks):
     rare = [marks[2], *[replace(marks[0], annotations=())] * 99]
-    batches = batches_of(rare, replace(DEFAULT, augmentation=Augmentation(dense=(0, 1), mosaic=1, focus=1)))
+    batches = batches_of(
+        rare, replace(DEFAULT, augmentation=Augmentation(dense=(0, 1), mosaic=1, focus=1))
+    )
     assert np.mean([len(each.boxes) for step in range(10) for each in batches.make(step, 0.5)]) > 1
 
 

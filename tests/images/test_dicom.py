@@ -80,6 +80,10 @@ PITCH = {"ImagerPixelSpacing": [0.2, 0.4]}
             PITCH | {"DistanceSourceToDetector": 1000, "DistanceSourceToPatient": 250},
             Spacing(0.05, 0.1, "part"),
         ),
+        (
+            PITCH | {"DistanceSourceToDetector": 250, "DistanceSourceToPatient": 1000},
+            Spacing(0.2, 0.4, "detector"),
+        ),
         ({"PixelSpacing": [0.1, 0.2]}, Spacing(0.1, 0.2, "unknown")),
     ],
 )

@@ -67,6 +67,11 @@ def test_nothing_hides_a_four_pixel_defect(width, x):
     assert coloured(picture).any()
 
 
+def test_a_caption_leaves_a_long_film_visible():
+    picture = draw_annotations(texture(w=12_000, h=180), [box(600, 80, 610, 90)], ["pore"])
+    assert 10 < coloured(picture).any(1).sum() < 60
+
+
 def test_an_outline_surrounds_its_box_evenly_in_its_class_colour():
     picture = draw_annotations(texture(), [box(40, 20, 70, 30)], ["crack", "pore"], captions=[""])
     rows, columns = np.nonzero(coloured(picture))

@@ -95,6 +95,7 @@ def _spacing(tags: pydicom.Dataset) -> Spacing | None:
     to_part = _positive(tags, "DistanceSourceToPatient", 1)
     if not factor and to_detector and to_part:
         factor = [to_detector[0] / to_part[0]]
-    if factor:
+    # A part cannot lie behind the detector, so a factor under 1 is a mistake in the tags.
+    if factor and factor[0] >= 1:
         return Spacing(imager[0] / factor[0], imager[1] / factor[0], "part")
     return Spacing(imager[0], imager[1], "detector")

@@ -16,7 +16,7 @@ from xrayprep._version import __version__
 from xrayprep.batch.manifest import MANIFEST_NAME, read_manifest
 from xrayprep.checks.config import Rules
 from xrayprep.dataset.model import SPLITS, Dataset, Sample
-from xrayprep.errors import InputError, UsageError
+from xrayprep.errors import InputError, UsageError, counted
 from xrayprep.findings import Finding
 from xrayprep.images.writing import JPEG_QUALITY
 from xrayprep.output.options import RunOptions
@@ -162,7 +162,7 @@ def train(
         if not (folder and state.best):
             return None
         if options.time and state.steps < _FEW_STEPS and not options.epochs:
-            watcher.note(f"warning: --time left room for only {state.steps} step(s)")
+            watcher.note(f"warning: --time left room for only {counted(state.steps, 'step')}")
         if not state.best.scores.ap50:
             watcher.note("warning: the model found no validation defect; do not rely on it")
         result = TrainResult(
@@ -278,7 +278,7 @@ def _choices(state: RunState, dataset: Dataset, team: Team) -> list[str]:
     limits = (options.epochs and f"{options.epochs} epochs", options.time and f"{options.time:g} s")
     processes = f", {team.size} processes" * (team.size > 1)
     lines = [
-        f"images: {counts}; {kind}; {len(card.classes)} class(es)",
+        f"images: {counts}; {kind}; {counted(len(card.classes), 'class')}",
         f"model: {plan.name}, {width}×{height}, at most "
         f"{(plan.framing.tiling or plan.config).max_detections} detections per image",
         *plan.framing.describe(in_split(dataset, "train")),
@@ -292,7 +292,7 @@ def _choices(state: RunState, dataset: Dataset, team: Team) -> list[str]:
         lines.append("defects: the real ones, and simulated and moved ones in the training images")
     if unchecked := sum(map(is_model_labelled, dataset.samples)):
         lines.append(
-            f"warning: {unchecked} image(s) have a model's labels that no person has checked; "
+            f"warning: the labels of {counted(unchecked, 'image')} are a model's, and unchecked; "
             "scores on them say how alike two models are"
         )
     if options.allow_leaks:
