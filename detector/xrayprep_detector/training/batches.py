@@ -109,13 +109,15 @@ class Batches:
         turn = Transform(transpose, flip_x, flip_y)
         size = turn.size_after(*size)
         stretch = _draw((1 / settings.stretch, settings.stretch), rng) ** (tone / 2)
-        (pixels, boxes, labels), zoom = self._cut(index, size, zoom, stretch, rng)
-        if self._habits and zoom > _LEAST_PLANTED_ZOOM and rng.random() < settings.planted:
+        habits = self._habits if self._habits and rng.random() < settings.planted else None
+        focus = settings.planted_focus if habits else settings.focus
+        (pixels, boxes, labels), zoom = self._cut(index, size, zoom, stretch, focus, rng)
+        if habits and zoom > _LEAST_PLANTED_ZOOM:
             count = 1 + rng.poisson(math.prod(size) / _PIXELS_PER_PLANTED)
             new = plant(
                 pixels,
                 boxes,
-                self._habits,
+                habits,
                 rng,
                 count=count,
                 moved_share=settings.moved,
@@ -133,6 +135,7 @@ class Batches:
         size: tuple[int, int],
         zoom: float,
         stretch: float,
+        on_defect: float,
         rng: np.random.Generator,
     ) -> tuple[Example, float]:
         """Return a part of an image at `size`, with all its boxes, and the zoom that it got."""
@@ -144,7 +147,7 @@ class Batches:
         # A defect that has faded from a reduced view would teach the network to guess.
         least = np.minimum(np.sqrt(sides.prod(1)) / 2, self._least_reduced) if tiling else 0
         (shown,) = np.nonzero(np.sqrt(sides.prod(1)) * zoom >= least)
-        focus = rng.choice(shown) if len(shown) and rng.random() < settings.focus else None
+        focus = rng.choice(shown) if len(shown) and rng.random() < on_defect else None
         if tiling and focus is not None and size != self._plan.framing.canvas:
             # The inside of a large defect, cut to a mosaic's cell, teaches that any patch is one.
             zoom = min(zoom, rng.uniform(*_LARGE_IN_CELL) * (size / sides[focus]).min())

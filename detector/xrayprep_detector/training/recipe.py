@@ -125,6 +125,8 @@ class Augmentation(msgspec.Struct, frozen=True, kw_only=True):
         batch_scales: Factors on the canvas, of which each batch draws one.
         reduced: With tiles, the probability that a window shows the reduced view.
         planted: With `simulate`, the probability that a window gets new defects.
+        planted_focus: `focus` for those windows. It is lower, so that the few real defects are
+            not learnt by heart and more of the sound structure is seen.
         moved: The share of those that are real defects from elsewhere.
     """
 
@@ -146,7 +148,8 @@ class Augmentation(msgspec.Struct, frozen=True, kw_only=True):
     mixup: float = 0
     batch_scales: tuple[float, ...] = (1,)
     reduced: float = 0.12
-    planted: float = 0.35
+    planted: float = 0.6
+    planted_focus: float = 0.3
     moved: float = 0.5
 
 
