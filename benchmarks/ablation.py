@@ -18,7 +18,6 @@ ROWS = {
     "enhanced": ("enhanced images", []),
     "simulated": ("`--simulate`", ["--simulate"]),
     "deim": ("`deim-n`", ["--model", "deim-n"]),
-    "pretrained": ("`--pretrained`", ["--pretrained"]),
 }
 
 
