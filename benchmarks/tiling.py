@@ -12,7 +12,8 @@ from pathlib import Path
 from runs import trained, xrayprep
 
 SPLITS = {"train": 120, "val": 6, "test": 30}
-ROWS = {"tiles": [], "scaled": ["--no-tile", "--image-size", "640"]}
+# A batch of 8 at 640 would leave the scaled run a quarter of the other's steps.
+ROWS = {"tiles": [], "scaled": ["--no-tile", "--image-size", 640, "--batch", 2]}
 
 
 def main():
@@ -28,7 +29,8 @@ def main():
         xrayprep("simulate", "-o", folder, "--count", count, "--seed", seed, *pores)
 
     def run(row):
-        result = trained(data, arguments.work / row, "--time", arguments.time, *ROWS[row])
+        flags = ["--pretrained", "--time", arguments.time, *ROWS[row]]
+        result = trained(data, arguments.work / row, *flags)
         return result["steps"], xrayprep("evaluate", test, "--weights", result["best"])
 
     with ThreadPoolExecutor(len(ROWS)) as pool:
