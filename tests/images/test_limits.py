@@ -13,6 +13,8 @@ import pytest
 import tifffile
 from PIL import Image
 
+from xrayprep.images import read_image
+
 SIDE = 60_000
 PIXELS = np.arange(32 * 32).reshape(32, 32).astype(np.uint8)
 READER = """
@@ -119,3 +121,11 @@ def test_every_format_refuses_a_huge_claim_within_a_gigabyte(tmp_path):
         for name, messages in json.loads(output).items()
     }
     assert refused == {name: [True, True] for name in files}
+
+
+@pytest.mark.parametrize("kind", ["jpeg", "png", "bmp", "webp"])
+def test_pillows_own_limit_neither_applies_nor_changes(tmp_path, monkeypatch, kind):
+    (path := tmp_path / f"a.{kind}").write_bytes(saved(kind, exif=exif()))
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    assert read_image(path, grey=True).pixels.shape == PIXELS.shape
+    assert Image.MAX_IMAGE_PIXELS == 10

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import io
 import re
+import threading
 from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
@@ -22,6 +23,7 @@ _PLAIN = {"jpeg": plain_headers.jpeg, "png": plain_headers.png}
 _ENDINGS = {"jpeg": b"\xff\xd9", "png": b"IEND\xaeB`\x82"}
 _PNG_DEPTH_OFFSET = 24
 _WEBP_SIDES = (24, 27)
+_LIMIT_LIFTED = threading.Lock()
 _JPEG_DAMAGE = re.compile("premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
 
 
@@ -58,9 +60,16 @@ def decode(data: bytes, page: Page, *, grey: bool) -> tuple[Header, Pixels]:
 
 
 def _picture(file: BinaryIO, kind: str) -> ImageFile:
-    # The plugin is called directly because `Image.open` has a pixel limit below ours.
+    from PIL import Image
+
     plugin = importlib.import_module(f"PIL.{_PLUGINS[kind]}ImagePlugin")
-    picture: ImageFile = getattr(plugin, f"{_PLUGINS[kind]}ImageFile")(file)
+    # Pillow's pixel limit is below ours, and is the whole process's, so it is put back.
+    with _LIMIT_LIFTED:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            picture: ImageFile = getattr(plugin, f"{_PLUGINS[kind]}ImageFile")(file)
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
     return picture
 
 
