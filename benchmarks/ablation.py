@@ -2,8 +2,8 @@
 
     python benchmarks/ablation.py DATASET -o WORK [--epochs 2] [--seeds 2] [--jobs 2]
 
-DATASET has raw images in `train`, `val` and `test`, as `gdxray.py` writes them. Every row changes
-one thing in the first. Runs that have ended are kept in WORK, so the command can be repeated.
+DATASET has raw images in `train`, `val` and `test`, as `gdxray.py` writes them. Each row says how it
+differs from the first. Runs that have ended are kept in WORK, so the command can be repeated.
 """
 
 import argparse
@@ -18,6 +18,8 @@ ROWS = {
     "enhanced": ("enhanced images", []),
     "simulated": ("`--simulate`", ["--simulate"]),
     "deim": ("`deim-n`", ["--model", "deim-n"]),
+    "pretrained": ("`--pretrained`", ["--pretrained"]),
+    "both": ("`--pretrained --simulate`", ["--pretrained", "--simulate"]),
 }
 
 
