@@ -16,7 +16,7 @@ import numpy as np
 
 import xrayprep
 from xrayprep.dataset.shapes import annotate, clip, make_shape
-from xrayprep.images.reading import read_header
+from xrayprep.images.reader import read_header
 
 SPLITS = {"train": "train", "seen": "val", "unseen": "test"}
 CLASS = "defect"

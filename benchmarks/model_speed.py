@@ -31,14 +31,14 @@ from pathlib import Path
 import torch
 from msgspec.structs import replace
 
-from xrayprep.images.writing import encode_image
+from xrayprep.images.writer import encode_image
 from xrayprep.simulation import simulate_wheel
 from xrayprep_detector import Detector, ModelCard, detect
-from xrayprep_detector.allocator import keep_freed_memory
-from xrayprep_detector.checkpoint import pack
-from xrayprep_detector.exporting import export
+from xrayprep_detector.backends.allocator import keep_freed_memory
+from xrayprep_detector.checkpoints.weights import pack
+from xrayprep_detector.exporting.export import export
+from xrayprep_detector.inference.preprocessing import Preprocessing
 from xrayprep_detector.models import PRESETS, DeimConfig, Target, build_model
-from xrayprep_detector.preprocessing import Preprocessing
 
 CLASSES = 6
 IMAGES = 8

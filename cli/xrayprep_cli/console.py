@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from xrayprep.batch.runner import Progress
     from xrayprep.findings import Finding
+    from xrayprep.parallel.runner import Progress
 
 CHECK_FAILED = 1
 BAD_INPUT = 2

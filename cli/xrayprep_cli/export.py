@@ -31,7 +31,7 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Write a model as ONNX, which `detect` and `evaluate` run without torch."""
-    from xrayprep_detector.exporting import export
+    from xrayprep_detector.exporting.export import export
 
     result = export(
         weights, output, threshold=threshold, max_detections=max_detections, force=force

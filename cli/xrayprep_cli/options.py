@@ -21,7 +21,8 @@ from xrayprep_cli.piping import piped_paths
 if TYPE_CHECKING:
     from xrayprep import Augmentation, ReadOptions, Recipe, Rules, RunOptions
 
-LabelFormat = Literal["coco", "labelme", "yolo", "voc"]
+LabelFormat = Literal["coco", "labelme", "yolo", "voc", "masks"]
+SourceFormat = Literal["coco", "labelme", "yolo", "voc", "masks", "table", "cvat", "label-studio"]
 
 Src = Annotated[
     str,
@@ -104,7 +105,7 @@ def source(src: str) -> str | list[str]:
 
 def reading(
     source_format: Annotated[
-        LabelFormat | None,
+        SourceFormat | None,
         typer.Option("--from", help="The source's label format; by default it is recognised."),
     ] = None,
     images: Annotated[
@@ -117,6 +118,16 @@ def reading(
         Path | None,
         typer.Option(
             metavar="FILE", help="The class names in order, one per line; others are errors."
+        ),
+    ] = None,
+    masks: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Mask images, paired with the images by name or number."),
+    ] = None,
+    columns: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAMES", help="A box table's columns in order, such as image,x1,y1,x2,y2,label."
         ),
     ] = None,
     encoding: Annotated[
@@ -164,6 +175,8 @@ def reading(
         format=source_format,
         images=images,
         labels=labels,
+        masks=masks,
+        columns=columns,
         encoding=encoding,
         rename={old: new for old, _, new in pairs},
         drop=drop or (),

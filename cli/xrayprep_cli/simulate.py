@@ -94,7 +94,7 @@ def command(
         if onto is None:
             result = xrayprep.simulate(output, **shared, **for_wheels, run=run)
         else:
-            from xrayprep.jobs.planting import simulate_onto
+            from xrayprep.commands.simulate_onto import simulate_onto
 
             result = simulate_onto(options.source(onto), output, **shared, **for_onto, run=run)
     print_result(result, as_json=as_json)

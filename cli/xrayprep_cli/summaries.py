@@ -22,9 +22,9 @@ from xrayprep_cli.console import (
 
 if TYPE_CHECKING:
     from xrayprep import Finding, Result, RunOptions
-    from xrayprep.jobs.splitting import SplitReport
-    from xrayprep.jobs.validating import Validation
-    from xrayprep.statistics import Spread, Stats
+    from xrayprep.commands.split import SplitReport
+    from xrayprep.commands.validate import Validation
+    from xrayprep.reporting.statistics import Spread, Stats
 
 _ROWS_SHOWN = 10
 _REASONS = {

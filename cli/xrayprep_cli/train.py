@@ -12,7 +12,7 @@ from xrayprep_cli import detector_options, options
 from xrayprep_cli.console import print_findings, print_json, say, short, show
 
 if TYPE_CHECKING:
-    from xrayprep.batch.runner import Progress
+    from xrayprep.parallel.runner import Progress
     from xrayprep_detector import TrainResult
     from xrayprep_detector.training.record import Epoch, Watcher
 

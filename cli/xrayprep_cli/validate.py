@@ -46,7 +46,7 @@ def command(
     """Check every image and label, and look for leaks; exit 1 on errors."""
     import msgspec
 
-    from xrayprep.checks.rendering import as_github, as_junit
+    from xrayprep.validation.rendering import as_github, as_junit
 
     rules = options.rules_for(src, config)
     rules = msgspec.structs.replace(

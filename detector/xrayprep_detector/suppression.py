@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xrayprep.geometry import Boxes
-from xrayprep_detector.engine import Found
+from xrayprep_detector.backends.engine import Found
 
 LEAST_SCORE = 0.001
 """Candidates at or below this are not worth the time."""

@@ -8,9 +8,9 @@ import pytest
 
 from helpers import save, shape, write_labelme
 from xrayprep_detector import Detector, ModelCard
-from xrayprep_detector.engine import Found
+from xrayprep_detector.backends.engine import Found
+from xrayprep_detector.inference.preprocessing import Preprocessing
 from xrayprep_detector.models import TINY
-from xrayprep_detector.preprocessing import Preprocessing
 
 SIZE = (96, 64)
 CLASSES = ("pore", "crack")

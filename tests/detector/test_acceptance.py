@@ -7,9 +7,9 @@ from detector.spots import CRACK, PORE, lines, spot_pixels, spotted, spotter
 from helpers import save
 from images.test_dicom import write_dicom
 from xrayprep_detector import Detector, detect
-from xrayprep_detector.card import Provenance
+from xrayprep_detector.checkpoints.card import Provenance
+from xrayprep_detector.inference.tiling import Tiling
 from xrayprep_detector.inspection.acceptance import Limits
-from xrayprep_detector.tiling import Tiling
 
 spot = spots.spot
 

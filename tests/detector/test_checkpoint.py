@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from xrayprep import InputError, XrayprepError
 from xrayprep_detector import Detector, ModelCard
-from xrayprep_detector.checkpoint import pack, read_checkpoint
+from xrayprep_detector.backends.torch_engine import TorchEngine, choose_runtime
+from xrayprep_detector.checkpoints.weights import pack, read_checkpoint
+from xrayprep_detector.inference.preprocessing import Preprocessing
 from xrayprep_detector.models import TINY, build_model
 from xrayprep_detector.models.fast.rewrite import can_accelerate
-from xrayprep_detector.preprocessing import Preprocessing
-from xrayprep_detector.runtime import TorchEngine, choose_runtime
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 

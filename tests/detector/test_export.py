@@ -9,19 +9,19 @@ import torch
 
 from helpers import parts, save, texture
 from xrayprep import InputError, UsageError
-from xrayprep.batch.files import write_sealed
 from xrayprep.enhancement.recipe import Recipe
+from xrayprep.store.files import write_sealed
 from xrayprep_detector import Detector, ModelCard
-from xrayprep_detector.card import Provenance
-from xrayprep_detector.checkpoint import pack, read_checkpoint
-from xrayprep_detector.engine import Found
-from xrayprep_detector.exporting import TOLERANCE, compare_engines, difference, export
+from xrayprep_detector.backends.engine import Found
+from xrayprep_detector.checkpoints.card import Provenance
+from xrayprep_detector.checkpoints.weights import pack, read_checkpoint
+from xrayprep_detector.exporting.export import TOLERANCE, compare_engines, difference, export
+from xrayprep_detector.inference.preprocessing import Enhancement, Preprocessing
+from xrayprep_detector.inference.tiling import Tiling
 from xrayprep_detector.models import LMHD_TINY, TINY, build_model
-from xrayprep_detector.preprocessing import Enhancement, Preprocessing
-from xrayprep_detector.tiling import Tiling
 
 onnx = pytest.importorskip("onnx")
-onnx_graph = pytest.importorskip("xrayprep_detector.onnx_graph")
+onnx_graph = pytest.importorskip("xrayprep_detector.exporting.onnx_graph")
 pytestmark = pytest.mark.usefixtures("one_thread")
 
 CANVAS = (96, 64)

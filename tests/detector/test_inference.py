@@ -15,7 +15,8 @@ from detector.spots import lines
 from helpers import contents, opened, save, texture, write_labelme
 from xrayprep import FileError, UsageError
 from xrayprep.drawing import font_for
-from xrayprep_detector import Detector, evaluate, plots
+from xrayprep_detector import Detector, evaluate
+from xrayprep_detector.evaluation import plots
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 

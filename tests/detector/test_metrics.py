@@ -3,8 +3,8 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from xrayprep_detector.engine import Found
-from xrayprep_detector.metrics import Truth, score
+from xrayprep_detector.backends.engine import Found
+from xrayprep_detector.evaluation.metrics import Truth, score
 
 
 def truth(boxes=(), labels=None, ignored=None):

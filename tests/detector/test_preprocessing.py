@@ -7,8 +7,13 @@ import pytest
 import xrayprep
 from helpers import labelled, texture
 from xrayprep import geometry
-from xrayprep_detector.preprocessing import WHITE, Preprocessing, deepened, preprocessing_for
-from xrayprep_detector.reading import read_sample
+from xrayprep_detector.inference.images import read_sample
+from xrayprep_detector.inference.preprocessing import (
+    WHITE,
+    Preprocessing,
+    deepened,
+    preprocessing_for,
+)
 
 PLAIN = Preprocessing((96, 64), window=True)
 
@@ -82,7 +87,7 @@ def test_rotated_boxes_follow_their_pixels():
 
 def test_help_and_scoring_import_no_torch():
     code = (
-        "import sys, xrayprep_detector.detecting, xrayprep_detector.evaluating\n"
+        "import sys, xrayprep_detector.inspection.detect, xrayprep_detector.evaluation.evaluate\n"
         "from xrayprep_cli.main import run\n"
         "for name in ('train', 'evaluate', 'detect'): assert run([name, '--help']) == 0\n"
         "assert 'torch' not in sys.modules"

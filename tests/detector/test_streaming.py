@@ -14,9 +14,10 @@ from detector import spots
 from detector.spots import PORE, lines, spotted, spotter
 from helpers import contents
 from xrayprep import RunOptions
-from xrayprep.batch.manifest import MANIFEST_NAME, read_manifest
+from xrayprep.dataset.manifest import MANIFEST_NAME, read_manifest
 from xrayprep_cli import piping
-from xrayprep_detector import detect, detecting
+from xrayprep_detector import detect
+from xrayprep_detector.inspection import detect as detecting
 from xrayprep_detector.inspection import saving
 from xrayprep_detector.inspection.ahead import map_ahead
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import shapely
 
-from xrayprep_detector.engine import Found
+from xrayprep_detector.backends.engine import Found
 from xrayprep_detector.suppression import LEAST_SCORE, suppress
 
 

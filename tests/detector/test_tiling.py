@@ -7,11 +7,11 @@ import pytest
 import xrayprep
 from helpers import save, shape, texture, write_labelme
 from xrayprep_detector import Detector, ModelCard, TrainOptions
-from xrayprep_detector.engine import Found
-from xrayprep_detector.merging import join_tiles, vote
+from xrayprep_detector.backends.engine import Found
+from xrayprep_detector.inference.merging import join_tiles, vote
+from xrayprep_detector.inference.preprocessing import Preprocessing
+from xrayprep_detector.inference.tiling import Tiling, cover
 from xrayprep_detector.models import TINY
-from xrayprep_detector.preprocessing import Preprocessing
-from xrayprep_detector.tiling import Tiling, cover
 from xrayprep_detector.training.framing import choose_framing
 from xrayprep_detector.training.settings import make_plan
 

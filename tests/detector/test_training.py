@@ -14,7 +14,7 @@ import xrayprep
 from helpers import contents, labelled, parts, save, texture
 from xrayprep import InputError, OutputError, RunOptions, UsageError, XrayprepError
 from xrayprep_detector import TrainOptions, evaluate
-from xrayprep_detector.checkpoint import read_checkpoint, unpack
+from xrayprep_detector.checkpoints.weights import read_checkpoint, unpack
 from xrayprep_detector.models.deim.model import Deim
 from xrayprep_detector.training.learner import Learner
 from xrayprep_detector.training.muon import orthogonalise

@@ -5,9 +5,9 @@ import threading
 
 import pytest
 
-from xrayprep.batch.runner import Runner
 from xrayprep.errors import FileError, OutputError
 from xrayprep.findings import finding
+from xrayprep.parallel.runner import Runner
 
 MANY = range(300)
 FORKING = Runner(3, portable=True)

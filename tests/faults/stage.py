@@ -51,7 +51,7 @@ def start():
 
 def warm_detector(source, output):
     """Add the preset `tiny`, and train it for a step. Scoring starts threads that no fork has."""
-    import xrayprep_detector.plots
+    import xrayprep_detector.evaluation.plots
     from xrayprep_detector.models.config import PRESETS, TINY
     from xrayprep_detector.training.record import Watcher
 
@@ -63,12 +63,12 @@ def warm_detector(source, output):
     settings = {"device": "cpu", "precision": "float32", "watcher": Watcher(step=stop)}
     with contextlib.suppress(InterruptedError):
         xrayprep_detector.train(source, output, options, **settings)
-    xrayprep_detector.plots.training_curves([])
+    xrayprep_detector.evaluation.plots.training_curves([])
 
 
 def trace_once(cache):
     """Have `export` reuse its first ONNX graph, since tracing a network takes many seconds."""
-    from xrayprep_detector import onnx_graph
+    from xrayprep_detector.exporting import onnx_graph
 
     def to_onnx(*arguments, trace=onnx_graph.to_onnx):
         if not cache.exists():

@@ -15,8 +15,8 @@ from msgspec.structs import replace
 import xrayprep
 from helpers import contents, labelled, parts, save, texture
 from xrayprep import RunOptions
-from xrayprep.batch import cluster as cluster_module
 from xrayprep.errors import WorkerError
+from xrayprep.parallel import cluster as cluster_module
 
 distributed = pytest.importorskip("distributed")
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from xrayprep import RunOptions
-from xrayprep.batch import resources
 from xrayprep.dataset.model import Sample
 from xrayprep.images.header import Header
+from xrayprep.parallel import resources
 
 GB = 2**30
 V1 = "4:memory:/docker/a\n3:cpu,cpuacct:/docker/a\n2:cpuset:/\n0::/\n"

@@ -9,7 +9,7 @@ import numpy as np
 from helpers import save, shape, texture, write_labelme
 from xrayprep import ReadOptions
 from xrayprep.dataset.regions import rasterise
-from xrayprep.sources.loading import inspect
+from xrayprep.loading.source import inspect
 
 FORMATS = ("coco", "labelme", "voc", "yolo")
 SIZE = (101, 67)

@@ -11,8 +11,8 @@ import xrayprep
 from formats.files import FORMATS, SIZE, every_shape, image, read
 from helpers import write_labelme
 from xrayprep.formats.registry import format_named
-from xrayprep.output.plan import for_format
-from xrayprep.output.writing import index_files
+from xrayprep.store.plan import for_format
+from xrayprep.store.writing import index_files
 
 ROUNDS = 120
 VALUES = [

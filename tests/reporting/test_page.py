@@ -11,15 +11,16 @@ import pytest
 
 import xrayprep
 from helpers import labelled, parts, save, shape, texture, write_labelme
-from xrayprep.batch.runner import Runner
+from xrayprep.commands import prepare as preparing
+from xrayprep.commands import validate as validating
 from xrayprep.dataset.model import Dataset, Sample
 from xrayprep.dataset.shapes import annotate, make_shape
 from xrayprep.findings import RULES, finding
 from xrayprep.images.header import Header
-from xrayprep.jobs import preparing, validating
+from xrayprep.parallel.runner import Runner
 from xrayprep.reporting import sampling
 from xrayprep.reporting.page import render_page
-from xrayprep.statistics import count
+from xrayprep.reporting.statistics import count
 
 
 class Page(HTMLParser):

@@ -10,15 +10,15 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from xrayprep.batch.runner import map_ordered
 from xrayprep.copies.alignment import Alignment
+from xrayprep.copies.disjoint import DisjointSets, pairs_sharing
 from xrayprep.copies.fingerprints import Fingerprint
 from xrayprep.copies.grain import TILE, same_grain
 from xrayprep.copies.search import Candidate, find_candidates
 from xrayprep.copies.symmetry import RELATIVE, orient
 from xrayprep.copies.thumbnails import near_twins
-from xrayprep.disjoint import DisjointSets, pairs_sharing
 from xrayprep.images.pixels import Pixels
+from xrayprep.parallel.runner import map_ordered
 
 _OVERLAP_SLACK = 0.02
 _CAMERA_SHAKE = 2  # pixels by which the frames of a fixed camera may differ

@@ -1,3 +1,7 @@
+from .manifest import MANIFEST_NAME as MANIFEST_NAME
+from .manifest import Record as Record
+from .manifest import digest_of as digest_of
+from .manifest import read_manifest as read_manifest
 from .model import SPLITS as SPLITS
 from .model import Annotation as Annotation
 from .model import Box as Box

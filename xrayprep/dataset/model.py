@@ -26,6 +26,12 @@ LINE_WIDTH = 10.0
 Box = tuple[float, float, float, float]
 """Left, top, right, bottom."""
 
+BoxXYWH = tuple[float, float, float, float]
+"""Left, top, width, height."""
+
+Provenance = Literal["simulated", "planted", "augmented", "model-labelled"]
+"""A way in which an image or its labels are not a real, checked exposure."""
+
 Kind = Literal[
     "polygon", "oriented_rectangle", "rectangle", "circle", "line", "linestrip", "point", "mask"
 ]
@@ -72,7 +78,7 @@ class Annotation(msgspec.Struct, frozen=True, gc=False):
     extra: dict[str, Any] | None = None
 
     @property
-    def xywh(self) -> Box:
+    def xywh(self) -> BoxXYWH:
         """The box as left, top, width, height."""
         left, top, right, bottom = self.box
         return left, top, round(right - left, 9), round(bottom - top, 9)
@@ -106,6 +112,7 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         split: `train`, `val`, `test` or None.
         group: Images that share a group stay in one split.
         source: Its original, if xrayprep derived it.
+        provenance: Why it is no real, checked exposure, sorted; empty if it is one.
         digest: The hash of its file as xrayprep wrote it, if it did.
         extra: Keys of the format it came from that xrayprep only carries along.
     """
@@ -122,6 +129,7 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     split: str | None = None
     group: str | None = None
     source: Source | None = None
+    provenance: tuple[Provenance, ...] = ()
     digest: str | None = None
     extra: dict[str, Any] | None = None
 

@@ -1,7 +1,7 @@
 from .fast import enhance_image
 from .fusion import fuse_exposures, fuse_virtual_exposures, virtual_exposures
 from .preview import preview_sheet
-from .recipe import RECIPES, Recipe, load_recipe
+from .recipe import RECIPES, Recipe, changed, load_recipe
 from .stages import blend, emphasise, enhance_stages, quantise, unsharp_mask
 from .window import Window, find_window, normalise
 
@@ -10,6 +10,7 @@ __all__ = [
     "Recipe",
     "Window",
     "blend",
+    "changed",
     "emphasise",
     "enhance_image",
     "enhance_stages",

@@ -1,1 +1,5 @@
 """Label formats: each module reads into the dataset type and writes out of it."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -20,16 +20,16 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from xrayprep.batch.manifest import MANIFEST_NAME
+from xrayprep.dataset.manifest import MANIFEST_NAME
 from xrayprep.dataset.model import LINE_WIDTH, Annotation, Dataset, Kind, Sample, Shape
 from xrayprep.dataset.regions import outlines, polygons_of, ring_of
 from xrayprep.dataset.shapes import ShapeError, annotate, box_differs, make_shape
 from xrayprep.errors import FileError
 from xrayprep.findings import Finding, finding
+from xrayprep.formats.entries import Entry, Reading
+from xrayprep.formats.listing import fold
 from xrayprep.formats.registry import Format, Placed, defects_not_kept, in_split
-from xrayprep.images.reading import read_header
-from xrayprep.sources.listing import fold
-from xrayprep.sources.reading import Entry, Reading
+from xrayprep.images.reader import read_header
 from xrayprep.text import check_nesting, malformed, parse_json, read_text
 
 _WRITTEN_VERSION = "5.4.1"
@@ -271,7 +271,7 @@ def _encode_shape(shape: Shape, annotation: Annotation, group: int | None) -> di
     marks = {"iscrowd": annotation.crowd, "difficult": annotation.difficult}
     points, mask = list(shape.points), None
     if shape.mask is not None:
-        from xrayprep.images.writing import encode_image
+        from xrayprep.images.writer import encode_image
 
         points[2:] = points[2] - 1, points[3] - 1  # LabelMe names the last pixel, not the edge.
         mask = base64.b64encode(encode_image(shape.mask.astype(np.uint8), ".png")).decode()

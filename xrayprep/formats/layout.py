@@ -10,9 +10,9 @@ from pathlib import Path
 
 from xrayprep.errors import FileError
 from xrayprep.findings import finding
+from xrayprep.formats.entries import Reading, split_named
+from xrayprep.formats.listing import absolute, fold
 from xrayprep.images.header import IMAGE_SUFFIXES
-from xrayprep.sources.listing import absolute, fold
-from xrayprep.sources.reading import Reading, split_named
 
 IMAGE_FOLDERS = frozenset({"images", "image", "imgs", "img", "jpegimages", "pngimages"})
 LABEL_FOLDERS = frozenset({"labels", "label", "annotations", "annotation", "xmls", "xml", "txt"})

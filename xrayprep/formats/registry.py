@@ -12,7 +12,7 @@ from typing import NamedTuple
 from xrayprep.dataset.model import Annotation, Dataset, Sample
 from xrayprep.errors import UsageError, near_match
 from xrayprep.findings import Finding, finding
-from xrayprep.sources.reading import Entry, Reading
+from xrayprep.formats.entries import Entry, Reading
 
 FORMATS = {
     "labelme": (".json",),

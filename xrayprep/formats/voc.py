@@ -17,10 +17,10 @@ from xrayprep.dataset.shapes import ShapeError, annotate, make_shape
 from xrayprep.errors import FileError, near_match
 from xrayprep.findings import Finding
 from xrayprep.formats import layout
+from xrayprep.formats.classes import read_class_list
+from xrayprep.formats.entries import Entry, Reading, split_named
+from xrayprep.formats.listing import fold
 from xrayprep.formats.registry import Format, Placed, defects_not_kept, in_split, not_kept
-from xrayprep.sources.classes import read_class_list
-from xrayprep.sources.listing import fold
-from xrayprep.sources.reading import Entry, Reading, split_named
 from xrayprep.text import malformed, read_text
 
 _ROOT = re.compile(r"<(?:\w+:)?annotations?[\s>/]", re.IGNORECASE)

@@ -2,8 +2,11 @@ from .header import IMAGE_SUFFIXES as IMAGE_SUFFIXES
 from .header import Header as Header
 from .header import Page as Page
 from .header import Spacing as Spacing
-from .reading import Image as Image
-from .reading import decode_image as decode_image
-from .reading import read_header as read_header
-from .reading import read_image as read_image
-from .writing import encode_image as encode_image
+from .pixels import Pixels as Pixels
+from .pixels import drop_channels as drop_channels
+from .reader import Image as Image
+from .reader import decode_image as decode_image
+from .reader import read_header as read_header
+from .reader import read_image as read_image
+from .writer import JPEG_QUALITY as JPEG_QUALITY
+from .writer import encode_image as encode_image

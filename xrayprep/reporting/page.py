@@ -14,18 +14,18 @@ from pathlib import Path
 import jinja2
 
 from xrayprep._version import __version__
-from xrayprep.batch.files import BLANK_SEAL
-from xrayprep.batch.runner import Runner
 from xrayprep.dataset.model import Dataset, Sample
 from xrayprep.drawing import class_colour
 from xrayprep.errors import counted
 from xrayprep.findings import Finding
+from xrayprep.parallel.runner import Runner
 from xrayprep.reporting import charts
 from xrayprep.reporting.findings import group_findings, ration_pictures
 from xrayprep.reporting.gallery import Seen, class_samples
 from xrayprep.reporting.names import Paths, shorten
 from xrayprep.reporting.sampling import MOST_IMAGES, MOST_PER_CLASS, Spot, Views, choose_defects
-from xrayprep.statistics import Stats, count
+from xrayprep.reporting.statistics import Stats, count
+from xrayprep.store.files import BLANK_SEAL
 
 _CLASSES_LISTED = 200
 _CLASSES_SAMPLED = 40

@@ -15,7 +15,7 @@ from xrayprep.dataset.regions import defect_region
 from xrayprep.drawing import rings_around, window
 from xrayprep.enhancement.window import Window, normalise
 from xrayprep.images.pixels import Pixels
-from xrayprep.images.writing import encode_image
+from xrayprep.images.writer import encode_image
 
 _SIDE = 160
 _SMALLEST_CROP = 32

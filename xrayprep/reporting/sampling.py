@@ -8,12 +8,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from xrayprep.batch.runner import Runner
 from xrayprep.dataset.model import Annotation, Sample
 from xrayprep.findings import Finding
+from xrayprep.loading.pixels import sample_pixels
+from xrayprep.parallel.runner import Runner
 from xrayprep.reporting.contrast import contrast_to_noise
 from xrayprep.reporting.previews import Preview, close_up, thumbnail
-from xrayprep.sources.samples import sample_pixels
 
 MOST_IMAGES = 300
 MOST_PER_CLASS = 100

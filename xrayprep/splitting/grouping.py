@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
+from xrayprep.copies.disjoint import DisjointSets, pairs_sharing
 from xrayprep.dataset.model import Sample
-from xrayprep.disjoint import DisjointSets, pairs_sharing
 from xrayprep.errors import UsageError
 
 _NAME_PATTERNS = (

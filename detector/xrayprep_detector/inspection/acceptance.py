@@ -12,9 +12,8 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import msgspec
 
 from xrayprep.errors import FileError, UsageError, near_match
-from xrayprep.sources.options import StrPath
-from xrayprep.text import read_text
-from xrayprep_detector.detector import Detection
+from xrayprep.text import StrPath, read_text
+from xrayprep_detector.inference.detector import Detection
 from xrayprep_detector.inspection.measuring import Measured
 
 _LENGTH = re.compile(r"\s*(\d+(?:\.\d*)?|\.\d+)\s*(mm|px)\s*")

@@ -8,11 +8,11 @@ import numpy as np
 
 from xrayprep.findings import Finding, finding
 from xrayprep.geometry import Boxes, scale_boxes
-from xrayprep.images.pixels import Pixels
-from xrayprep_detector.detector import Detector
-from xrayprep_detector.engine import Found
-from xrayprep_detector.preprocessing import Preprocessing
-from xrayprep_detector.tiling import Size
+from xrayprep.images import Pixels
+from xrayprep_detector.backends.engine import Found
+from xrayprep_detector.inference.detector import Detector
+from xrayprep_detector.inference.preprocessing import Preprocessing
+from xrayprep_detector.inference.tiling import Size
 
 _MOST_ALIKE = 0.99
 """The share of pixels at one level from which an exposure has failed. The rest may be stuck."""

@@ -10,16 +10,13 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from xrayprep.dataset.model import Dataset, Sample
+from xrayprep.dataset import Dataset, Sample
 from xrayprep.errors import FileError, InputError
 from xrayprep.findings import Finding, finding
-from xrayprep.formats.registry import in_split
-from xrayprep.images.header import Page
-from xrayprep.images.reading import read_header
-from xrayprep.sources.lineage import Lineage
-from xrayprep.sources.listing import Listing, absolute, fold, list_source
-from xrayprep.sources.loading import inspect
-from xrayprep.sources.options import ReadOptions, Src, StrPath
+from xrayprep.formats import Listing, ReadOptions, Src, absolute, fold, in_split, list_source
+from xrayprep.images import Page, read_header
+from xrayprep.loading import Lineage, inspect
+from xrayprep.text import StrPath
 
 _UNREAD = ("image-missing", "image-ambiguous", "image-unreadable", "label-malformed")
 

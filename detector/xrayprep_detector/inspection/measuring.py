@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from msgspec.structs import asdict
 
 from xrayprep.errors import UsageError
-from xrayprep.images.header import Header, Spacing
-from xrayprep_detector.detector import Detection
+from xrayprep.images import Header, Spacing
+from xrayprep_detector.inference.detector import Detection
 
 
 class Measured(Detection, frozen=True, kw_only=True):

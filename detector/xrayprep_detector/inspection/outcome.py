@@ -7,11 +7,10 @@ from typing import Any
 
 import msgspec
 
-from xrayprep.dataset.model import Annotation
-from xrayprep.dataset.shapes import annotate, make_shape
+from xrayprep.dataset import Annotation, annotate, make_shape
 from xrayprep.findings import Finding
-from xrayprep.images.header import Spacing
-from xrayprep_detector.detector import Detection
+from xrayprep.images import Spacing
+from xrayprep_detector.inference.detector import Detection
 from xrayprep_detector.inspection.acceptance import Verdict
 
 

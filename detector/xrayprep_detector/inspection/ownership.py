@@ -6,9 +6,9 @@ import contextlib
 from collections.abc import Collection
 from pathlib import Path
 
-from xrayprep.batch.folder import OutputFolder
-from xrayprep.batch.manifest import digest_of
-from xrayprep.batch.runner import Runner
+from xrayprep.dataset import digest_of
+from xrayprep.parallel import Runner
+from xrayprep.store import OutputFolder
 
 
 def unedited(folder: OutputFolder, path: str) -> bytes | None:

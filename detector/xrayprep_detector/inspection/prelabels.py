@@ -8,16 +8,21 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from xrayprep.batch.folder import OutputFolder
-from xrayprep.batch.manifest import Record
-from xrayprep.dataset.model import Dataset, Sample
+from xrayprep.dataset import Dataset, Record, Sample
 from xrayprep.errors import FileError, OutputError
 from xrayprep.findings import Finding, finding
 from xrayprep.formats import labelme
-from xrayprep.output.making import Context, input_name, make
-from xrayprep.output.options import RunOptions
-from xrayprep.output.plan import Task, unchanged, with_suffix
-from xrayprep_detector.detector import Detection
+from xrayprep.store import (
+    Context,
+    OutputFolder,
+    RunOptions,
+    Task,
+    input_name,
+    make,
+    unchanged,
+    with_suffix,
+)
+from xrayprep_detector.inference.detector import Detection
 from xrayprep_detector.inspection.intake import Item
 from xrayprep_detector.inspection.outcome import as_annotation
 from xrayprep_detector.inspection.ownership import claim_afresh, unedited

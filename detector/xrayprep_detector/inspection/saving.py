@@ -14,25 +14,21 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from xrayprep.batch.folder import OutputFolder, open_folder
-from xrayprep.batch.manifest import Record
-from xrayprep.dataset.model import Sample
+from xrayprep.dataset import Record, Sample
 from xrayprep.drawing import draw_annotations
 from xrayprep.errors import FileError, OutputError
 from xrayprep.findings import Finding, finding
-from xrayprep.images.writing import encode_image
-from xrayprep.output.making import input_name
-from xrayprep.output.options import RunOptions
-from xrayprep.output.plan import with_suffix
-from xrayprep.sources.listing import absolute, fold
-from xrayprep.sources.options import ReadOptions, Src, StrPath
+from xrayprep.formats import ReadOptions, Src, absolute, fold
+from xrayprep.images import encode_image
+from xrayprep.store import OutputFolder, RunOptions, input_name, open_folder, with_suffix
+from xrayprep.text import StrPath
+from xrayprep_detector.inference.images import Seen
 from xrayprep_detector.inspection.intake import Item
 from xrayprep_detector.inspection.measuring import Measured
 from xrayprep_detector.inspection.outcome import Outcome, as_annotation
 from xrayprep_detector.inspection.ownership import claim_afresh, unedited
 from xrayprep_detector.inspection.prelabels import Prelabels, is_prelabel
 from xrayprep_detector.inspection.tables import CocoResults, CsvTable, Table
-from xrayprep_detector.reading import Seen
 
 To: TypeAlias = Literal["pictures", "labelme", "coco", "csv"]
 

@@ -17,13 +17,11 @@ from typing import Any, Protocol
 
 import msgspec
 
-from xrayprep.dataset.model import Dataset, Sample
+from xrayprep.dataset import Dataset, Sample
 from xrayprep.errors import InputError
-from xrayprep.output.making import input_name
-from xrayprep.sources.classes import settle_classes
-from xrayprep.sources.listing import fold
-from xrayprep.sources.loading import inspect
-from xrayprep.sources.options import ReadOptions, Src
+from xrayprep.formats import ReadOptions, Src, fold, settle_classes
+from xrayprep.loading import inspect
+from xrayprep.store import input_name
 from xrayprep.text import parse_json, printable, read_text
 from xrayprep_detector.inspection.measuring import Measured
 from xrayprep_detector.inspection.outcome import Outcome

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from xrayprep import geometry
 from xrayprep.geometry import Boxes, Transform
 from xrayprep.simulation import learn_habits, plant
+from xrayprep_detector.inference.preprocessing import boxes_of, fractions
 from xrayprep_detector.models.config import STRIDE
-from xrayprep_detector.preprocessing import boxes_of, fractions
 from xrayprep_detector.training.exposure import noised, toned
 from xrayprep_detector.training.images import ImageStore
 from xrayprep_detector.training.settings import Plan

@@ -10,12 +10,11 @@ import msgspec
 from msgspec.structs import replace
 from torch import Tensor
 
-from xrayprep.batch.folder import OutputFolder, open_folder
-from xrayprep.batch.manifest import Record
+from xrayprep.dataset import Record
 from xrayprep.errors import OutputError
-from xrayprep.output.options import RunOptions
-from xrayprep_detector.checkpoint import pack, unpack
-from xrayprep_detector.plots import training_curves
+from xrayprep.store import OutputFolder, RunOptions, open_folder
+from xrayprep_detector.checkpoints.weights import pack, unpack
+from xrayprep_detector.evaluation.plots import training_curves
 from xrayprep_detector.training.learner import under
 from xrayprep_detector.training.record import RunState
 

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from xrayprep.dataset.model import Sample
+from xrayprep.dataset import Sample
+from xrayprep_detector.inference.preprocessing import Preprocessing, boxes_of, round_up
+from xrayprep_detector.inference.tiling import Tiling, scaled
 from xrayprep_detector.models.config import STRIDE
-from xrayprep_detector.preprocessing import Preprocessing, boxes_of, round_up
-from xrayprep_detector.tiling import Tiling, scaled
 
 _USABLE_DEFECT = 4
 """Pixels across below which a network seldom finds a defect, and hardly ever its box."""

@@ -9,13 +9,12 @@ from typing import IO
 
 import numpy as np
 
-from xrayprep.batch.manifest import digest_of
-from xrayprep.dataset.model import Sample
+from xrayprep.dataset import Sample, digest_of
 from xrayprep.errors import OutputError
 from xrayprep.findings import Finding
-from xrayprep.output.options import RunOptions
-from xrayprep_detector.preprocessing import Levels, Prepared, Preprocessing
-from xrayprep_detector.reading import read_sample
+from xrayprep.store import RunOptions
+from xrayprep_detector.inference.images import read_sample
+from xrayprep_detector.inference.preprocessing import Levels, Prepared, Preprocessing
 
 DEFAULT_CACHE_BYTES = 2 << 30
 

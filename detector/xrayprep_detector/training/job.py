@@ -12,26 +12,24 @@ import msgspec
 import torch
 from msgspec.structs import replace
 
-from xrayprep._version import __version__
-from xrayprep.batch.manifest import MANIFEST_NAME, read_manifest
-from xrayprep.checks.config import Rules
-from xrayprep.dataset.model import SPLITS, Dataset, Sample
+from xrayprep import __version__
+from xrayprep.dataset import MANIFEST_NAME, SPLITS, Dataset, Sample, read_manifest
 from xrayprep.errors import InputError, UsageError, counted
 from xrayprep.findings import Finding
-from xrayprep.images.writing import JPEG_QUALITY
-from xrayprep.output.options import RunOptions
-from xrayprep.output.writing import check_apart
-from xrayprep.sources.listing import absolute
-from xrayprep.sources.loading import load, refuse_bad
-from xrayprep.sources.options import ReadOptions, Src, StrPath
-from xrayprep_detector.allocator import keep_freed_memory
-from xrayprep_detector.card import MARK_LENGTH, ModelCard, Provenance
-from xrayprep_detector.checkpoint import read_checkpoint, unpack
-from xrayprep_detector.engine import Precision
+from xrayprep.formats import ReadOptions, Src, absolute
+from xrayprep.images import JPEG_QUALITY
+from xrayprep.loading import load, refuse_bad
+from xrayprep.store import RunOptions, check_apart
+from xrayprep.text import StrPath
+from xrayprep.validation import Rules
+from xrayprep_detector.backends.allocator import keep_freed_memory
+from xrayprep_detector.backends.engine import Precision
+from xrayprep_detector.checkpoints.card import MARK_LENGTH, ModelCard, Provenance
+from xrayprep_detector.checkpoints.weights import read_checkpoint, unpack
+from xrayprep_detector.evaluation.metrics import Scores, truth_of
+from xrayprep_detector.evaluation.reports import json_bytes
+from xrayprep_detector.inference.preprocessing import check_one_recipe, preprocessing_for
 from xrayprep_detector.inspection.prelabels import is_model_labelled
-from xrayprep_detector.metrics import Scores, truth_of
-from xrayprep_detector.preprocessing import check_one_recipe, preprocessing_for
-from xrayprep_detector.reports import json_bytes
 from xrayprep_detector.training import folder as files
 from xrayprep_detector.training.images import DEFAULT_CACHE_BYTES, ImageStore
 from xrayprep_detector.training.learner import Learner

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from xrayprep_detector.backends.torch_engine import Runtime
 from xrayprep_detector.models import Network, Target, build_model
 from xrayprep_detector.models.boxes import xyxy_to_cxcywh
 from xrayprep_detector.models.pretrained import TimmBackbone
-from xrayprep_detector.runtime import Runtime
 from xrayprep_detector.training.batches import Example
 from xrayprep_detector.training.muon import Muon, suits_muon
 from xrayprep_detector.training.settings import Plan

@@ -12,11 +12,11 @@ from time import monotonic
 from msgspec.structs import replace
 from torch import Tensor
 
-from xrayprep.batch.runner import map_ordered
 from xrayprep.errors import XrayprepError
-from xrayprep_detector.detector import Detector
-from xrayprep_detector.metrics import Scores, score, truth_of
-from xrayprep_detector.runtime import TorchEngine
+from xrayprep.parallel import map_ordered
+from xrayprep_detector.backends.torch_engine import TorchEngine
+from xrayprep_detector.evaluation.metrics import Scores, score, truth_of
+from xrayprep_detector.inference.detector import Detector
 from xrayprep_detector.training.batches import Batches, Example
 from xrayprep_detector.training.folder import RunFolder
 from xrayprep_detector.training.images import ImageStore

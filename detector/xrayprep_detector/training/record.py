@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import msgspec
 
-from xrayprep_detector.card import ModelCard
-from xrayprep_detector.engine import Precision
-from xrayprep_detector.metrics import Scores
+from xrayprep_detector.backends.engine import Precision
+from xrayprep_detector.checkpoints.card import ModelCard
+from xrayprep_detector.evaluation.metrics import Scores
 from xrayprep_detector.training.settings import Plan
 
 

@@ -11,9 +11,10 @@ import msgspec
 import numpy as np
 from msgspec.structs import asdict, replace
 
-from xrayprep.dataset.model import Sample
+from xrayprep.dataset import Sample
 from xrayprep.errors import UsageError, near_match
-from xrayprep_detector.card import ModelCard
+from xrayprep_detector.checkpoints.card import ModelCard
+from xrayprep_detector.inference.preprocessing import MAX_IMAGE_SIZE
 from xrayprep_detector.models.config import (
     PRESETS,
     STRIDE,
@@ -21,7 +22,6 @@ from xrayprep_detector.models.config import (
     ModelConfig,
     with_max_detections,
 )
-from xrayprep_detector.preprocessing import MAX_IMAGE_SIZE
 from xrayprep_detector.training.framing import Framing, choose_framing
 from xrayprep_detector.training.recipe import TrainingRecipe, recipe_for
 

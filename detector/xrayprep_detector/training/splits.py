@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from xrayprep.checks.config import Rules
-from xrayprep.dataset.model import Dataset, Sample
+from xrayprep import split_dataset, validate
+from xrayprep.dataset import Dataset, Sample
 from xrayprep.errors import InputError
 from xrayprep.findings import finding
-from xrayprep.jobs.splitting import split_dataset
-from xrayprep.jobs.validating import validate
-from xrayprep.output.options import RunOptions
-from xrayprep.output.plan import unlabelled_findings
+from xrayprep.store import RunOptions, unlabelled_findings
+from xrayprep.validation import Rules
 
 _RATIOS = "8:2:0"
 

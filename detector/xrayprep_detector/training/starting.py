@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import torch
 
-from xrayprep_detector.checkpoint import read_checkpoint
+from xrayprep_detector.checkpoints.weights import read_checkpoint
 from xrayprep_detector.models import Network, build_model
 from xrayprep_detector.models.pretrained import TimmBackbone
 from xrayprep_detector.training.settings import TrainOptions

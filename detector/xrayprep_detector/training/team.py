@@ -11,8 +11,8 @@ from datetime import timedelta
 import torch
 from torch import Tensor, distributed
 
-from xrayprep_detector.engine import Precision
-from xrayprep_detector.runtime import Runtime, choose_runtime
+from xrayprep_detector.backends.engine import Precision
+from xrayprep_detector.backends.torch_engine import Runtime, choose_runtime
 
 _PATIENCE = timedelta(hours=2)
 """How long the others wait while the first process validates and saves."""

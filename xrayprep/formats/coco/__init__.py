@@ -1,14 +1,14 @@
 """COCO instances JSON."""
 
-from xrayprep.formats.coco import reading, writing
+from xrayprep.formats.coco import read_coco, write_coco
 from xrayprep.formats.registry import Format
 
 FORMAT = Format(
     "coco",
-    reading.recognise,
-    reading.read,
-    writing.place,
+    read_coco.recognise,
+    read_coco.read,
+    write_coco.place,
     None,
-    writing.index_files,
-    writing.losses,
+    write_coco.index_files,
+    write_coco.losses,
 )

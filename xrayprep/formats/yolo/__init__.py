@@ -1,15 +1,15 @@
 """YOLO text files with boxes or outlines, as Ultralytics and Darknet lay them out."""
 
 from xrayprep.formats.registry import Format
-from xrayprep.formats.yolo import reading, writing
+from xrayprep.formats.yolo import read_yolo, write_yolo
 
 FORMAT = Format(
     "yolo",
-    reading.recognise,
-    reading.read,
-    writing.place,
-    writing.label_files,
-    writing.index_files,
-    writing.losses,
-    cautions=writing.cautions,
+    read_yolo.recognise,
+    read_yolo.read,
+    write_yolo.place,
+    write_yolo.label_files,
+    write_yolo.index_files,
+    write_yolo.losses,
+    cautions=write_yolo.cautions,
 )

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import msgspec
 import yaml
 
-from xrayprep.batch.manifest import MANIFEST_NAME
+from xrayprep.dataset.manifest import MANIFEST_NAME
 from xrayprep.dataset.model import SPLITS
 from xrayprep.errors import FileError
 from xrayprep.formats import layout
+from xrayprep.formats.classes import read_class_list
+from xrayprep.formats.entries import Reading, split_named, take_split
 from xrayprep.images.header import IMAGE_SUFFIXES
-from xrayprep.sources.classes import read_class_list
-from xrayprep.sources.reading import Reading, split_named, take_split
 from xrayprep.text import malformed, read_text
 
 _USUAL_YAML = ("data.yaml", "data.yml", "dataset.yaml", "dataset.yml")

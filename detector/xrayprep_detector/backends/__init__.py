@@ -1,0 +1,1 @@
+"""What runs a network: torch, ONNX Runtime, and the optional CPU acceleration."""

@@ -1,0 +1,146 @@
+"""Running a network with torch: the device, the precision, and the engine behind `Detector`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from xrayprep.errors import InputError, UsageError
+from xrayprep.text import StrPath
+from xrayprep_detector.backends.allocator import keep_freed_memory
+from xrayprep_detector.backends.engine import Found, Heatmap, Precision
+from xrayprep_detector.checkpoints.card import ModelCard
+from xrayprep_detector.checkpoints.weights import read_checkpoint
+from xrayprep_detector.models import Network, Predictions, build_model, count_flops
+from xrayprep_detector.models.config import with_max_detections
+from xrayprep_detector.models.fast.rewrite import accelerate, can_accelerate
+from xrayprep_detector.models.gradcam import grad_cam
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Where a network runs, and in which type: `float32` or `bfloat16`."""
+
+    device: torch.device
+    precision: Precision
+
+    def autocast(self) -> torch.autocast:
+        """Return the context for a forward pass."""
+        return torch.autocast(self.device.type, torch.bfloat16, self.precision == "bfloat16")
+
+    def place(self, network: Network) -> Network:
+        """Move a network to the device, in the layout that convolutions are fastest in."""
+        return network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+
+
+def choose_runtime(device: str = "auto", precision: Precision = "auto") -> Runtime:
+    """Resolve `auto`: CUDA if there is one, and bfloat16 where the hardware computes in it.
+
+    float16 is not offered, since its range is too small for box decoding.
+
+    Raises:
+        UsageError: The device or the precision is not available.
+    """
+    if precision not in ("auto", "float32", "bfloat16"):
+        raise UsageError(f"--precision must be auto, float32 or bfloat16, not {precision!r}")
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        chosen = torch.device(device)
+        torch.zeros(1, device=chosen).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).partition("\n")[0].partition(". ")[0]
+        raise UsageError(f"--device {device} is not available: {cause}") from None
+    if precision == "auto":
+        precision = "bfloat16" if _has_bfloat16(chosen) else "float32"
+    return Runtime(chosen, precision)
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
+
+
+@dataclass(frozen=True)
+class TorchEngine:
+    """An `Engine` around a network that is in evaluation mode and on the runtime's device.
+
+    Attributes:
+        fast: An equal of the network that has no gradients, to be run in its place.
+    """
+
+    network: Network
+    runtime: Runtime
+    fast: Network | None = None
+
+    @property
+    def description(self) -> str:
+        """The device and the precision."""
+        return f"{self.runtime.device}, {self.runtime.precision}"
+
+    def run(self, images: NDArray[np.float32]) -> list[Found]:
+        """Return each image's detections, with boxes as fractions of its sides."""
+        network = self.fast or self.network
+        with torch.inference_mode() if self.fast else torch.no_grad(), self.runtime.autocast():
+            return _founds(network.predict(torch.from_numpy(images).to(self.runtime.device)))
+
+    def heat(
+        self, image: NDArray[np.float32], choose: Callable[[Found], NDArray[np.intp]], kind: Heatmap
+    ) -> NDArray[np.float32]:
+        """Return the evidence for the detections that are chosen, always computed in float32."""
+
+        def chosen(predictions: Predictions) -> list[int]:
+            return list(map(int, choose(_founds(predictions)[0])))
+
+        pixels = torch.from_numpy(image).to(self.runtime.device)
+        return grad_cam(self.network, pixels, chosen, sharp=kind == "sharp").cpu().numpy()
+
+    def cost(self, width: int, height: int) -> tuple[int, int]:
+        """Return the parameters, and the floating-point operations for one image."""
+        parameters = sum(each.numel() for each in self.network.parameters())
+        return parameters, count_flops(self.network, height, width)
+
+
+def _founds(predictions: Predictions) -> list[Found]:
+    scores, labels, boxes = (each.cpu().numpy() for each in predictions)
+    return list(map(Found, boxes.astype(np.float64), scores.astype(np.float64), labels))
+
+
+def load_network(path: StrPath, max_detections: int | None) -> tuple[ModelCard, Network]:
+    """Return a checkpoint's settings and its network, on the CPU and in evaluation mode."""
+    card, weights = read_checkpoint(path)
+    # A fused activation can turn NaN into a number, and the model would then pass every part.
+    if not all(each.sum().isfinite() for each in weights.values()):
+        raise InputError(f"{path}: the checkpoint's weights are not finite, and so unusable")
+    # Fewer queries would be another network, not fewer of the same detections.
+    if max_detections is not None and max_detections > card.config.max_detections:
+        card = replace(card, config=with_max_detections(card.config, max_detections))
+    try:
+        with torch.random.fork_rng(devices=[]):
+            network = build_model(card.config, len(card.classes))
+        network.load_state_dict(weights)
+    except RuntimeError as error:
+        raise InputError(f"{path}: the checkpoint's weights do not fit its settings") from error
+    except UsageError as error:
+        raise InputError(f"{path}: cannot build the checkpoint's network: {error}") from error
+    return card, network.eval()
+
+
+def load_engine(
+    path: StrPath, device: str, precision: Precision, max_detections: int | None
+) -> tuple[ModelCard, TorchEngine]:
+    """Return a checkpoint's settings and its network, in the fastest form that the device has."""
+    runtime = choose_runtime(device, precision)
+    card, network = load_network(path, max_detections)
+    folded = runtime.place(network.fold())
+    if runtime.device.type != "cpu":
+        return card, TorchEngine(folded, runtime)
+    keep_freed_memory()
+    fast = accelerate(folded) if can_accelerate(getattr(torch, runtime.precision)) else None
+    return card, TorchEngine(folded, runtime, fast)

@@ -1,0 +1,1 @@
+"""The stored model: its weights and its card."""

@@ -1,0 +1,1 @@
+"""From an image to its detections, in NumPy, with any backend."""

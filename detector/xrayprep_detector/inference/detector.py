@@ -1,0 +1,263 @@
+"""A trained model, ready to look at images."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from xrayprep.dataset import Box
+from xrayprep.errors import UsageError, XrayprepError
+from xrayprep.geometry import (
+    Transform,
+    clip_boxes,
+    scale_boxes,
+    scale_image,
+    transform_boxes,
+    transform_image,
+)
+from xrayprep.images import Page, Pixels, drop_channels, read_image
+from xrayprep.text import StrPath
+from xrayprep_detector.backends.engine import Engine, Found, Heatmap, Precision
+from xrayprep_detector.backends.loading import load_engine
+from xrayprep_detector.checkpoints.card import ModelCard
+from xrayprep_detector.inference.merging import SAME_IOU, join_tiles, vote
+from xrayprep_detector.inference.preprocessing import Prepared
+from xrayprep_detector.inference.tiling import Size, View
+from xrayprep_detector.suppression import suppress
+
+_MIRRORS = [Transform(flip_x=x, flip_y=y) for y in (False, True) for x in (False, True)]
+_PIXELS_PER_RUN = 1 << 19
+_SHARE = 0.9
+"""Of a detection's score. The network that gives gradients rounds differently."""
+
+
+class Detection(msgspec.Struct, frozen=True):
+    """One defect that a model found.
+
+    Attributes:
+        label: The class name.
+        score: From 0 to 1.
+        bbox: Left, top, width and height, in the pixels of the image that was given.
+    """
+
+    label: str
+    score: float
+    bbox: Box
+
+
+@dataclass(frozen=True)
+class Detector:
+    """A model's settings and the engine that runs its network.
+
+    Example:
+        `Detector.load("run/best.safetensors").detect("wheel.tif")`
+    """
+
+    card: ModelCard
+    engine: Engine
+    limit: int | None = None
+    flips: bool = False
+
+    @classmethod
+    def load(
+        cls,
+        path: StrPath,
+        *,
+        device: str = "auto",
+        precision: Precision = "auto",
+        max_detections: int | None = None,
+        flips: bool = False,
+    ) -> Detector:
+        """Load a checkpoint.
+
+        Args:
+            path: A `.safetensors` file that `train` wrote, or an `.onnx` file from `export`.
+            device: `cpu`, `cuda`, `cuda:1` and so on; `auto` prefers CUDA.
+            precision: `auto` is bfloat16 where the hardware has it, and otherwise float32.
+            max_detections: The most detections per image, if not as in training.
+            flips: Also look at each image mirrored three ways, and pool what is found.
+
+        Raises:
+            InputError: The file is missing, damaged or not one of ours.
+            UsageError: The device or a setting cannot be used.
+        """
+        if max_detections is not None and max_detections < 1:
+            raise UsageError(f"--max-detections must be at least 1, not {max_detections}")
+        return cls(*load_engine(path, device, precision, max_detections), max_detections, flips)
+
+    @property
+    def max_detections(self) -> int:
+        """The most detections that an image can get."""
+        return self.limit or (self.card.preprocessing.tiling or self.card.config).max_detections
+
+    def detect(
+        self,
+        image: StrPath | Pixels,
+        *,
+        threshold: float | None = None,
+        enhanced: bool = False,
+        page: Page = None,
+    ) -> list[Detection]:
+        """Return the defects in an image, best first.
+
+        Args:
+            image: A file, or a (H, W) grey or (H, W, 1 to 4) array of any integer or float type.
+            threshold: The lowest score to report; by default the model's own.
+            enhanced: The image is already enhanced. A file that xrayprep enhanced says so itself.
+            page: The page of a stack, or `"mean"`.
+
+        Raises:
+            FileError: The file cannot be read.
+            UsageError: The array is no image, or the threshold is not from 0 to 1.
+        """
+        threshold = self.threshold(threshold)
+        [found] = self.find([self.prepare(image, enhanced=enhanced, page=page)])
+        return self.describe(found, threshold)
+
+    def prepare(
+        self, image: StrPath | Pixels, *, enhanced: bool = False, page: Page = None
+    ) -> Prepared:
+        """Return an image as `find` and `heatmap` take it; the arguments are those of `detect`."""
+        if isinstance(image, str | os.PathLike):
+            pixels, header = read_image(image, grey=True, page=page)
+            enhanced = enhanced or header.recipe is not None
+        else:
+            pixels = _grey(np.asarray(image))
+        return self.card.preprocessing.prepare(pixels, enhanced=enhanced)
+
+    def heatmap(
+        self, image: Prepared, *, threshold: float | None = None, kind: Heatmap = "sharp"
+    ) -> NDArray[np.float32]:
+        """Return a Grad-CAM map of the image's original size, from 0 to 1.
+
+        It explains the detections that reach the threshold, and is 1 at its hottest. If there are
+        none it explains the best candidate, and is as much cooler as that one's score falls short.
+        """
+        if kind not in get_args(Heatmap):
+            raise UsageError(f"a heat map is {' or '.join(get_args(Heatmap))}, not {kind!r}")
+        least, preprocessing = self.threshold(threshold), self.card.preprocessing
+        views = preprocessing.views(image.original)
+        outputs = self._run(preprocessing.inputs(image, views), 1)
+        founds = [self._in_view(outputs, view, _MIRRORS[:1]) for view in views]
+        joined = self._joined(founds, views, image.original)
+        top = joined.scores.max(initial=0)
+        shown = joined.where(joined.scores >= min(least, top))
+        heat = np.zeros(image.original[::-1], np.float32)
+        for found, view in zip(founds, views, strict=True):
+            if _part_of(found, view, shown, image.original).any():
+                self._add_heat(heat, image, view, shown, kind)
+        peak = min(1, top / least) if least else 1
+        return np.asarray(heat / (heat.max() or 1) * peak, np.float32)
+
+    def _add_heat(
+        self, heat: NDArray[np.float32], image: Prepared, view: View, shown: Found, kind: Heatmap
+    ) -> None:
+        def choose(candidates: Found) -> NDArray[np.intp]:
+            found, kept = self._select(candidates, view)
+            return kept[_part_of(found, view, shown, image.original)]
+
+        [pixels] = self.card.preprocessing.inputs(image, [view])
+        own = self.engine.heat(pixels, choose, kind)
+        own = own[: view.size[1] - view.top, : view.size[0] - view.left]
+        window = np.add((0, 0, *own.shape[::-1]), (view.left, view.top) * 2)
+        left, top, right, bottom = map(round, scale_boxes(window, view.size, image.original))
+        if (part := heat[top:bottom, left:right]).size:
+            np.maximum(part, scale_image(own, (part.shape[1], part.shape[0])), out=part)
+
+    def threshold(self, asked: float | None) -> float:
+        """Return the threshold that was asked for, or else the model's own."""
+        if asked is not None and not 0 <= asked <= 1:
+            raise UsageError(f"--threshold must be from 0 to 1, not {asked}")
+        return self.card.threshold if asked is None else asked
+
+    def find(self, images: Iterable[Prepared], batch: int = 1) -> Iterator[Found]:
+        """Yield all of each image's detections, whatever their score, in its original pixels."""
+        preprocessing, images = self.card.preprocessing, iter(images)
+        if preprocessing.tiling:
+            batch = max(batch, _PIXELS_PER_RUN // math.prod(preprocessing.canvas))
+        mirrors = _MIRRORS if self.flips else _MIRRORS[:1]
+        # A tiled image fills batches by itself, and must not wait for the next.
+        while chunk := list(itertools.islice(images, 1 if preprocessing.tiling else batch)):
+            planned = [(image, preprocessing.views(image.original)) for image in chunk]
+            inputs = (
+                transform_image(pixels[0], mirror)[None] if self.flips else pixels
+                for image, views in planned
+                for pixels in preprocessing.inputs(image, views)
+                for mirror in mirrors
+            )
+            outputs = self._run(inputs, batch)
+            for image, views in planned:
+                founds = [self._in_view(outputs, view, mirrors) for view in views]
+                yield self._joined(founds, views, image.original)
+
+    def _run(self, inputs: Iterator[NDArray[np.float32]], batch: int) -> Iterator[Found]:
+        while chunk := list(itertools.islice(inputs, batch)):
+            yield from self.engine.run(np.stack(chunk))
+
+    def _in_view(self, outputs: Iterator[Found], view: View, mirrors: Sequence[Transform]) -> Found:
+        """Return a view's detections, from the next output for each mirror image."""
+        founds = [self._select(next(outputs), view, mirror)[0] for mirror in mirrors]
+        return vote(founds) if len(founds) > 1 else founds[0]
+
+    def _select(
+        self, candidates: Found, view: View, mirror: Transform = _MIRRORS[0]
+    ) -> tuple[Found, NDArray[np.intp]]:
+        """Return the detections among an output, in the view's pixels, and their indices in it."""
+        # NaN reaches no threshold, so a broken model would pass every part.
+        if not (np.isfinite(candidates.scores).all() and np.isfinite(candidates.boxes).all()):
+            raise XrayprepError("the model's output is not finite; its weights are unusable")
+        config, boxes = self.card.config, candidates.boxes
+        if mirror != _MIRRORS[0]:
+            boxes = transform_boxes(boxes, mirror, 1, 1)
+        boxes = scale_boxes(boxes, (1, 1), self.card.preprocessing.canvas)
+        boxes = clip_boxes(boxes, view.size[0] - view.left, view.size[1] - view.top)
+        found = candidates._replace(boxes=boxes)
+        (kept,) = np.nonzero(((boxes[:, 2:] - boxes[:, :2]).min(1) > 0.01) & (found.scores > 0))
+        if config.nms_iou is not None:
+            kept = kept[suppress(found.where(kept), config.nms_iou, config.max_detections)]
+        return found.where(kept), kept
+
+    def _joined(self, founds: Sequence[Found], views: Sequence[View], original: Size) -> Found:
+        preprocessing, limit = self.card.preprocessing, self.max_detections
+        if len(views) == 1:
+            found = founds[0]._replace(boxes=scale_boxes(founds[0].boxes, views[0].size, original))
+            kept = np.arange(min(limit, len(found.scores)))
+        else:
+            found = join_tiles(founds, views, preprocessing, original, limit)
+            kept = suppress(found, self.card.config.nms_iou or SAME_IOU, limit)
+        return found._replace(boxes=clip_boxes(found.boxes, *original)).where(kept)
+
+    def describe(self, found: Found, threshold: float) -> list[Detection]:
+        """Return the detections that reach the threshold, with their class names."""
+        boxes, scores, labels = found.where(found.scores >= threshold)
+        corners = boxes.round(2)
+        corners[:, 2:] = (corners[:, 2:] - corners[:, :2]).round(2)
+        return [
+            Detection(self.card.classes[label], round(score, 6), tuple(box))
+            for box, score, label in zip(corners.tolist(), scores.tolist(), labels, strict=True)
+        ]
+
+
+def _part_of(found: Found, view: View, shown: Found, original: Size) -> NDArray[np.bool_]:
+    """Return which of a view's detections have a share in those that an image shows."""
+    boxes = scale_boxes(found.boxes + (view.left, view.top) * 2, view.size, original)
+    centres = boxes.reshape(-1, 1, 2, 2).mean(2)
+    within = ((shown.boxes[:, :2] <= centres) & (centres <= shown.boxes[:, 2:])).all(2)
+    return np.asarray((within & (found.scores[:, None] >= _SHARE * shown.scores)).any(1))
+
+
+def _grey(pixels: Pixels) -> Pixels:
+    shaped = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] <= 4)
+    if not (shaped and pixels.size and pixels.dtype.kind in "uif"):
+        raise UsageError(
+            f"an image is (H, W) or (H, W, 1 to 4) numbers, not {pixels.dtype} {pixels.shape}"
+        )
+    return drop_channels(pixels, grey=True)

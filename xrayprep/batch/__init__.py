@@ -1,1 +1,0 @@
-"""Running work over many files: workers, atomic writes, ownership and resume."""

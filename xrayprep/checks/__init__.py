@@ -1,1 +1,0 @@
-"""The checks behind `validate`, their settings, and its report formats."""

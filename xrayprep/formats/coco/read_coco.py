@@ -1,0 +1,347 @@
+"""Reading COCO files, ours and others', in their usual folder layouts."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from xrayprep.dataset.manifest import stays_inside
+from xrayprep.dataset.model import SPLITS, Annotation, Shape, Source
+from xrayprep.dataset.shapes import ShapeError, annotate, make_shape, ring_shape
+from xrayprep.errors import FileError
+from xrayprep.formats import layout
+from xrayprep.formats.coco import rle
+from xrayprep.formats.coco.write_coco import FORMAT_VERSION
+from xrayprep.formats.entries import Entry, Reading, split_named, take_split
+from xrayprep.formats.listing import absolute
+from xrayprep.images.header import check_size
+from xrayprep.text import check_nesting, malformed, parse_json
+
+Id = int | str
+
+_OWN_KEY = re.compile(r'"(?:annotations|categories)"\s*:')
+_OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_")
+_IMAGE_KEYS = {"id", "file_name", "width", "height", "xrayprep"}
+_ANNOTATION_KEYS = {
+    "id",
+    "image_id",
+    "category_id",
+    "bbox",
+    "area",
+    "iscrowd",
+    "segmentation",
+    "difficult",
+}
+_POSITIONAL_KEYS = {"keypoints", "num_keypoints"}
+_NAMES_TRIED = 20
+_JSON = msgspec.json.Decoder()
+
+
+class _Category(msgspec.Struct):
+    id: Id
+    name: Annotated[str, msgspec.Meta(min_length=1)] | int
+
+
+class _Lineage(msgspec.Struct):
+    source: str | None = None
+    group: str | None = None
+
+
+class _Image(msgspec.Struct, gc=False):
+    id: Id
+    file_name: str
+    width: int | None = None
+    height: int | None = None
+    xrayprep: _Lineage | None = None
+
+
+class _Own(msgspec.Struct):
+    version: int
+    image_root: str
+
+
+class _Info(msgspec.Struct):
+    xrayprep: _Own | None = None
+
+
+class _File(msgspec.Struct):
+    images: list[_Image]
+    categories: list[_Category]
+    annotations: list[Any]
+
+
+class _Rle(msgspec.Struct):
+    size: tuple[int, int]
+    counts: list[int] | str
+
+
+class _Annotation(msgspec.Struct, gc=False):
+    image_id: Id
+    category_id: Id
+    id: Id | None = None
+    bbox: list[float] | None = None
+    segmentation: list[list[float] | float] | _Rle | None = None
+    iscrowd: bool | None = None
+    difficult: bool | None = None
+
+
+def recognise(reading: Reading) -> Path | None:
+    """Return the first file that has COCO's keys."""
+    for path in reading.listing.with_suffix(".json"):
+        try:
+            text = reading.text(path)
+        except FileError:
+            continue
+        if '"images"' in text and _OWN_KEY.search(text):
+            return path
+    return None
+
+
+def read(reading: Reading) -> Iterator[Entry]:
+    """Yield an entry per image of every COCO file, and report every other JSON file."""
+    tables: dict[Path, dict[str, str]] = {}
+    layout.name_images(reading)
+    listed: dict[Path, Entry] = {}
+    for path in sorted(reading.listing.with_suffix(".json"), key=lambda p: _rank(p, reading)):
+        try:
+            content = parse_json(reading.text(path), path, _JSON)
+            is_coco = isinstance(content, dict) and "images" in content
+            if not is_coco or (reading.listing.scanned and path.name.startswith(_OTHER_TASKS)):
+                reading.report("file-ignored", path, "it is not a COCO instances file")
+                continue
+            if not any(key.lower().startswith("annotation") for key in content):
+                # A list of test images says nothing of their defects, so they are not sound.
+                reading.report("file-ignored", path, "it has no `annotations` list")
+                continue
+            for entry in _entries(content, path, reading, tables):
+                if not _listed_before(entry, listed, reading):
+                    yield entry
+        except FileError as error:
+            reading.listing.findings.append(error.finding)
+            for image in reading.listing.images:
+                reading.doubt(image)
+    paths = sorted(tables, key=lambda path: _split_of(path, reading) != "train")
+    reading.classes = list(dict.fromkeys(name for path in paths for name in tables[path].values()))
+    for path in paths[1:]:
+        first, table = tables[paths[0]], tables[path]
+        if table != first:
+            odd = next(key for key in first | table if first.get(key) != table.get(key))
+            here, there = (repr(each[odd]) if odd in each else "absent" for each in (table, first))
+            message = f"class id {odd} is {here} here, but {there} in {paths[0]}"
+            reading.report("class-tables-differ", path, message, other=paths[0])
+
+
+def _rank(path: Path, reading: Reading) -> int:
+    """Order files by split, with those that only join splits last."""
+    return (*SPLITS, None).index(None if "trainval" in _words(path) else _split_of(path, reading))
+
+
+def _listed_before(entry: Entry, listed: dict[Path, Entry], reading: Reading) -> bool:
+    """Return whether another split's file has this image: a leak, unless this joins splits."""
+    first = listed.setdefault(entry.image, entry) if entry.image else entry
+    if first.label_path == entry.label_path or first.split is None:
+        return False
+    if _rank(entry.label_path, reading) == len(SPLITS) and (
+        entry.split is None or first.split != "test"
+    ):
+        return len(entry.annotations) == len(first.annotations)
+    if first.split != entry.split and entry.image:
+        message = (
+            f"it is in {first.split}, and {entry.label_path.name} lists it for {entry.split} too"
+        )
+        reading.report("leak", entry.image, message, other=entry.label_path)
+    return first.split != entry.split
+
+
+def _entries(
+    content: dict[str, Any], path: Path, reading: Reading, tables: dict[Path, dict[str, str]]
+) -> Iterator[Entry]:
+    info = content["info"] if isinstance(content.get("info"), dict) else {}
+    try:
+        file = msgspec.convert(content, _File, strict=False)
+        own = msgspec.convert(info, _Info, strict=False).xrayprep
+    except msgspec.ValidationError as error:
+        raise malformed(path, f"it is not valid COCO: {error}") from error
+    if own and own.version > FORMAT_VERSION:
+        raise malformed(path, f"dataset version {own.version} needs a newer xrayprep")
+    categories = sorted(file.categories, key=lambda each: (isinstance(each.id, str), each.id))
+    names = tables[path] = {str(each.id): str(each.name) for each in categories}
+    repeated = _repeats([each.id for each in categories], "class", path, reading)
+    check_nesting([info, {"licenses": content.get("licenses")}, *content["categories"]], path)
+    _carry(content, info, reading)
+
+    split = _split_of(path, reading)
+    root = _image_root(file, own, path, split, reading)
+    entries = {
+        str(image.id): _entry(image, raw, path, root, split, reading)
+        for image, raw in zip(file.images, content["images"], strict=True)
+    }
+    for image_id in _repeats([image.id for image in file.images], "image", path, reading):
+        del entries[image_id]  # Its annotations could belong to either image.
+    for image in file.images:
+        if str(image.id) not in entries:
+            reading.doubt(image.file_name)
+    ids = []
+    for index, raw in enumerate(file.annotations):
+        entry = entries.get(str(raw.get("image_id"))) if isinstance(raw, dict) else None
+        try:
+            fields = _fields(raw)
+            ids.append(0 if fields.id == "0" else fields.id)
+            if entry is None:
+                raise ShapeError("shape-malformed", f"no one image has its id {fields.image_id}")
+            if str(fields.category_id) not in names or str(fields.category_id) in repeated:
+                raise ShapeError("class-unknown", f"no one class has its id {fields.category_id}")
+            mask = fields.segmentation
+            if isinstance(mask, _Rle) and entry.size not in (None, mask.size[::-1]):
+                size = f"{mask.size[1]}×{mask.size[0]}"
+                raise ShapeError("size-mismatch", f"its mask is for an image of {size} pixels")
+            entry.annotations.append(_annotation(fields, raw, names, index))
+        except ShapeError as error:
+            where = f"{entry.stated}: " if entry else ""
+            reading.report(error.code, path, f"{where}{error}", shape=index)
+            if entry:
+                entry.dropped = True
+    _repeats([each for each in ids if each is not None], "annotation", path, reading)
+    if 0 in ids or None in ids:
+        fault = "id 0" if 0 in ids else "no id"
+        message = f"an annotation has {fault}, so COCO scoring cannot count it as found"
+        reading.report("id-zero", path, message, shape=ids.index(0 if 0 in ids else None))
+    check_nesting((entry.extra for entry in entries.values()), path)
+    check_nesting((each.extra for entry in entries.values() for each in entry.annotations), path)
+    yield from entries.values()
+
+
+def _repeats(ids: list[Id], what: str, path: Path, reading: Reading) -> set[str]:
+    repeated = [each for each, count in Counter(map(str, ids)).items() if count > 1]
+    if repeated:
+        listed = ", ".join(repeated[:5]) + (", …" if len(repeated) > 5 else "")
+        reading.report("id-repeated", path, f"{what} ids are repeated: {listed}")
+    return set(repeated)
+
+
+def _carry(content: dict[str, Any], info: dict[str, Any], reading: Reading) -> None:
+    """Keep the credits and licences, and what else the classes say of themselves."""
+    extra = reading.extra = reading.extra or {"info": {}, "categories": {}}
+    extra["info"] |= {key: value for key, value in info.items() if key != "xrayprep"}
+    extra["licenses"] = extra.get("licenses") or content.get("licenses") or []
+    for raw in content["categories"]:
+        extra["categories"][str(raw["name"])] = {
+            k: v for k, v in raw.items() if k not in ("id", "name")
+        }
+
+
+def _words(path: Path) -> list[str]:
+    return re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", path.stem)
+
+
+def _split_of(path: Path, reading: Reading) -> str | None:
+    by_name = next(filter(None, map(split_named, reversed(_words(path)))), None)
+    return by_name or take_split(reading.listing.relative(path))[0]
+
+
+def _image_root(
+    file: _File, own: _Own | None, path: Path, split: str | None, reading: Reading
+) -> Path:
+    """Return the folder that holds most of the file's first images."""
+    given = reading.options.images
+    bases = [absolute(given)] if given else [path.parent, path.parent.parent, reading.listing.root]
+    words = [word for word in _words(path) if split_named(word)]
+    folders = [] if given or not own else [absolute(path.parent / own.image_root)]
+    for base in bases:
+        for middle in (base / "images", base / "data", base / "JPEGImages", base):
+            folders += [middle / word for word in (*words, *([split] if split else []))]
+            folders.append(middle)
+    names = [image.file_name.replace("\\", "/") for image in file.images[:_NAMES_TRIED]]
+    hits = {
+        folder: sum(reading.existing(folder, name) is not None for name in names)
+        for folder in folders
+        if os.path.isdir(folder)
+    }
+    return max(hits, key=hits.__getitem__)
+
+
+def _entry(
+    image: _Image, raw: dict[str, Any], path: Path, root: Path, split: str | None, reading: Reading
+) -> Entry:
+    stated = image.file_name.replace("\\", "/")
+    in_name, name = take_split(stated) if stays_inside(stated) else (None, None)
+    lineage = image.xrayprep or _Lineage()
+    return Entry(
+        label_path=path,
+        stated=stated,
+        image=reading.existing(root, stated),
+        size=(image.width, image.height) if image.width and image.height else None,
+        name=name and os.path.normpath(name).replace(os.sep, "/"),
+        boxes_stated=True,
+        split=split or in_name,
+        group=lineage.group,
+        source=Source(lineage.source) if lineage.source else None,
+        extra={key: value for key, value in raw.items() if key not in _IMAGE_KEYS} or None,
+    )
+
+
+def _fields(raw: Any) -> _Annotation:
+    try:
+        return msgspec.convert(raw, _Annotation, strict=False)
+    except msgspec.ValidationError as error:
+        raise ShapeError("shape-malformed", str(error)) from error
+
+
+def _annotation(
+    fields: _Annotation, raw: dict[str, Any], names: dict[str, str], index: int
+) -> Annotation:
+    frame = _box(fields.bbox) if fields.bbox else None
+    shapes = _shapes(fields.segmentation) or ([frame] if frame else [])
+    if not shapes:
+        raise ShapeError("shape-empty", "it has neither a box nor an outline")
+    extra = {
+        k: v for k, v in raw.items() if k not in _ANNOTATION_KEYS and k not in _POSITIONAL_KEYS
+    }
+    annotation = annotate(
+        names[str(fields.category_id)],
+        shapes,
+        index=index,
+        crowd=bool(fields.iscrowd),
+        difficult=bool(fields.difficult),
+        extra=extra or None,
+    )
+    if frame is None or all(
+        abs(a - b) < 1e-6 for a, b in zip(frame.points, annotation.box, strict=True)
+    ):
+        return annotation
+    # The stated box is what detectors were trained and scored on, so it stands.
+    left, top, right, bottom = frame.points
+    x0, y0, x1, y1 = annotation.box
+    if right <= x0 or x1 <= left or bottom <= y0 or y1 <= top:
+        raise ShapeError("shape-malformed", "its `bbox` and its outline lie in different places")
+    return msgspec.structs.replace(annotation, box=(left, top, right, bottom))
+
+
+def _box(bbox: list[float]) -> Shape:
+    if len(bbox) != 4:
+        raise ShapeError("shape-malformed", f"its `bbox` has {len(bbox)} numbers, not 4")
+    left, top, width, height = bbox
+    if width < 0 or height < 0:
+        raise ShapeError("shape-malformed", "its `bbox` has a negative width or height")
+    return make_shape("rectangle", (left, top, round(left + width, 9), round(top + height, 9)))
+
+
+def _shapes(segmentation: list[list[float] | float] | _Rle | None) -> list[Shape]:
+    if isinstance(segmentation, _Rle):
+        height, width = segmentation.size
+        try:
+            check_size(width, height)
+            left, mask = rle.decode(segmentation.counts, width, height)
+        except ValueError as error:
+            raise ShapeError("shape-malformed", f"its mask is unusable: {error}") from error
+        return [make_shape("mask", (left, 0), mask=mask)]
+    rings = [ring for ring in segmentation or () if isinstance(ring, list)]
+    # Some writers forget the outer list.
+    rings.append([number for number in segmentation or () if isinstance(number, float)])
+    return [ring_shape(ring) for ring in rings if ring]

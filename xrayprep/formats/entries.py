@@ -1,0 +1,136 @@
+"""What a format's reader is given, and what it gives back."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from xrayprep.dataset.model import Annotation, Source
+from xrayprep.findings import finding
+from xrayprep.formats.listing import Listing, fold
+from xrayprep.formats.read_options import ReadOptions
+from xrayprep.images.header import Header
+from xrayprep.text import StrPath, read_text
+
+_SPLIT_NAME = re.compile(
+    r"(?:(train(?:ing|val)?)|(val(?:id(?:ation)?)?|dev|eval)|(test(?:ing|-dev)?))"
+    r"(?:20\d\d|[-_ ]?(?:set|data|images?|imgs|labels|annotations))?"
+)
+
+
+class Entry(msgspec.Struct, kw_only=True, gc=False):
+    """What a label file says of one image, before it is checked against that image.
+
+    Attributes:
+        label_path: The label file.
+        stated: The image's path as the label file gives it, with `/`.
+        image: The image, if it is where the format says. Otherwise it is searched for.
+        size: The width and height that the labels claim, if they claim any.
+        annotations: The usable shapes, not yet clipped.
+        boxes_stated: Whether a box may differ from the bounds of its shapes.
+        dropped: Whether unusable shapes were left out.
+        has_embedded: Whether the label file holds a copy of the image.
+        name: The sample's name, if it is not the image's path less its split folder.
+        split: Its split, if the format states it.
+        group: Its group, if the format states it.
+        source: Its original, if the format states it.
+        extra: Keys to carry along.
+    """
+
+    label_path: Path
+    stated: str
+    image: Path | None = None
+    size: tuple[int, int] | None = None
+    annotations: list[Annotation] = []
+    boxes_stated: bool = False
+    dropped: bool = False
+    has_embedded: bool = False
+    name: str | None = None
+    split: str | None = None
+    group: str | None = None
+    source: Source | None = None
+    extra: dict[str, Any] | None = None
+
+
+@dataclass
+class Reading:
+    """One load in progress.
+
+    Attributes:
+        listing: The source's files. Readers add their findings to `listing.findings`.
+        options: The user's settings.
+        classes: The format's own class table, if it has one; a reader sets it.
+        extra: Dataset-wide keys to carry along; a reader sets them.
+        doubtful: Folded stems of images that may have labels which could not be read. Such an
+            image is never taken as sound.
+        names: Images' paths less the layout's own folders; a reader sets them.
+        splits: The splits that lists of images give, labelled or not; a reader sets them.
+    """
+
+    listing: Listing
+    options: ReadOptions
+    classes: list[str] | None = None
+    extra: dict[str, Any] | None = None
+    doubtful: set[str] = field(default_factory=set)
+    names: dict[Path, str] = field(default_factory=dict)
+    splits: dict[Path, str] = field(default_factory=dict)
+    _headers: dict[Path, Header] = field(default_factory=dict)
+
+    def text(self, path: Path) -> str:
+        """Return a label file's text, or raise `FileError`."""
+        return read_text(path, self.options.encoding)
+
+    def header(self, path: Path) -> Header:
+        """Return an image's header, or raise `FileError`."""
+        if (header := self._headers.get(path)) is None:
+            header = self._headers[path] = self.options.header(path)
+        return header
+
+    def existing(self, folder: StrPath, stated: str) -> Path | None:
+        """Return the file that a label file's path leads to from `folder`, if there is one."""
+        path = os.path.normpath(os.path.join(folder, stated))
+        if not os.path.isfile(path):
+            return None
+        # The listing's own object already knows its text and hash, which are slow to work out.
+        return self._listed.get(path) or Path(path)
+
+    @cached_property
+    def _listed(self) -> dict[str, Path]:
+        return {str(image): image for image in self.listing.images}
+
+    def report(
+        self,
+        code: str,
+        path: Path,
+        message: str,
+        *,
+        shape: int | None = None,
+        other: Path | None = None,
+    ) -> None:
+        """Record a finding."""
+        self.listing.findings.append(finding(code, path, message, shape=shape, other=other))
+
+    def doubt(self, path: str | Path) -> None:
+        """Note that images with this file's stem may have labels that were not read."""
+        self.doubtful.add(fold(Path(path).stem))
+
+
+def split_named(word: str) -> str | None:
+    """Return the split that a folder name such as `Train`, `valid` or `val2017` stands for."""
+    match = _SPLIT_NAME.fullmatch(word.lower())
+    return ("train", "val", "test")[match.lastindex - 1] if match and match.lastindex else None
+
+
+def take_split(relative: str) -> tuple[str | None, str]:
+    """Return the split that a path's first split folder names, and the path without it."""
+    *folders, file = relative.split("/")
+    for index, folder in enumerate(folders):
+        if split := split_named(folder):
+            return split, "/".join([*folders[:index], *folders[index + 1 :], file])
+    return None, relative

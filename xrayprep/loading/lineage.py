@@ -1,0 +1,101 @@
+"""What the manifests in and above a source say of its images."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from xrayprep.dataset.manifest import Record, digest_of, read_manifest
+from xrayprep.dataset.model import Dataset, Sample
+from xrayprep.errors import FileError
+from xrayprep.findings import finding
+from xrayprep.formats.listing import Listing, absolute
+from xrayprep.images.header import Page
+from xrayprep.images.reader import read_bytes, read_header
+
+
+class Lineage:
+    """The records of a listing's files. Damaged and unfinished manifests become its findings.
+
+    Attributes:
+        classes: The manifests' class tables, one after the other.
+    """
+
+    def __init__(self, listing: Listing) -> None:
+        self.classes: list[str] = []
+        self._records: dict[Path, tuple[Path, Record]] = {}
+        for path in listing.manifests:
+            try:
+                manifest = read_manifest(path)
+            except FileError as error:
+                listing.findings.append(error.finding)
+                continue
+            home = path.parent
+            own = {
+                home / name: (home, record)
+                for name, record in manifest.records.items()
+                if record.role in ("image", "preview", "result")
+            }
+            inside = listing.scanned is not None and home.is_relative_to(listing.scanned)
+            # A manifest above the source may be about other files altogether.
+            if inside or not own.keys().isdisjoint(listing.images):
+                self._records |= own
+                self.classes += manifest.head.classes
+                if not manifest.head.finished:
+                    message = "the run that wrote this folder did not finish"
+                    listing.findings.append(finding("unfinished", path, message))
+
+    def _record(self, image: Path) -> Record | None:
+        return self._records[image][1] if image in self._records else None
+
+    def is_preview(self, image: Path) -> bool:
+        """Return whether a picture was made to be looked at, and is no data."""
+        record = self._record(image)
+        return record is not None and record.role != "image"
+
+    def withheld(self, image: Path) -> bool:
+        """Return whether an image was written without labels because they were unusable."""
+        record = self._record(image)
+        return record is not None and record.labels == "unusable"
+
+    def labelled_home(self, images: Iterable[Path]) -> Path | None:
+        """Return the dataset in which we wrote labels for these images, if there is just one."""
+        found = (self._records[image] for image in images if image in self._records)
+        homes = {home for home, record in found if record.labels == "written"}
+        return homes.pop() if len(homes) == 1 else None
+
+    def applied(self, sample: Sample) -> Sample:
+        """Return a sample with its recorded source and group."""
+        record = self._record(sample.path)
+        if record is None:
+            return sample
+        group = record.group or sample.group
+        return replace(sample, source=record.source, group=group, digest=record.digest)
+
+    def on_originals(self, dataset: Dataset, page: Page) -> Dataset:
+        """Return a dataset whose labels lie on the files that its images were enhanced from."""
+        samples, findings = [], list(dataset.findings)
+        for sample in dataset.samples:
+            try:
+                samples.append(self._original(sample, page) if sample.header.recipe else sample)
+            except FileError as error:
+                findings.append(error.finding)
+        return replace(dataset, samples=tuple(samples), findings=tuple(findings))
+
+    def _original(self, sample: Sample, page: Page) -> Sample:
+        home, record = self._records.get(sample.path, (None, None))
+        if not (home and record and record.input) or "transform" in (record.steps or {}):
+            message = "no manifest names a raw image that its labels fit"
+            raise FileError(finding("image-missing", sample.path, message))
+        path = absolute(home / record.input)
+        data = read_bytes(path)
+        if digest_of(data) != record.input_digest:
+            message = f"it is no longer the image that {sample.path} was made from"
+            raise FileError(finding("image-ambiguous", path, message, other=sample.path))
+        page = (record.steps or {}).get("page", page)
+        name = posixpath.splitext(sample.name)[0] + path.suffix
+        header = read_header(path, page=page, data=data)
+        return replace(sample, name=name, path=path, header=header, page=page, digest=None)

@@ -1,0 +1,124 @@
+"""Checking one label entry against its image, which makes it a sample."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from pathlib import Path, PurePosixPath
+
+from msgspec.structs import replace
+
+from xrayprep.dataset.model import RESERVED_LABELS, Annotation, Sample
+from xrayprep.dataset.shapes import clip
+from xrayprep.errors import FileError, near_match
+from xrayprep.findings import finding
+from xrayprep.formats.entries import Entry, Reading
+from xrayprep.formats.labelme import embedded_image
+from xrayprep.images.header import Header
+
+_LARGE_OVERSHOOT = 0.5
+"""Share of a shape's box beyond the image's edge from which it is reported."""
+
+_SUFFIX_OF = {"tiff": ".tif", "jpeg": ".jpg", "dicom": ".dcm"}
+
+
+def bare_sample(image: Path, reading: Reading) -> Sample:
+    """Return the sample of an image that has no label file, or raise `FileError`."""
+    header = reading.header(image)
+    _report_orientation(image, header, reading)
+    name = reading.names.get(image) or reading.listing.relative(image)
+    split = reading.splits.get(image)
+    return Sample(
+        name=name,
+        path=image,
+        header=header,
+        page=reading.options.page,
+        split=split,
+        group=header.component,
+    )
+
+
+def labelled_sample(
+    entry: Entry, reading: Reading, classes: Collection[str], names: Mapping[str, str | None]
+) -> Sample:
+    """Return an entry's sample, or raise `FileError` if its image cannot be read.
+
+    An image whose labels do not fit it, or none of whose shapes is usable, comes back
+    unlabelled, so that it never passes for a sound part.
+    """
+    sample = bare_sample(entry.image, reading) if entry.image else _embedded_sample(entry, reading)
+    sample = replace(
+        sample,
+        name=entry.name or sample.name,
+        label_path=entry.label_path,
+        split=entry.split or sample.split,
+        group=entry.group or sample.group,
+        source=entry.source,
+        extra=entry.extra,
+    )
+    if entry.size and entry.size != (sample.width, sample.height):
+        message = (
+            f"the labels are for {entry.size[0]}×{entry.size[1]} pixels, "
+            f"but {sample.path.name} is {sample.width}×{sample.height}"
+        )
+        reading.report("size-mismatch", entry.label_path, message, other=sample.path)
+        return replace(sample, doubtful=True)
+    kept: list[Annotation] = []
+    reserved: list[Annotation] = []
+    lost = entry.dropped
+    width, height = sample.width, sample.height
+    for drawn in entry.annotations:
+        label = names[drawn.label]
+        if label is None:
+            continue
+        left, top, right, bottom = drawn.box
+        inside = left >= 0 and top >= 0 and right <= width and bottom <= height
+        try:
+            sure = inside and not entry.boxes_stated
+            annotation = drawn if sure else _fitted(drawn, sample, reading)
+            if label not in classes and label not in RESERVED_LABELS:
+                message = f"{label!r} is not in the class list{near_match(label, classes)}"
+                raise FileError(
+                    finding("class-unknown", entry.label_path, message, shape=drawn.index)
+                )
+        except FileError as error:
+            reading.listing.findings.append(error.finding)
+            lost = True
+            continue
+        renamed = annotation if label == drawn.label else replace(annotation, label=label)
+        (reserved if label in RESERVED_LABELS else kept).append(renamed)
+    if lost and not kept:
+        return replace(sample, doubtful=True)
+    return replace(sample, annotations=tuple(kept), reserved=tuple(reserved))
+
+
+def _fitted(drawn: Annotation, sample: Sample, reading: Reading) -> Annotation:
+    assert sample.label_path is not None
+    annotation = clip(drawn, sample.width, sample.height)
+    if annotation is drawn:
+        return drawn
+    where = f"{sample.path.name} ({sample.width}×{sample.height})"
+    if annotation is None:
+        message = f"{drawn.label!r} lies wholly outside {where}"
+        raise FileError(finding("shape-outside", sample.label_path, message, shape=drawn.index))
+    (_, _, width, height), (_, _, full_width, full_height) = annotation.xywh, drawn.xywh
+    if width * height < (1 - _LARGE_OVERSHOOT) * full_width * full_height:
+        message = f"most of {drawn.label!r} lies outside {where}; it is clipped"
+        reading.report("shape-overshoots", sample.label_path, message, shape=drawn.index)
+    return annotation
+
+
+def _embedded_sample(entry: Entry, reading: Reading) -> Sample:
+    label, options = entry.label_path, reading.options
+    header = options.header(label, embedded_image(label, options.encoding))
+    _report_orientation(label, header, reading)
+    suffix = _SUFFIX_OF.get(header.format, f".{header.format}")
+    # Named after the label file: unlike the stated name, that is unique and safe as a path.
+    name = str(PurePosixPath(reading.listing.relative(label)).with_suffix(suffix))
+    return Sample(name=name, path=label, header=header, embedded=True, page=options.page)
+
+
+def _report_orientation(path: Path, header: Header, reading: Reading) -> None:
+    if header.orientation != 1:
+        frame = "the upright picture" if header.turned else "the stored rows, as in LabelMe"
+        message = f"it has orientation tag {header.orientation}; coordinates refer to {frame}"
+        reading.report("image-orientation", path, message)

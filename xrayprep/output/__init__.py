@@ -1,1 +1,0 @@
-"""From a dataset to an output folder: planning files, making them, and adding batches up."""

@@ -1,0 +1,3 @@
+from .runner import Runner as Runner
+from .runner import guarded as guarded
+from .runner import map_ordered as map_ordered

@@ -1,0 +1,132 @@
+"""The one pass over a dataset's pixels: decoding, hashing and fingerprinting every image."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from xrayprep.copies import Fingerprint, Match, find_copies, fingerprint
+from xrayprep.dataset.manifest import digest_of
+from xrayprep.dataset.model import Dataset, Sample
+from xrayprep.findings import Finding
+from xrayprep.images.pixels import Pixels
+from xrayprep.loading.pixels import decode_sample, non_finite, sample_bytes, sample_pixels
+from xrayprep.parallel.runner import Runner
+
+_LEVEL_SAMPLES = 256
+
+
+class Levels(NamedTuple):
+    """An image's grey values in brief.
+
+    Attributes:
+        blank: All its pixels are equal.
+        saturated: The share of pixels at its darkest or its brightest value, whichever is more.
+    """
+
+    blank: bool
+    saturated: float
+
+
+class _Look(NamedTuple):
+    digest: str
+    fingerprint: Fingerprint | None
+    levels: Levels
+    findings: list[Finding]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What decoding showed. The lists run parallel to `samples`.
+
+    Attributes:
+        samples: Those that could be decoded.
+        digests: The hash of each one's file.
+        origins: The hash of each one's original file, which its derived copies share.
+        levels: Each one's grey values.
+        copies: Pairs that show one picture, besides those of one origin.
+        findings: Images that could not be decoded, and doubts about the others.
+    """
+
+    samples: list[Sample]
+    digests: list[str]
+    origins: list[str]
+    levels: list[Levels]
+    copies: list[Match]
+    findings: list[Finding]
+
+
+def survey(dataset: Dataset, runner: Runner, *, min_overlap: float = 0.8) -> Survey:
+    """Decode every image once, and find the copies among them.
+
+    Args:
+        dataset: The images.
+        runner: The workers.
+        min_overlap: The share that a shifted picture must have in common with another.
+    """
+    leaders = {(each.source, each.split): each for each in reversed(dataset.samples)}
+
+    def look(sample: Sample) -> _Look:
+        data = sample_bytes(sample, dataset.encoding)
+        pixels = decode_sample(sample, data).pixels
+        findings = non_finite(pixels, sample.path)
+        digest = digest_of(data)
+        # See `_distinct`: a later copy of a source is hardly ever compared.
+        follows = digest == sample.digest and leaders[sample.source, sample.split] is not sample
+        mark = None if follows else fingerprint(pixels)
+        return _Look(digest, mark, _levels(pixels), findings)
+
+    def pixels_of(index: int) -> Pixels:
+        return sample_pixels(samples[index], dataset.encoding)
+
+    outcomes = runner.map("read", look, dataset.samples)
+    looks = [each for each in outcomes if not isinstance(each, Finding)]
+    findings = [each for each in outcomes if isinstance(each, Finding)]
+    findings += [item for each in looks for item in each.findings]
+    samples = [
+        sample
+        for sample, each in zip(dataset.samples, outcomes, strict=True)
+        if not isinstance(each, Finding)
+    ]
+    digests = [each.digest for each in looks]
+    origins = [
+        (source.digest or source.name) if (source := sample.source) else digest
+        for sample, digest in zip(samples, digests, strict=True)
+    ]
+    compared = _distinct(samples, digests, origins)
+    matches = find_copies(
+        [looks[index].fingerprint or fingerprint(pixels_of(index)) for index in compared],
+        lambda position: pixels_of(compared[position]),
+        workers=runner.count,
+        min_overlap=min_overlap,
+        related=[origins[index] for index in compared],
+    )
+    copies = [
+        dataclasses.replace(m, first=compared[m.first], second=compared[m.second]) for m in matches
+    ]
+    return Survey(samples, digests, origins, [each.levels for each in looks], copies, findings)
+
+
+def _distinct(samples: list[Sample], digests: list[str], origins: list[str]) -> list[int]:
+    """Return the positions to compare: of our untouched copies of a source, only the first.
+
+    A shifted copy shows nothing that its source does not, but its frame overlaps other pictures
+    differently, so it could turn two that were rightly split into a leak.
+    """
+    firsts: dict[object, int] = {}
+    for index, (sample, digest, origin) in enumerate(zip(samples, digests, origins, strict=True)):
+        firsts.setdefault((origin, sample.split) if digest == sample.digest else index, index)
+    return list(firsts.values())
+
+
+def _levels(pixels: Pixels) -> Levels:
+    rows, columns = (max(1, side // _LEVEL_SAMPLES) for side in pixels.shape)
+    values = pixels[::rows, ::columns]
+    values = np.nan_to_num(values) if values.dtype.kind == "f" else np.ascontiguousarray(values)
+    low, high = values.min(), values.max()
+    at_ends = max(np.count_nonzero(values == low), np.count_nonzero(values == high))
+    blank = low == high and bool((np.nan_to_num(pixels) == low).all())
+    return Levels(blank, float(at_ends / values.size))

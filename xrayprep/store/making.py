@@ -1,0 +1,178 @@
+"""Making one input's files, from a single read and at most one decode."""
+
+from __future__ import annotations
+
+import functools
+import os
+import posixpath
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from xrayprep._version import __version__
+from xrayprep.dataset.manifest import Record, digest_of
+from xrayprep.dataset.model import Sample, Source
+from xrayprep.errors import FileError
+from xrayprep.findings import Finding, finding
+from xrayprep.formats.registry import Placed
+from xrayprep.geometry import transform_image
+from xrayprep.images.pixels import Pixels
+from xrayprep.images.writer import encode_image
+from xrayprep.loading.pixels import decode_sample, decoding_steps, non_finite, sample_bytes
+from xrayprep.store.plan import Product, Task
+from xrayprep.store.staging import Staged, Staging
+
+
+class Context(NamedTuple):
+    """What all the tasks of a plan share.
+
+    Attributes:
+        staging: Where their files go.
+        encoding: The code page of label files that are not Unicode.
+        labelled: Labels are written too.
+        decoded: Every input is known to decode.
+    """
+
+    staging: Staging
+    encoding: str | None
+    labelled: bool
+    decoded: bool
+
+
+class Made(NamedTuple):
+    """A file for each of a task's products, whether each was made anew, and any doubts."""
+
+    files: list[Staged]
+    fresh: list[bool]
+    findings: list[Finding]
+
+
+def make(context: Context, task: Task) -> Made:
+    """Stage the task's image files that are not up to date, or raise `FileError`."""
+    sample, staging = task.sample, context.staging
+    data = sample_bytes(sample, context.encoding)
+    digest = digest_of(data)
+    source = sample.source or Source(sample.name, digest)
+    made = Made([], [], [])
+    decodes: dict[bool, Pixels] = {}
+    results: dict[int, Pixels] = {}
+    measured: dict[int, dict[str, Any] | None] = {}
+
+    def decoded(*, grey: bool) -> Pixels:
+        if grey not in decodes:
+            decodes[grey], header = decode_sample(sample, data, grey=grey)
+            if (header.width, header.height) != (sample.width, sample.height):
+                raise FileError(finding("size-mismatch", sample.path, "it changed during the run"))
+            made.findings.extend(non_finite(decodes[grey], sample.path))
+        return decodes[grey]
+
+    def encoded(product: Product) -> bytes:
+        if product.copied:
+            if not context.decoded:
+                decoded(grey=False)  # A damaged file must not pass into a dataset.
+            return data
+        if step := product.step:
+            if id(step) not in results:
+                raw = decoded(grey=True)
+                found = measured[id(step)] = step.measure(raw) if step.measure else None
+                results[id(step)] = step.apply(raw, **found or {})
+                if _is_flat(results[id(step)]) and not _is_flat(raw):
+                    message = f"{product.placed.image} came out as one grey level"
+                    made.findings.append(finding("image-blank", sample.path, message))
+            pixels = results[id(step)]
+        else:
+            pixels = decoded(grey=False)
+        if product.transform:
+            pixels = transform_image(pixels, product.transform)
+        suffix = os.path.splitext(product.placed.image)[1]
+        recipe = product.placed.sample.header.recipe
+        return encode_image(pixels, suffix, recipe=recipe, quality=product.quality)
+
+    for product in task.products:
+        placed = product.placed
+        steps = _steps(product, sample)
+        settings = msgspec.json.encode(
+            [__version__, digest, steps, product.step and product.step.settings]
+        )
+        record = Record(
+            placed.image,
+            product.role,
+            key=digest_of(settings),
+            input=input_name(sample.path, staging.root),
+            input_digest=digest,
+            source=source,
+            group=placed.sample.group,
+            labels=_labels(product, context),
+            recipe=placed.sample.header.recipe,
+            steps=steps or None,
+        )
+        staged = staging.kept(record)
+        made.fresh.append(staged is None)
+        if staged is None:
+            try:
+                content = encoded(product)
+            except (ValueError, MemoryError) as error:
+                message = f"cannot make {placed.image}: {str(error) or 'not enough memory'}"
+                raise FileError(finding("image-unreadable", sample.path, message)) from error
+            found = measured.get(id(product.step))
+            staged = staging.stage(replace(record, measured=found), content)
+        made.files.append(staged)
+    return made
+
+
+def as_written(placed: Placed, record: Record, root: Path) -> Placed:
+    """Return a product's image as it lies in the output."""
+    sample = replace(
+        placed.sample,
+        path=root / placed.image,
+        label_path=root / placed.label if placed.label else None,
+        embedded=False,
+        digest=record.digest,
+        source=record.source,
+    )
+    return Placed(sample, placed.image, placed.label)
+
+
+def _labels(product: Product, context: Context) -> Literal["written", "unusable"] | None:
+    if product.role != "image":
+        return None
+    sample = product.placed.sample
+    if sample.labelled and context.labelled:
+        return "written"
+    return "unusable" if sample.doubtful else None
+
+
+def _is_flat(pixels: Pixels) -> bool:
+    # One row nearly always settles it.
+    return all(bool((part == pixels.flat[0]).all()) for part in (pixels[len(pixels) // 2], pixels))
+
+
+def input_name(path: Path, root: Path) -> str:
+    """Return a path as the manifest records it: from the output folder, so both can move."""
+    text, start = str(path), str(root)
+    if path.anchor != root.anchor:
+        return text.replace(os.sep, "/")
+    if start.startswith(text) or not path.anchor:
+        return os.path.relpath(text, start).replace(os.sep, "/")
+    folder, name = os.path.split(text)
+    return posixpath.normpath(f"{_way_to(folder, start)}/{name}")
+
+
+@functools.lru_cache(maxsize=1024)
+def _way_to(folder: str, start: str) -> str:
+    return os.path.relpath(folder, start).replace(os.sep, "/")
+
+
+def _steps(product: Product, sample: Sample) -> dict[str, Any]:
+    """Return all that is done to the input besides a product's own step."""
+    if product.copied:
+        return {}
+    steps = decoding_steps(sample) | {
+        "transform": msgspec.to_builtins(product.transform),
+        "quality": product.quality
+        if product.placed.image.lower().endswith((".jpg", ".jpeg"))
+        else None,
+    }
+    return {name: value for name, value in steps.items() if value is not None}

@@ -1,0 +1,198 @@
+"""Carrying out a plan: the one path by which datasets reach the disk."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from xrayprep.dataset.manifest import FORMAT_VERSION, Head, Record
+from xrayprep.dataset.model import Dataset
+from xrayprep.errors import InputError, UsageError
+from xrayprep.findings import Finding
+from xrayprep.formats.listing import absolute, is_description
+from xrayprep.formats.registry import Format, Placed, format_named
+from xrayprep.parallel.runner import Runner
+from xrayprep.store.earlier import PER_IMAGE, earlier_batches, orphans, stale_files
+from xrayprep.store.files import remove_sealed
+from xrayprep.store.folder import OutputFolder, open_folder
+from xrayprep.store.making import Context, as_written, make
+from xrayprep.store.plan import Plan, check_listable, check_names, paths_of, splits_apart
+from xrayprep.store.run_options import Result, RunOptions
+from xrayprep.text import StrPath
+
+REPORT_NAME = "report.html"
+
+
+def check_apart(source: object, output: StrPath) -> None:
+    """Refuse an output folder that overlaps a source folder, whatever links lead there."""
+    folder = source.scanned if isinstance(source, Dataset) else source
+    if isinstance(folder, str | os.PathLike) and is_description(folder):
+        folder = absolute(folder).parent
+    if isinstance(folder, str | os.PathLike) and os.path.isdir(folder):
+        inner, outer = Path(os.path.realpath(folder)), Path(os.path.realpath(output))
+        if inner.is_relative_to(outer) or outer.is_relative_to(inner):
+            both = f"the output {os.fspath(output)} and the source {os.fspath(folder)}"
+            raise UsageError(f"{both} overlap; choose an output folder outside the source")
+
+
+def write_plan(plan: Plan, output: StrPath, run: RunOptions) -> Result:
+    """Write a plan's images, then their labels, keeping whatever is already up to date.
+
+    Raises:
+        OutputError: Names collide, a file may not be replaced, or writing fails.
+        InputError: An image turns out to be bad, and the dataset may not go without it.
+    """
+    with writing_plan(plan, output, run) as (result, finish):
+        finish()
+    return result
+
+
+@contextmanager
+def writing_plan(
+    plan: Plan, output: StrPath, run: RunOptions
+) -> Iterator[tuple[Result, Callable[[], None]]]:
+    """Like `write_plan`, but hold the folder for further work, unfinished until told otherwise.
+
+    Yields:
+        The result, and the call that marks the folder as finished.
+    """
+    check_apart(plan.dataset, output)
+    plan = splits_apart(plan)
+    check_names(plan.tasks)
+    if not plan.tasks:
+        raise InputError(f"{plan.dataset.root}: no usable image", plan.dataset.findings)
+    products = [product for task in plan.tasks for product in task.products]
+    planned = set(paths_of(products))
+    with open_folder(absolute(output), force=run.force) as folder:
+        stale = stale_files(plan, planned, folder, force=run.force)
+        kept = {p for p, r in folder.records.items() if r.role in PER_IMAGE} - planned - stale
+        layout = plan.format or (
+            format_named(folder.head.format) if kept and folder.head.format else None
+        )
+        earlier, dataset = earlier_batches(plan.dataset, layout, kept, folder)
+        expected = [product.placed for product in products if product.role == "image"]
+        index = index_paths(layout, [*earlier, *expected], dataset)
+        check_listable(plan.tasks, index)
+        old_index = {path for path, record in folder.records.items() if record.role == "index"}
+        stale |= old_index - index
+        runner = run.runner_for(
+            [task.sample for task in plan.tasks],
+            portable=all(each.step.portable for each in products if each.step),
+            writes=folder.staging.scratch,
+        )
+        folder.claim(planned | stale | index, plan.dataset.files, runner)
+        if runner.cluster:
+            runner.cluster.check()  # While the folder is still as it was.
+
+        split = plan.whole or (folder.head.split and bool(kept))
+        unfinished = orphans(layout, earlier, kept, folder)
+        head = Head(
+            FORMAT_VERSION,
+            format=layout.name if layout else None,
+            split=split,
+            classes=dataset.classes,
+        )
+        # An old list of images must not outlive the images that it lists.
+        folder.begin(head, sorted(stale | (old_index if stale and not kept else set())))
+        remove_sealed(folder.root / REPORT_NAME)  # It describes what was here before.
+        images = _write_images(plan, folder, runner)
+        findings = [
+            *plan.dataset.findings,
+            *(layout.cautions(expected, earlier) if layout and layout.cautions else ()),
+            *unfinished,
+            *images.failures,
+            *images.doubts,
+        ]
+        may_go_on = run.skip_bad or (plan.per_image and not index)
+        if images.failures and not may_go_on:
+            summary = f"{folder.root} is left unfinished; repair the input, or pass --skip-bad"
+            raise InputError(summary, findings)
+        write_labels(layout, images.placed, earlier, dataset, folder)
+        written = replace(
+            dataset,
+            samples=tuple(each.sample for each in images.placed),
+            format=layout.name if layout else None,
+            root=folder.root,
+            scanned=folder.root,
+            findings=(),
+        )
+        fresh, old = images.fresh.count(True), images.fresh.count(False)
+        result = Result(folder.root, written, fresh, old, len(stale), tuple(findings))
+        yield result, functools.partial(folder.finish, whole=not unfinished)
+
+
+class _Images(NamedTuple):
+    placed: list[Placed]
+    fresh: list[bool]
+    failures: list[Finding]
+    doubts: list[Finding]
+
+
+def _write_images(plan: Plan, folder: OutputFolder, runner: Runner) -> _Images:
+    """Have the workers make each task's files, and move those into place as they come."""
+    images = _Images([], [], [], [])
+    context = Context(folder.staging, plan.dataset.encoding, bool(plan.format), plan.decoded)
+    with closing(runner.each("write", functools.partial(make, context), plan.tasks)) as outcomes:
+        for task, made in zip(plan.tasks, outcomes, strict=True):
+            if isinstance(made, Finding):
+                images.failures.append(made)
+                continue
+            images.doubts.extend(made.findings)
+            for product, staged, fresh in zip(task.products, made.files, made.fresh, strict=True):
+                folder.commit(staged)
+                if product.role == "image":
+                    images.placed.append(as_written(product.placed, staged.record, folder.root))
+                # A preview counts only where it is all that is made of its input.
+                if product.role == task.products[0].role:
+                    images.fresh.append(fresh)
+    return images
+
+
+def index_paths(layout: Format | None, placed: Sequence[Placed], dataset: Dataset) -> set[str]:
+    """Return the paths of `index_files`, which follow from each split's image folders alone."""
+    examples = {
+        (each.sample.split, each.image.rpartition("/")[0]): each
+        for each in placed
+        if each.sample.labelled
+    }
+    bare = [
+        each._replace(sample=replace(each.sample, annotations=())) for each in examples.values()
+    ]
+    return set(index_files(layout, bare, dataset))
+
+
+def index_files(
+    layout: Format | None, placed: Sequence[Placed], dataset: Dataset
+) -> dict[str, bytes]:
+    """Return the files that list a whole dataset, if its format has any."""
+    labelled = sorted(
+        (each for each in placed if each.sample.labelled), key=lambda each: each.image
+    )
+    return (
+        layout.index_files(labelled, dataset) if layout and layout.index_files and labelled else {}
+    )
+
+
+def write_labels(
+    layout: Format | None,
+    placed: Sequence[Placed],
+    earlier: Sequence[Placed],
+    dataset: Dataset,
+    folder: OutputFolder,
+) -> None:
+    """Write the new images' label files, then the files that list them with the earlier ones."""
+    if layout and layout.label_files:
+        # The earlier images are not written again, but the new files must be like theirs.
+        files = layout.label_files([*placed, *earlier], dataset)
+        for each, data in zip(placed, files, strict=False):
+            if each.label:
+                record = Record(each.label, "label", input=folder.records[each.image].input)
+                folder.write(record, data)
+    for path, data in index_files(layout, [*earlier, *placed], dataset).items():
+        folder.write(Record(path, "index"), data)

@@ -1,0 +1,5 @@
+"""The checks behind `validate`, their settings, and its report formats."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,1 @@
+from .rules import Rules as Rules

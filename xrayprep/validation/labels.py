@@ -1,0 +1,106 @@
+"""Checks that need only the labels."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from xrayprep.dataset.model import Annotation, Dataset, Sample
+from xrayprep.dataset.regions import self_crossing
+from xrayprep.errors import counted
+from xrayprep.findings import Finding, finding
+from xrayprep.validation.rules import Rules
+
+
+def check_labels(dataset: Dataset, rules: Rules) -> Iterator[Finding]:
+    """Yield what is doubtful about the shapes and the classes."""
+    for sample in dataset.samples:
+        yield from _repeated_boxes(sample)
+        yield from _too_small(sample, rules)
+    yield from _crossing_outlines(dataset)
+    yield from _alike_names(dataset)
+    yield from _missing_classes(dataset)
+    if dataset.splits and (loose := [sample for sample in dataset.samples if not sample.split]):
+        message = f"the splits leave out {counted(len(loose), 'image')} like this"
+        yield finding("split-missing", loose[0].path, message)
+
+
+def _at(code: str, sample: Sample, annotation: Annotation, message: str) -> Finding:
+    path = sample.label_path or sample.path
+    return finding(code, path, message, shape=annotation.index, other=sample.path)
+
+
+def _repeated_boxes(sample: Sample) -> Iterator[Finding]:
+    seen: dict[tuple[int, ...], Annotation] = {}
+    for each in sample.defects if len(sample.defects) > 1 else ():
+        first = seen.setdefault(tuple(round(2 * edge) for edge in each.box), each)
+        if first is not each:
+            named = "" if first.label == each.label else f" ({first.label!r})"
+            message = f"{each.label!r} has the same box as shape {first.index}{named}"
+            yield _at("box-repeated", sample, each, message)
+
+
+def _too_small(sample: Sample, rules: Rules) -> Iterator[Finding]:
+    scale = min(1.0, rules.image_size / max(sample.width, sample.height))
+    for each in sample.defects:
+        left, top, right, bottom = each.box
+        if (side := min(right - left, bottom - top)) * scale < rules.min_defect_size:
+            message = (
+                f"{each.label!r} is {side:.3g} px across, and {side * scale:.2g} px "
+                f"at a training size of {rules.image_size}"
+            )
+            yield _at("defect-too-small", sample, each, message)
+
+
+def _crossing_outlines(dataset: Dataset) -> Iterator[Finding]:
+    polygons = [
+        (sample, each, shape)
+        for sample in dataset.samples
+        for each in sample.defects
+        for shape in each.shapes
+        if shape.kind == "polygon"
+    ]
+    crossing = self_crossing([shape for _, _, shape in polygons])
+    for (sample, each, _), crosses in zip(polygons, crossing, strict=True):
+        if crosses:
+            message = f"the outline of {each.label!r} crosses itself; all its lobes are kept"
+            yield _at("shape-self-crossing", sample, each, message)
+
+
+def _alike_names(dataset: Dataset) -> Iterator[Finding]:
+    spellings = defaultdict(list)
+    for name in dataset.classes:
+        spellings[
+            re.sub(r"[\s_\u200b\ufeff-]", "", unicodedata.normalize("NFKC", name).casefold())
+        ].append(name)
+    alike = [names for names in spellings.values() if len(names) > 1]
+    if not alike:
+        return
+    uses = Counter(each.label for sample in dataset.samples for each in sample.defects)
+    first = {
+        each.label: (s, each) for s in reversed(dataset.samples) for each in reversed(s.defects)
+    }
+    for names in alike:
+        usual, *others = sorted(names, key=lambda name: -uses[name])
+        for name in others:
+            message = (
+                f"class {name!r} ({uses[name]} shapes) looks like {usual!r} ({uses[usual]} shapes)"
+            )
+            if name in first:
+                yield _at("class-names-alike", *first[name], message)
+            else:
+                yield finding("class-names-alike", dataset.root, message)
+
+
+def _missing_classes(dataset: Dataset) -> Iterator[Finding]:
+    present: dict[str | None, set[str]] = defaultdict(set)
+    for sample in dataset.samples:
+        if sample.labelled:
+            present[sample.split].update(each.label for each in sample.defects)
+    used = set().union(*present.values())
+    for split in filter(None, list(present)):
+        for name in dataset.classes:
+            if name in used and name not in present[split]:
+                yield finding("class-missing", dataset.root, f"{split} has no {name!r}")
