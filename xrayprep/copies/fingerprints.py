@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+import msgspec
 import numpy as np
 import xxhash
 
@@ -16,8 +15,7 @@ _FEW_LANDMARKS = 16
 _SMALL_AREA = 512**2
 
 
-@dataclass(frozen=True, slots=True)
-class Fingerprint:
+class Fingerprint(msgspec.Struct, frozen=True, array_like=True, tag=0):
     """A few kilobytes that stand for one picture.
 
     Attributes:
@@ -34,6 +32,18 @@ class Fingerprint:
     landmarks: bytes
     thumbnail: bytes
     upright: tuple[bytes, int] | None = None
+
+    def to_bytes(self) -> bytes:
+        """Return the fingerprint as MessagePack, led by the version of the method."""
+        return msgspec.msgpack.encode(self)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Fingerprint | None:
+        """Return a stored fingerprint, or None if it is damaged or of another version."""
+        try:
+            return msgspec.msgpack.decode(data, type=cls)
+        except msgspec.DecodeError:
+            return None
 
 
 def fingerprint(pixels: Pixels) -> Fingerprint:

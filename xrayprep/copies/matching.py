@@ -74,6 +74,7 @@ def find_copies(
     workers: int,
     min_overlap: float = 0.8,
     related: Sequence[Hashable] | None = None,
+    known: int = 0,
 ) -> list[Match]:
     """Return enough matches to connect every group of copies, sorted by index.
 
@@ -89,6 +90,7 @@ def find_copies(
             Matches up to 0.02 below it are returned too.
         related: A key for each picture. Pictures with equal keys are known copies: they count as
             connected and are not reported. None, as a key, relates a picture to nothing.
+        known: How many pictures, from the first, are not to be compared with each other.
 
     Raises:
         ValueError: If `related` has another length than `fingerprints`.
@@ -108,14 +110,15 @@ def find_copies(
 
     least = min_overlap - _OVERLAP_SLACK
     candidates = []
-    known = [groups.find(index) for index in indices]
+    sets = [groups.find(index) for index in indices]
     marks = [fingerprints[index] for index in indices]
     twins = near_twins([each.thumbnail for each in marks], [each.shape for each in marks])
     unmoved = [Candidate(*pair, 0, False, (0, 0), _STRONG_WEIGHT) for pair in twins]
-    for found in (*unmoved, *find_candidates(marks, known)):
+    for found in (*unmoved, *find_candidates(marks, sets)):
         candidate = replace(found, first=indices[found.first], second=indices[found.second])
         shapes = fingerprints[candidate.first].shape, fingerprints[candidate.second].shape
-        if Alignment.of(candidate, *shapes).overlap >= least:
+        new = max(candidate.first, candidate.second) >= known
+        if new and Alignment.of(candidate, *shapes).overlap >= least:
             candidates.append(candidate)
     confirm = partial(_confirm, load=lru_cache(_CACHED_PER_WORKER * workers)(load), least=least)
     area = sum(math.prod(fingerprints[index].shape) for index in indices) // max(1, len(indices))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -31,9 +32,9 @@ class Levels(NamedTuple):
     saturated: float
 
 
-class _Look(NamedTuple):
+class _Scan(NamedTuple):
     digest: str
-    fingerprint: Fingerprint | None
+    fingerprint: bytes
     levels: Levels
     findings: list[Finding]
 
@@ -49,6 +50,8 @@ class Survey:
         levels: Each one's grey values.
         copies: Pairs that show one picture, besides those of one origin.
         findings: Images that could not be decoded, and doubts about the others.
+        fingerprints: What to store of each one for a later batch; empty for our own copies.
+        earlier_copies: Pairs of an index in `samples` and one in `earlier` that show one picture.
     """
 
     samples: list[Sample]
@@ -57,57 +60,88 @@ class Survey:
     levels: list[Levels]
     copies: list[Match]
     findings: list[Finding]
+    fingerprints: list[bytes]
+    earlier_copies: list[tuple[int, int]]
 
 
-def survey(dataset: Dataset, runner: Runner, *, min_overlap: float = 0.8) -> Survey:
+def survey(
+    dataset: Dataset,
+    runner: Runner,
+    *,
+    min_overlap: float = 0.8,
+    earlier: Sequence[tuple[Sample, bytes]] = (),
+) -> Survey:
     """Decode every image once, and find the copies among them.
 
     Args:
         dataset: The images.
         runner: The workers.
-        min_overlap: The share that a shifted picture must have in common with another.
+        min_overlap: The share that a shifted image must have in common with another.
+        earlier: Images of earlier batches, each with its entry of `Survey.fingerprints`. They are
+            compared with the dataset's and not with each other. One is decoded only if it is a
+            likely copy, or if its fingerprint is missing or outdated. The fingerprint of a raw
+            image serves for its enhanced version too.
     """
     leaders = {(each.source, each.split): each for each in reversed(dataset.samples)}
 
-    def look(sample: Sample) -> _Look:
+    def scan(sample: Sample) -> _Scan:
         data = sample_bytes(sample, dataset.encoding)
         pixels = decode_sample(sample, data).pixels
         findings = non_finite(pixels, sample.path)
         digest = digest_of(data)
         # See `_distinct`: a later copy of a source is hardly ever compared.
         follows = digest == sample.digest and leaders[sample.source, sample.split] is not sample
-        mark = None if follows else fingerprint(pixels)
-        return _Look(digest, mark, _levels(pixels), findings)
+        stored = b"" if follows else fingerprint(pixels).to_bytes()
+        return _Scan(digest, stored, _levels(pixels), findings)
 
-    def pixels_of(index: int) -> Pixels:
-        return sample_pixels(samples[index], dataset.encoding)
-
-    outcomes = runner.map("read", look, dataset.samples)
-    looks = [each for each in outcomes if not isinstance(each, Finding)]
+    outcomes = runner.map("read", scan, dataset.samples)
+    scans = [each for each in outcomes if not isinstance(each, Finding)]
     findings = [each for each in outcomes if isinstance(each, Finding)]
-    findings += [item for each in looks for item in each.findings]
+    findings += [item for each in scans for item in each.findings]
     samples = [
         sample
         for sample, each in zip(dataset.samples, outcomes, strict=True)
         if not isinstance(each, Finding)
     ]
-    digests = [each.digest for each in looks]
+    digests = [each.digest for each in scans]
     origins = [
         (source.digest or source.name) if (source := sample.source) else digest
         for sample, digest in zip(samples, digests, strict=True)
     ]
-    compared = _distinct(samples, digests, origins)
+    new = _distinct(samples, digests, origins)
+    compared = [*earlier, *((samples[index], scans[index].fingerprint) for index in new)]
+    known = len(earlier)
+
+    def load(position: int) -> Pixels:
+        return sample_pixels(compared[position][0], dataset.encoding)
+
+    def restore(position: int) -> Fingerprint:
+        return Fingerprint.from_bytes(compared[position][1]) or fingerprint(load(position))
+
+    fingerprints = list(map(restore, range(len(compared))))
     matches = find_copies(
-        [looks[index].fingerprint or fingerprint(pixels_of(index)) for index in compared],
-        lambda position: pixels_of(compared[position]),
+        fingerprints,
+        load,
         workers=runner.count,
         min_overlap=min_overlap,
-        related=[origins[index] for index in compared],
+        related=[None] * known + [origins[index] for index in new],
+        known=known,
     )
     copies = [
-        dataclasses.replace(m, first=compared[m.first], second=compared[m.second]) for m in matches
+        dataclasses.replace(match, first=new[match.first - known], second=new[match.second - known])
+        for match in matches
+        if match.first >= known
     ]
-    return Survey(samples, digests, origins, [each.levels for each in looks], copies, findings)
+    return Survey(
+        samples,
+        digests,
+        origins,
+        [each.levels for each in scans],
+        copies,
+        findings,
+        [each.fingerprint for each in scans],
+        [(new[m.second - known], m.first) for m in matches if m.first < known <= m.second],
+    )
 
 
 def _distinct(samples: list[Sample], digests: list[str], origins: list[str]) -> list[int]:
