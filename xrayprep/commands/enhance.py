@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import msgspec
 import numpy as np
 from msgspec.structs import replace
 
@@ -61,7 +60,7 @@ class Enhancer:
         """The pixel work."""
         dtype = np.uint16 if self.format == "tif" else np.uint8
         apply = functools.partial(enhancement.enhance_image, recipe=self.recipe, dtype=dtype)
-        return Step(msgspec.to_builtins(self.recipe), apply, self._window, portable=True)
+        return Step(self.recipe.settings, apply, self._window, portable=True)
 
     def _window(self, pixels: Pixels) -> dict[str, Any]:
         return {"window": enhancement.find_window(pixels, self.recipe.headroom)}

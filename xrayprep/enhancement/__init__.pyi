@@ -1,7 +1,7 @@
 from .fast import enhance_image
 from .fusion import fuse_exposures, fuse_virtual_exposures, virtual_exposures
 from .preview import preview_sheet
-from .recipe import RECIPES, Recipe, changed, load_recipe
+from .recipe import RECIPES, Recipe, changed, load_recipe, stored_recipe
 from .stages import blend, emphasise, enhance_stages, quantise, unsharp_mask
 from .window import Window, find_window, normalise
 
@@ -21,6 +21,7 @@ __all__ = [
     "normalise",
     "preview_sheet",
     "quantise",
+    "stored_recipe",
     "unsharp_mask",
     "virtual_exposures",
 ]

@@ -39,7 +39,6 @@ from xrayprep.enhancement.stages import (
     white_level,
 )
 from xrayprep.enhancement.window import Window, check_image, find_window, normalise
-from xrayprep.memory import keep_freed_memory
 
 _STRIP_PIXELS = 256 * 2048
 _LEAST_STRIP_ROWS = 32
@@ -83,7 +82,6 @@ def enhance_image(
     window = window or find_window(image, recipe.headroom)
     if min(image.shape) < _LEAST_SIDE:
         return quantise(enhance_stages(image, recipe, window=window)["blend"], dtype)
-    keep_freed_memory()
     plan = _Plan(image, recipe, window)
     enhanced = np.empty(image.shape, dtype)
     for rows in _strips(image.shape):

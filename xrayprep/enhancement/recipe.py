@@ -82,6 +82,11 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             # Equal recipes must give equal JSON, whether a setting came as 1 or as 1.0.
             msgspec.structs.force_setattr(self, name, kind(value))
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The recipe as images and manifests store it; `stored_recipe` reads it back."""
+        return msgspec.structs.asdict(self)
+
 
 RECIPES: dict[str, Recipe] = {
     "default": Recipe(),
@@ -124,6 +129,11 @@ def _from_settings(settings: dict[str, Any]) -> Recipe:
             f"base must be {' or '.join(RECIPES)}, not {base!r}{near_match(base, RECIPES)}"
         )
     return changed(RECIPES[base], settings)
+
+
+def stored_recipe(settings: dict[str, Any]) -> Recipe:
+    """Return the recipe that an image or a manifest stores, or raise `UsageError`."""
+    return changed(Recipe(), settings)
 
 
 def changed(recipe: Recipe, settings: dict[str, Any]) -> Recipe:
