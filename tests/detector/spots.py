@@ -8,7 +8,7 @@ import pytest
 
 from helpers import save, shape, write_labelme
 from xrayprep_detector import Detector, ModelCard
-from xrayprep_detector.backends.engine import Found
+from xrayprep_detector.boxes import Detections
 from xrayprep_detector.inference.preprocessing import Preprocessing
 from xrayprep_detector.models import TINY
 
@@ -36,7 +36,7 @@ class Spotter:
             label, percent = divmod(int(grey[parts == number][0]), 100)
             rows.append((percent / 100, label, (x, y, x + w, y + h)))
         scores, labels, boxes = map(np.array, zip(*sorted(rows, reverse=True), strict=True))
-        return Found(boxes / np.tile(grey.shape[::-1], 2), scores, labels)
+        return Detections(boxes / np.tile(grey.shape[::-1], 2), scores, labels)
 
     def cost(self, width, height):
         return 1, 10**9

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from xrayprep.errors import InputError, UsageError
 from xrayprep.store import is_intact
 from xrayprep.text import StrPath
-from xrayprep_detector.backends.engine import Found, Heatmap, Precision
+from xrayprep_detector.backends.engine import Heatmap, Precision
+from xrayprep_detector.boxes import Detections
 from xrayprep_detector.checkpoints.card import ModelCard
 from xrayprep_detector.checkpoints.files import is_exported, read_model
 from xrayprep_detector.models.config import DeimConfig, with_max_detections
@@ -64,13 +65,16 @@ class OnnxEngine:
         device = "cuda" if _CUDA in self.session.get_providers() else "cpu"
         return f"onnxruntime, {device}, float32"
 
-    def run(self, images: NDArray[np.float32]) -> list[Found]:
+    def run(self, images: NDArray[np.float32]) -> list[Detections]:
         """Return each image's detections, with boxes as fractions of its sides."""
         scores, labels, boxes = self.session.run(OUTPUTS, {INPUT: images})
-        return list(map(Found, boxes.astype(np.float64), scores.astype(np.float64), labels))
+        return list(map(Detections, boxes.astype(np.float64), scores.astype(np.float64), labels))
 
     def heat(
-        self, image: NDArray[np.float32], choose: Callable[[Found], NDArray[np.intp]], kind: Heatmap
+        self,
+        image: NDArray[np.float32],
+        choose: Callable[[Detections], NDArray[np.intp]],
+        kind: Heatmap,
     ) -> NDArray[np.float32]:
         """Raise `UsageError`, since the graph has no gradients."""
         raise UsageError("a heat map needs gradients: use the checkpoint, not its ONNX export")

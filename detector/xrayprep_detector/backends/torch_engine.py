@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from xrayprep.errors import InputError, UsageError
 from xrayprep.text import StrPath
 from xrayprep_detector.backends.allocator import keep_freed_memory
-from xrayprep_detector.backends.engine import Found, Heatmap, Precision
+from xrayprep_detector.backends.engine import Heatmap, Precision
+from xrayprep_detector.boxes import Detections
 from xrayprep_detector.checkpoints.card import ModelCard
 from xrayprep_detector.checkpoints.weights import read_checkpoint
 from xrayprep_detector.models import Network, Predictions, build_model, count_flops
@@ -84,14 +85,17 @@ class TorchEngine:
         """The device and the precision."""
         return f"{self.runtime.device}, {self.runtime.precision}"
 
-    def run(self, images: NDArray[np.float32]) -> list[Found]:
+    def run(self, images: NDArray[np.float32]) -> list[Detections]:
         """Return each image's detections, with boxes as fractions of its sides."""
         network = self.fast or self.network
         with torch.inference_mode() if self.fast else torch.no_grad(), self.runtime.autocast():
             return _founds(network.predict(torch.from_numpy(images).to(self.runtime.device)))
 
     def heat(
-        self, image: NDArray[np.float32], choose: Callable[[Found], NDArray[np.intp]], kind: Heatmap
+        self,
+        image: NDArray[np.float32],
+        choose: Callable[[Detections], NDArray[np.intp]],
+        kind: Heatmap,
     ) -> NDArray[np.float32]:
         """Return the evidence for the detections that are chosen, always computed in float32."""
 
@@ -107,9 +111,9 @@ class TorchEngine:
         return parameters, count_flops(self.network, height, width)
 
 
-def _founds(predictions: Predictions) -> list[Found]:
+def _founds(predictions: Predictions) -> list[Detections]:
     scores, labels, boxes = (each.cpu().numpy() for each in predictions)
-    return list(map(Found, boxes.astype(np.float64), scores.astype(np.float64), labels))
+    return list(map(Detections, boxes.astype(np.float64), scores.astype(np.float64), labels))
 
 
 def load_network(path: StrPath, max_detections: int | None) -> tuple[ModelCard, Network]:

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Annotated
 
 import msgspec
 
+from xrayprep.dataset import Sample
 from xrayprep_detector.inference.preprocessing import Preprocessing
 from xrayprep_detector.models.config import ModelConfig
 
-MARK_LENGTH = 12
-"""Hexadecimal digits of a file's hash that mark it as a training image."""
+_MARK_LENGTH = 12
 
 
-class Provenance(msgspec.Struct, frozen=True, kw_only=True):
+def marks(sample: Sample, digest: str) -> set[str]:
+    """Return the start of the hash of an image's file, and of that of its original."""
+    digests = digest, sample.source.digest if sample.source else ""
+    return {each[:_MARK_LENGTH] for each in digests if each}
+
+
+class TrainingInfo(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     """How a model came about.
 
     Attributes:
@@ -23,9 +30,8 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
         allow_leaks: The splits were not checked for leaks, so `ap50` may flatter.
         validated_on: `val`, or `train` if no validation image had a defect.
         ap50: The score on those images when the threshold was chosen.
-        images: The start of the hash of each training file and of its original, by which
-            `evaluate` knows them again.
-        long_sides: The least and the greatest long side of those images, in pixels.
+        images: The `marks` of the images that it, or a model that it started from, trained on.
+        long_sides: The least and the greatest long side of its own images, in pixels.
     """
 
     xrayprep: str = ""
@@ -36,6 +42,14 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
     ap50: float | None = None
     images: tuple[str, ...] = ()
     long_sides: tuple[int, int] | None = None
+
+    def has_seen(self, sample: Sample, digest: str) -> bool:
+        """Return whether it trained on this file, its original or another image made from that."""
+        return not self._marks.isdisjoint(marks(sample, digest))
+
+    @cached_property
+    def _marks(self) -> frozenset[str]:
+        return frozenset(self.images)
 
 
 class ModelCard(msgspec.Struct, frozen=True, kw_only=True):
@@ -55,4 +69,4 @@ class ModelCard(msgspec.Struct, frozen=True, kw_only=True):
     classes: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
     preprocessing: Preprocessing
     threshold: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.5
-    training: Provenance = Provenance()
+    training: TrainingInfo = TrainingInfo()

@@ -18,13 +18,12 @@ from xrayprep.loading import load, refuse_bad
 from xrayprep.parallel import guarded, map_ordered
 from xrayprep.store import RunOptions, check_apart, input_name, open_folder, unlabelled_findings
 from xrayprep.text import StrPath, parse_json, read_text
-from xrayprep_detector.checkpoints.card import MARK_LENGTH
 from xrayprep_detector.evaluation.gallery import Scored, gallery_page
-from xrayprep_detector.evaluation.metrics import Curves, Scores, score, truth_of
+from xrayprep_detector.evaluation.metrics import Curves, Scores, ground_truth, score
 from xrayprep_detector.evaluation.operating import Calls, OperatingCurves, SizeRecall
 from xrayprep_detector.evaluation.reports import json_bytes
 from xrayprep_detector.inference.detector import Detector
-from xrayprep_detector.inference.images import Seen, read_sample
+from xrayprep_detector.inference.images import LoadedImage, load_image
 from xrayprep_detector.inspection.prelabels import is_model_labelled
 
 REPORT = "evaluation.json"
@@ -131,12 +130,12 @@ def evaluate(
     classes = _classes(samples, card.classes, dataset.root, findings)
 
     @guarded
-    def look(sample: Sample) -> Seen:
-        return read_sample(sample, card.preprocessing, dataset.encoding)
+    def look(sample: Sample) -> LoadedImage:
+        return load_image(sample, card.preprocessing, dataset.encoding)
 
     scored: list[Scored] = []
     seconds = []
-    trained_on, repeats = set(card.training.images), 0
+    repeats = 0
     runner = run.runner_for(samples)
     looks = zip(samples, map_ordered(look, samples, workers=runner.count), strict=True)
     for done, (sample, seen) in enumerate(looks, 1):
@@ -144,12 +143,11 @@ def evaluate(
             findings.append(seen)
         else:
             start = perf_counter()
-            [found] = detector.find([seen.image])
+            [found] = detector.find([seen.prepared])
             seconds.append(perf_counter() - start)
-            scored.append(Scored(sample, truth_of(sample, classes), found))
+            scored.append(Scored(sample, ground_truth(sample, classes), found))
             findings += seen.findings
-            digests = (seen.digest, sample.source.digest if sample.source else "")
-            repeats += any(digest[:MARK_LENGTH] in trained_on for digest in digests)
+            repeats += card.training.has_seen(sample, seen.digest)
         if run.progress:
             run.progress("evaluate", done, len(samples))
     refuse_bad(findings, skip_bad=run.skip_bad)

@@ -17,8 +17,8 @@ from xrayprep.images import Pixels
 from xrayprep.loading import sample_pixels
 from xrayprep.parallel import Runner
 from xrayprep.reporting import Preview, close_up, shorten
-from xrayprep_detector.backends.engine import Found
-from xrayprep_detector.evaluation.metrics import MATCH_IOU, Truth, box_overlaps
+from xrayprep_detector.boxes import Detections
+from xrayprep_detector.evaluation.metrics import MATCH_IOU, GroundTruth, box_overlaps
 from xrayprep_detector.evaluation.operating import judge_image
 
 MOST_SHOWN = 120
@@ -31,8 +31,8 @@ class Scored(NamedTuple):
     """An image, its defects, and all of its detections."""
 
     sample: Sample
-    truth: Truth
-    found: Found
+    truth: GroundTruth
+    found: Detections
 
 
 class Mistake(NamedTuple):

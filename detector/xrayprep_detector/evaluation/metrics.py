@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from xrayprep.dataset import Sample
 from xrayprep.geometry import Boxes
-from xrayprep_detector.backends.engine import Found
+from xrayprep_detector.boxes import Detections
 
 MATCH_IOU = 0.5
 """The overlap from which a detection has found a defect, in every figure but AP."""
@@ -22,7 +22,7 @@ _AREAS = {"all": (0, _ALL), "small": (0, 32**2), "medium": (32**2, 64**2), "larg
 _FALLBACK_THRESHOLD = 0.5
 
 
-class Truth(NamedTuple):
+class GroundTruth(NamedTuple):
     """One image's defects as parallel arrays.
 
     Attributes:
@@ -87,13 +87,13 @@ Curves = dict[str, NDArray[np.float64]]
 """For each class that occurs, the precision at recalls of 0, 0.01 and so on up to 1."""
 
 
-def truth_of(sample: Sample, classes: Sequence[str]) -> Truth:
+def ground_truth(sample: Sample, classes: Sequence[str]) -> GroundTruth:
     """Return a sample's defects; an `__ignore__` shape is ignored for every class."""
     rows = [(a.box, classes.index(a.label), a.crowd or a.difficult) for a in sample.defects]
     regions = [each.box for each in sample.reserved if each.label == "__ignore__"]
     rows += [(box, label, True) for box in regions for label in range(len(classes))]
     boxes, labels, ignored = zip(*rows, strict=True) if rows else ((), (), ())
-    return Truth(
+    return GroundTruth(
         np.array(boxes, np.float64).reshape(-1, 4),
         np.array(labels, np.int64),
         np.array(ignored, bool),
@@ -101,8 +101,8 @@ def truth_of(sample: Sample, classes: Sequence[str]) -> Truth:
 
 
 def score(
-    truths: Sequence[Truth],
-    founds: Sequence[Found],
+    truths: Sequence[GroundTruth],
+    founds: Sequence[Detections],
     classes: Sequence[str],
     threshold: float | None = None,
 ) -> tuple[Scores, Curves]:
@@ -161,11 +161,13 @@ def _mean(precisions: NDArray[np.float64]) -> float | None:
 
 
 def _precision_table(
-    truths: Sequence[Truth], founds: Sequence[Found], classes: int
+    truths: Sequence[GroundTruth], founds: Sequence[Detections], classes: int
 ) -> NDArray[np.float64]:
     """Return COCO's precisions by IoU, recall, class and size."""
 
-    def coco(parts: Sequence[Truth | Found], key: str, values: list[Any]) -> hotcoco.COCO:
+    def coco(
+        parts: Sequence[GroundTruth | Detections], key: str, values: list[Any]
+    ) -> hotcoco.COCO:
         annotations: list[dict[str, Any]] = []
         for image, (part, own) in enumerate(zip(parts, values, strict=True)):
             rows = zip(part.boxes.tolist(), part.labels.tolist(), own.tolist(), strict=True)
@@ -193,7 +195,7 @@ def _precision_table(
     return np.asarray(evaluator.eval["precision"], np.float64)[..., 0]
 
 
-def box_overlaps(found: Found, truth: Truth) -> NDArray[np.float64]:
+def box_overlaps(found: Detections, truth: GroundTruth) -> NDArray[np.float64]:
     """Return IoUs (detections, defects); for an ignored region, the share that lies inside it."""
     ours, theirs = found.boxes[:, None], truth.boxes[None]
     sides = np.minimum(ours[..., 2:], theirs[..., 2:]) - np.maximum(ours[..., :2], theirs[..., :2])
@@ -213,14 +215,16 @@ def _pair(overlaps: NDArray[np.float64]) -> NDArray[np.int64]:
     return paired
 
 
-def match(truth: Truth, found: Found) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+def match(truth: GroundTruth, found: Detections) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
     """Return each detection's defect of its own class, or -1, and whether it is scored at all."""
     overlaps = box_overlaps(found, truth) * (found.labels[:, None] == truth.labels)
     paired = _pair(overlaps * ~truth.ignored)
     return paired, (paired >= 0) | ~(overlaps[:, truth.ignored] >= MATCH_IOU).any(1)
 
 
-def _calls(truth: Truth, found: Found) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+def _calls(
+    truth: GroundTruth, found: Detections
+) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
     """Return the scored detections' scores and labels, and whether each found a defect."""
     paired, scored = match(truth, found)
     return found.scores[scored], found.labels[scored], paired[scored] >= 0
@@ -238,7 +242,7 @@ def _best_threshold(scores: NDArray[np.float64], hits: NDArray[np.bool_], defect
 
 
 def _confusion(
-    truths: Sequence[Truth], founds: Sequence[Found], classes: int, threshold: float
+    truths: Sequence[GroundTruth], founds: Sequence[Detections], classes: int, threshold: float
 ) -> list[list[int]]:
     counts = np.zeros((classes + 1, classes + 1), np.int64)
     for truth, every in zip(truths, founds, strict=True):

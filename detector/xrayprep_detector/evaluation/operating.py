@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xrayprep.errors import UsageError
-from xrayprep_detector.backends.engine import Found
-from xrayprep_detector.evaluation.metrics import Truth, match
+from xrayprep_detector.boxes import Detections
+from xrayprep_detector.evaluation.metrics import GroundTruth, match
 
 _SIZES = (0, 4, 8, 16, 32, 64, 128, 256, math.inf)
 _THRESHOLDS = tuple(step / 100 for step in range(101))
@@ -56,7 +56,9 @@ class OperatingCurves(msgspec.Struct, frozen=True):
     defective_passed: list[float]
 
 
-def judge_image(truth: Truth, found: Found) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+def judge_image(
+    truth: GroundTruth, found: Detections
+) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     """Return the score at which each defect is found, or `NEVER`, and which detections are false.
 
     Detections are matched best first, so both hold at every threshold.
@@ -75,7 +77,7 @@ class Calls:
         defective: The best score in each image with a defect.
     """
 
-    def __init__(self, truths: Sequence[Truth], founds: Sequence[Found]) -> None:
+    def __init__(self, truths: Sequence[GroundTruth], founds: Sequence[Detections]) -> None:
         hits, sides, false = [], [], []
         for truth, found in zip(truths, founds, strict=True):
             scores, wrong = judge_image(truth, found)

@@ -41,7 +41,7 @@ def training_curves(history: Sequence[Epoch]) -> bytes:
         axes.set(title=title, xlabel="epoch")
         axes.locator_params("x", integer=True)
         axes.grid(alpha=0.3)
-    return _png(figure)
+    return png(figure)
 
 
 def precision_recall(scores: Scores, curves: Curves) -> bytes:
@@ -59,7 +59,7 @@ def precision_recall(scores: Scores, curves: Curves) -> bytes:
     axes.set_title(f"AP50 {scores.ap50:.3f} on {scores.images} images")
     axes.grid(alpha=0.3)
     figure.legend(loc="outside right upper", prop=font)
-    return _png(figure)
+    return png(figure)
 
 
 def operating_curves(result: Evaluation) -> bytes:
@@ -98,7 +98,7 @@ def operating_curves(result: Evaluation) -> bytes:
     for axes in figure.axes:
         axes.grid(alpha=0.3)
     figure.suptitle(f"{result.split}: {result.images} images, threshold {result.threshold:.3g}")
-    return _png(figure)
+    return png(figure)
 
 
 def confusion_matrix(scores: Scores) -> bytes:
@@ -116,7 +116,7 @@ def confusion_matrix(scores: Scores) -> bytes:
     axes.set_xticks(range(len(counts)), [*names, "(missed)"], rotation=45, ha="right", font=font)
     axes.set_yticks(range(len(counts)), [*names, "(no defect)"], font=font)
     axes.set(xlabel="detected", ylabel="true", title=f"At threshold {scores.threshold:.2f}")
-    return _png(figure)
+    return png(figure)
 
 
 def _legible(classes: Sequence[str]) -> tuple[dict[str, str], FontProperties]:
@@ -131,7 +131,8 @@ def _legible(classes: Sequence[str]) -> tuple[dict[str, str], FontProperties]:
     return shown, FontProperties(fname=str(ImageFont.truetype(file).path) if file else None)
 
 
-def _png(figure: Figure) -> bytes:
+def png(figure: Figure) -> bytes:
+    """Return a figure as a PNG file."""
     file = io.BytesIO()
     figure.savefig(file, format="png", dpi=100)
     return file.getvalue()

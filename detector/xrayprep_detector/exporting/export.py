@@ -15,8 +15,9 @@ from xrayprep.errors import UsageError, XrayprepError
 from xrayprep.geometry import scale_image
 from xrayprep.store import check_sealed, write_sealed
 from xrayprep.text import StrPath
-from xrayprep_detector.backends.engine import Engine, Found
+from xrayprep_detector.backends.engine import Engine
 from xrayprep_detector.backends.onnx_engine import FORMAT_VERSION, Metadata, open_engine
+from xrayprep_detector.boxes import Detections
 from xrayprep_detector.checkpoints.files import is_onnx
 from xrayprep_detector.extras import require
 
@@ -151,7 +152,7 @@ def _probe(canvas: tuple[int, int], rng: np.random.Generator) -> NDArray[np.floa
     return pixels
 
 
-def difference(first: Found, second: Found) -> float:
+def difference(first: Detections, second: Detections) -> float:
     """Return how far one image's detections differ, whatever the order of those that tie."""
     numbers = (first.scores, first.boxes, second.scores, second.boxes)
     if len(first.scores) != len(second.scores) or not all(np.isfinite(x).all() for x in numbers):
@@ -164,7 +165,7 @@ def _apart(first: NDArray[np.float64], second: NDArray[np.float64]) -> NDArray[n
     return np.asarray(abs(first - second) / np.maximum(first, second).clip(_LEAST_SCORE))
 
 
-def _unmatched(found: Found, others: Found) -> float:
+def _unmatched(found: Detections, others: Detections) -> float:
     """Return the longest way from one of the best detections to its counterpart of that class."""
     # One that ties with the last of the list may have given its place to another.
     (safe,) = np.nonzero(_apart(found.scores, found.scores[-1:]) > TOLERANCE)

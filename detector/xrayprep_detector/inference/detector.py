@@ -25,13 +25,13 @@ from xrayprep.geometry import (
 )
 from xrayprep.images import Page, Pixels, drop_channels, read_image
 from xrayprep.text import StrPath
-from xrayprep_detector.backends.engine import Engine, Found, Heatmap, Precision
+from xrayprep_detector.backends.engine import Engine, Heatmap, Precision
 from xrayprep_detector.backends.loading import load_engine
+from xrayprep_detector.boxes import Detections, suppress
 from xrayprep_detector.checkpoints.card import ModelCard
 from xrayprep_detector.inference.merging import SAME_IOU, join_tiles, vote
 from xrayprep_detector.inference.preprocessing import Prepared
 from xrayprep_detector.inference.tiling import Size, View
-from xrayprep_detector.suppression import suppress
 
 _MIRRORS = [Transform(flip_x=x, flip_y=y) for y in (False, True) for x in (False, True)]
 _PIXELS_PER_RUN = 1 << 19
@@ -158,9 +158,14 @@ class Detector:
         return np.asarray(heat / (heat.max() or 1) * peak, np.float32)
 
     def _add_heat(
-        self, heat: NDArray[np.float32], image: Prepared, view: View, shown: Found, kind: Heatmap
+        self,
+        heat: NDArray[np.float32],
+        image: Prepared,
+        view: View,
+        shown: Detections,
+        kind: Heatmap,
     ) -> None:
-        def choose(candidates: Found) -> NDArray[np.intp]:
+        def choose(candidates: Detections) -> NDArray[np.intp]:
             found, kept = self._select(candidates, view)
             return kept[_part_of(found, view, shown, image.original)]
 
@@ -178,7 +183,7 @@ class Detector:
             raise UsageError(f"--threshold must be from 0 to 1, not {asked}")
         return self.card.threshold if asked is None else asked
 
-    def find(self, images: Iterable[Prepared], batch: int = 1) -> Iterator[Found]:
+    def find(self, images: Iterable[Prepared], batch: int = 1) -> Iterator[Detections]:
         """Yield all of each image's detections, whatever their score, in its original pixels."""
         preprocessing, images = self.card.preprocessing, iter(images)
         if preprocessing.tiling:
@@ -198,18 +203,20 @@ class Detector:
                 founds = [self._in_view(outputs, view, mirrors) for view in views]
                 yield self._joined(founds, views, image.original)
 
-    def _run(self, inputs: Iterator[NDArray[np.float32]], batch: int) -> Iterator[Found]:
+    def _run(self, inputs: Iterator[NDArray[np.float32]], batch: int) -> Iterator[Detections]:
         while chunk := list(itertools.islice(inputs, batch)):
             yield from self.engine.run(np.stack(chunk))
 
-    def _in_view(self, outputs: Iterator[Found], view: View, mirrors: Sequence[Transform]) -> Found:
+    def _in_view(
+        self, outputs: Iterator[Detections], view: View, mirrors: Sequence[Transform]
+    ) -> Detections:
         """Return a view's detections, from the next output for each mirror image."""
         founds = [self._select(next(outputs), view, mirror)[0] for mirror in mirrors]
         return vote(founds) if len(founds) > 1 else founds[0]
 
     def _select(
-        self, candidates: Found, view: View, mirror: Transform = _MIRRORS[0]
-    ) -> tuple[Found, NDArray[np.intp]]:
+        self, candidates: Detections, view: View, mirror: Transform = _MIRRORS[0]
+    ) -> tuple[Detections, NDArray[np.intp]]:
         """Return the detections among an output, in the view's pixels, and their indices in it."""
         # NaN reaches no threshold, so a broken model would pass every part.
         if not (np.isfinite(candidates.scores).all() and np.isfinite(candidates.boxes).all()):
@@ -225,7 +232,9 @@ class Detector:
             kept = kept[suppress(found.where(kept), config.nms_iou, config.max_detections)]
         return found.where(kept), kept
 
-    def _joined(self, founds: Sequence[Found], views: Sequence[View], original: Size) -> Found:
+    def _joined(
+        self, founds: Sequence[Detections], views: Sequence[View], original: Size
+    ) -> Detections:
         preprocessing, limit = self.card.preprocessing, self.max_detections
         if len(views) == 1:
             found = founds[0]._replace(boxes=scale_boxes(founds[0].boxes, views[0].size, original))
@@ -235,7 +244,7 @@ class Detector:
             kept = suppress(found, self.card.config.nms_iou or SAME_IOU, limit)
         return found._replace(boxes=clip_boxes(found.boxes, *original)).where(kept)
 
-    def describe(self, found: Found, threshold: float) -> list[Detection]:
+    def describe(self, found: Detections, threshold: float) -> list[Detection]:
         """Return the detections that reach the threshold, with their class names."""
         boxes, scores, labels = found.where(found.scores >= threshold)
         corners = boxes.round(2)
@@ -246,7 +255,7 @@ class Detector:
         ]
 
 
-def _part_of(found: Found, view: View, shown: Found, original: Size) -> NDArray[np.bool_]:
+def _part_of(found: Detections, view: View, shown: Detections, original: Size) -> NDArray[np.bool_]:
     """Return which of a view's detections have a share in those that an image shows."""
     boxes = scale_boxes(found.boxes + (view.left, view.top) * 2, view.size, original)
     centres = boxes.reshape(-1, 1, 2, 2).mean(2)

@@ -12,21 +12,22 @@ from xrayprep.loading import decode_sample, non_finite, sample_bytes
 from xrayprep_detector.inference.preprocessing import Prepared, Preprocessing
 
 
-class Seen(NamedTuple):
-    """An image as read and as prepared, the hash of its file, and any doubts about it."""
+class LoadedImage(NamedTuple):
+    """An image as read and as prepared, the hash of its file, and any warnings about it."""
 
+    sample: Sample
     pixels: Pixels
-    image: Prepared
+    prepared: Prepared
     digest: str
     findings: list[Finding]
 
 
-def read_sample(sample: Sample, preprocessing: Preprocessing, encoding: str | None) -> Seen:
+def load_image(sample: Sample, preprocessing: Preprocessing, encoding: str | None) -> LoadedImage:
     """Read and prepare a sample's image, or raise `FileError`."""
     data = sample_bytes(sample, encoding)
     pixels, header = decode_sample(sample, data)
     try:
-        image = preprocessing.prepare(pixels, enhanced=header.recipe is not None)
+        prepared = preprocessing.prepare(pixels, enhanced=header.recipe is not None)
     except ValueError as error:
         message = f"cannot treat it as the training images were: {error}"
         raise FileError(finding("image-unreadable", sample.path, message)) from error
@@ -36,4 +37,4 @@ def read_sample(sample: Sample, preprocessing: Preprocessing, encoding: str | No
         message = f"it is enhanced, but the model was trained with {how}; it is used as it is"
         fix = "Give the raw image instead."
         findings.append(Finding("already-enhanced", "warning", str(sample.path), message, fix))
-    return Seen(pixels, image, digest_of(data), findings)
+    return LoadedImage(sample, pixels, prepared, digest_of(data), findings)

@@ -14,7 +14,7 @@ import shapely
 from numpy.typing import NDArray
 
 from xrayprep.geometry import Boxes, scale_boxes
-from xrayprep_detector.backends.engine import Found
+from xrayprep_detector.boxes import Detections
 from xrayprep_detector.inference.preprocessing import Preprocessing
 from xrayprep_detector.inference.tiling import Size, View
 
@@ -34,12 +34,12 @@ _CANDIDATES_PER_DETECTION = 8
 
 
 def join_tiles(
-    founds: Sequence[Found],
+    founds: Sequence[Detections],
     views: Sequence[View],
     preprocessing: Preprocessing,
     original: Size,
     limit: int,
-) -> Found:
+) -> Detections:
     """Return an image's detections in its own pixels, given each view's in the view's pixels.
 
     They are best first, and may be more than the `limit` that the caller wants.
@@ -94,7 +94,7 @@ def join_tiles(
     return joined.where(np.argsort(-joined.scores, kind="stable"))
 
 
-def vote(founds: Sequence[Found]) -> Found:
+def vote(founds: Sequence[Detections]) -> Detections:
     """Return the mean of several looks at the same pixels; a look that misses a defect gives 0."""
     found, looks, _ = _pooled(founds)
     groups = _groups(found, looks, np.tile((-np.inf, -np.inf, np.inf, np.inf), (len(founds), 1)))
@@ -107,16 +107,16 @@ def vote(founds: Sequence[Found]) -> Found:
 
 
 def _pooled(
-    founds: Sequence[Found], most: int | None = None
-) -> tuple[Found, NDArray[np.intp], NDArray[np.intp]]:
+    founds: Sequence[Detections], most: int | None = None
+) -> tuple[Detections, NDArray[np.intp], NDArray[np.intp]]:
     """Return the detections best first, the look that each is from, and its place before."""
-    pooled = Found(*map(np.concatenate, zip(*founds, strict=True)))
+    pooled = Detections(*map(np.concatenate, zip(*founds, strict=True)))
     looks = np.repeat(np.arange(len(founds)), [len(each.scores) for each in founds])
     order = np.argsort(-pooled.scores, kind="stable")[:most]
     return pooled.where(order), looks[order], order
 
 
-def _groups(found: Found, looks: NDArray[np.intp], windows: Boxes) -> list[list[int]]:
+def _groups(found: Detections, looks: NDArray[np.intp], windows: Boxes) -> list[list[int]]:
     """Return the detections of each defect: its best one first, and at most one per look."""
     one, other = _overlapping(found.boxes, found.boxes)
     rivals = (looks[one] != looks[other]) & (found.labels[one] == found.labels[other])

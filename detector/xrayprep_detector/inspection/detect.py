@@ -22,7 +22,7 @@ from xrayprep.text import StrPath
 from xrayprep_detector.backends.engine import Heatmap
 from xrayprep_detector.checkpoints.card import ModelCard
 from xrayprep_detector.inference.detector import Detector
-from xrayprep_detector.inference.images import read_sample
+from xrayprep_detector.inference.images import load_image
 from xrayprep_detector.inspection.acceptance import Limits, Verdict
 from xrayprep_detector.inspection.ahead import map_ahead
 from xrayprep_detector.inspection.doubts import cap_doubts, failed_exposure
@@ -92,11 +92,14 @@ def detect(
         if isinstance(look, Finding):
             verdict = None if limits is None else Verdict("undecided", (look.message,))
             return Outcome(item.path, error=look.message, verdict=verdict, findings=(look,))
-        [found] = detector.find([look.seen.image])
+        [found] = detector.find([look.seen.prepared])
         spacing, verdict = scale.spacing(look.sample.header), None
         detections = [measured(each, spacing) for each in detector.describe(found, threshold)]
         if limits is not None:
-            doubts = *look.doubts, *cap_doubts(detector, found, threshold, look.seen.image.original)
+            doubts = (
+                *look.doubts,
+                *cap_doubts(detector, found, threshold, look.seen.prepared.original),
+            )
             verdict = limits.judge(detections, scaled=spacing is not None, doubts=doubts)
         findings = tuple(look.seen.findings)
         return Outcome(item.path, detections, None, spacing, verdict, findings=findings)
@@ -113,7 +116,7 @@ def detect(
             if saver and isinstance(look, Finding):
                 outcome = saver.save(item, None, outcome)
             elif saver and isinstance(look, Look):
-                image = look.seen.image
+                image = look.seen.prepared
                 heat = heatmap and detector.heatmap(image, threshold=threshold, kind=heatmap)
                 outcome = saver.save(item, look, outcome, heat)
             yield replace(outcome, sent=item.sent)
@@ -147,11 +150,11 @@ def _warm_up(detector: Detector, heatmap: Heatmap | None) -> None:
 def _look(item: Item, card: ModelCard, read: ReadOptions) -> Look:
     """Read an image. One that shows nothing is refused, lest it pass as sound."""
     sample = item.sample(read.page)
-    seen = read_sample(sample, card.preprocessing, read.encoding)
+    seen = load_image(sample, card.preprocessing, read.encoding)
     if not np.fmin.reduce(seen.pixels, None) < np.fmax.reduce(seen.pixels, None):
         blank = finding("image-blank", item.path, "it shows nothing: no two pixels differ")
         raise FileError(replace(blank, severity="error"))
-    side = max(seen.image.original)
+    side = max(seen.prepared.original)
     least, most = card.training.long_sides or (side, side)
     # Tiles keep their scale whatever the image's size.
     resized = card.preprocessing.tiling is None

@@ -9,7 +9,7 @@ import numpy as np
 from xrayprep.findings import Finding, finding
 from xrayprep.geometry import Boxes, scale_boxes
 from xrayprep.images import Pixels
-from xrayprep_detector.backends.engine import Found
+from xrayprep_detector.boxes import Detections
 from xrayprep_detector.inference.detector import Detector
 from xrayprep_detector.inference.preprocessing import Preprocessing
 from xrayprep_detector.inference.tiling import Size
@@ -34,7 +34,7 @@ def failed_exposure(pixels: Pixels, path: Path) -> Finding | None:
     return None
 
 
-def cap_doubts(detector: Detector, found: Found, threshold: float, size: Size) -> list[str]:
+def cap_doubts(detector: Detector, found: Detections, threshold: float, size: Size) -> list[str]:
     """Return a doubt if the model had no room to report more, in an image of this size."""
     boxes = found.boxes[found.scores >= threshold]
     doubt = "detections reach their cap, which may hide more; raise --max-detections"

@@ -22,7 +22,7 @@ from xrayprep.formats import ReadOptions, Src, absolute, fold
 from xrayprep.images import encode_image
 from xrayprep.store import OutputFolder, RunOptions, input_name, open_folder, with_suffix
 from xrayprep.text import StrPath
-from xrayprep_detector.inference.images import Seen
+from xrayprep_detector.inference.images import LoadedImage
 from xrayprep_detector.inspection.intake import Item
 from xrayprep_detector.inspection.measuring import Measured
 from xrayprep_detector.inspection.outcome import Outcome, as_annotation
@@ -40,7 +40,7 @@ class Look(NamedTuple):
     """An image that was read, and the reasons why it cannot pass whatever is found in it."""
 
     sample: Sample
-    seen: Seen
+    seen: LoadedImage
     doubts: tuple[str, ...] = ()
 
 

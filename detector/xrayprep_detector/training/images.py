@@ -13,7 +13,7 @@ from xrayprep.dataset import Sample, digest_of
 from xrayprep.errors import OutputError
 from xrayprep.findings import Finding
 from xrayprep.store import RunOptions
-from xrayprep_detector.inference.images import read_sample
+from xrayprep_detector.inference.images import load_image
 from xrayprep_detector.inference.preprocessing import Levels, Prepared, Preprocessing
 
 DEFAULT_CACHE_BYTES = 2 << 30
@@ -48,8 +48,8 @@ class ImageStore:
         self._images: list[Prepared] = []
 
         def read(sample: Sample) -> tuple[str, Prepared]:
-            seen = read_sample(sample, preprocessing, encoding)
-            return seen.digest, seen.image
+            seen = load_image(sample, preprocessing, encoding)
+            return seen.digest, seen.prepared
 
         spilled = {}
         outcomes = zip(samples, run.runner_for(samples).each("decode", read, samples), strict=True)

@@ -24,9 +24,9 @@ from xrayprep.text import StrPath
 from xrayprep.validation import Rules
 from xrayprep_detector.backends.allocator import keep_freed_memory
 from xrayprep_detector.backends.engine import Precision
-from xrayprep_detector.checkpoints.card import MARK_LENGTH, ModelCard, Provenance
+from xrayprep_detector.checkpoints.card import ModelCard, TrainingInfo, marks
 from xrayprep_detector.checkpoints.weights import read_checkpoint, unpack
-from xrayprep_detector.evaluation.metrics import Scores, truth_of
+from xrayprep_detector.evaluation.metrics import Scores, ground_truth
 from xrayprep_detector.evaluation.reports import json_bytes
 from xrayprep_detector.inference.preprocessing import check_one_recipe, preprocessing_for
 from xrayprep_detector.inspection.prelabels import is_model_labelled
@@ -221,14 +221,13 @@ def _start(
     validated_on = "val" if _has_scored_defects(stores["val"], dataset.classes) else "train"
     stores["val"] = stores[validated_on]
     trained = stores["train"].samples
-    digests = [*stores["train"].digests, *(each.source.digest for each in trained if each.source)]
     sides = [max(each.width, each.height) for each in trained]
-    training = Provenance(
+    training = TrainingInfo(
         xrayprep=__version__,
         seed=plan.seed,
         allow_leaks=bool(plan.options.allow_leaks),
         validated_on=validated_on,
-        images=tuple(sorted({digest[:MARK_LENGTH] for digest in digests if digest})),
+        images=tuple(sorted(set().union(*map(marks, trained, stores["train"].digests)))),
         long_sides=(min(sides), max(sides)),
     )
     card = ModelCard(
@@ -243,7 +242,7 @@ def _start(
 
 
 def _has_scored_defects(store: ImageStore, classes: Sequence[str]) -> bool:
-    return any(not truth_of(sample, classes).ignored.all() for sample in store.samples)
+    return any(not ground_truth(sample, classes).ignored.all() for sample in store.samples)
 
 
 def _continued(earlier: RunState, fresh: RunState, root: Path, team: Team) -> RunState:

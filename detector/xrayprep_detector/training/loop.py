@@ -15,7 +15,7 @@ from torch import Tensor
 from xrayprep.errors import XrayprepError
 from xrayprep.parallel import map_ordered
 from xrayprep_detector.backends.torch_engine import TorchEngine
-from xrayprep_detector.evaluation.metrics import Scores, score, truth_of
+from xrayprep_detector.evaluation.metrics import Scores, ground_truth, score
 from xrayprep_detector.inference.detector import Detector
 from xrayprep_detector.training.batches import Batches, Example
 from xrayprep_detector.training.folder import RunFolder
@@ -215,7 +215,7 @@ class Loop:
         detector = Detector(card, TorchEngine(self.learner.average, self.team.runtime))
         images = map(store.__getitem__, range(len(store)))
         founds = list(detector.find(images, self.state.plan.batch // self.team.size))
-        truths = [truth_of(sample, card.classes) for sample in store.samples]
+        truths = [ground_truth(sample, card.classes) for sample in store.samples]
         return score(truths, founds, card.classes, threshold)[0]
 
     def _save(self) -> None:

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from detector import spots
+from detector.evaluation.test_metrics import scene
 from detector.spots import CRACK, PORE, spotted, spotter
-from detector.test_metrics import scene
 from xrayprep_detector import evaluate
 from xrayprep_detector.evaluation.metrics import score
 from xrayprep_detector.evaluation.operating import Calls

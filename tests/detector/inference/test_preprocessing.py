@@ -7,7 +7,7 @@ import pytest
 import xrayprep
 from helpers import labelled, texture
 from xrayprep import geometry
-from xrayprep_detector.inference.images import read_sample
+from xrayprep_detector.inference.images import load_image
 from xrayprep_detector.inference.preprocessing import (
     WHITE,
     Preprocessing,
@@ -62,11 +62,11 @@ def test_a_raw_image_becomes_exactly_its_enhanced_copy(tmp_path, kind):
     xrayprep.enhance(tmp_path / "raw", tmp_path / "out", recipe="strong", format=kind)
     raw, enhanced = (xrayprep.load(tmp_path / name).samples for name in ("raw", "out"))
     preprocessing = preprocessing_for(enhanced, (96, 64))
-    one, other = (read_sample(each[0], preprocessing, None) for each in (raw, enhanced))
-    assert (one.image.levels == other.image.levels).all()
-    assert (other.image.levels == other.pixels).all()
+    one, other = (load_image(each[0], preprocessing, None) for each in (raw, enhanced))
+    assert (one.prepared.levels == other.prepared.levels).all()
+    assert (other.prepared.levels == other.pixels).all()
     assert not other.findings
-    assert read_sample(enhanced[0], PLAIN, None).findings[0].code == "already-enhanced"
+    assert load_image(enhanced[0], PLAIN, None).findings[0].code == "already-enhanced"
 
 
 def test_strong_shrinking_skips_no_pixel():

@@ -3,13 +3,13 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from xrayprep_detector.backends.engine import Found
-from xrayprep_detector.evaluation.metrics import Truth, score
+from xrayprep_detector.boxes import Detections
+from xrayprep_detector.evaluation.metrics import GroundTruth, score
 
 
 def truth(boxes=(), labels=None, ignored=None):
     count = len(boxes)
-    return Truth(
+    return GroundTruth(
         np.array(boxes, float).reshape(-1, 4),
         np.array([0] * count if labels is None else labels, np.int64),
         np.array([False] * count if ignored is None else ignored, bool),
@@ -18,7 +18,7 @@ def truth(boxes=(), labels=None, ignored=None):
 
 def found(boxes=(), scores=(), labels=None):
     plain = truth(boxes, labels)
-    return Found(plain.boxes, np.array(scores, float), plain.labels)
+    return Detections(plain.boxes, np.array(scores, float), plain.labels)
 
 
 def scene(rng):

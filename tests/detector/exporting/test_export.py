@@ -4,6 +4,7 @@ import sys
 
 import msgspec
 import numpy as np
+import onnx
 import pytest
 import torch
 
@@ -12,16 +13,15 @@ from xrayprep import InputError, UsageError
 from xrayprep.enhancement.recipe import Recipe
 from xrayprep.store.files import write_sealed
 from xrayprep_detector import Detector, ModelCard
-from xrayprep_detector.backends.engine import Found
-from xrayprep_detector.checkpoints.card import Provenance
+from xrayprep_detector.boxes import Detections
+from xrayprep_detector.checkpoints.card import TrainingInfo
 from xrayprep_detector.checkpoints.weights import pack, read_checkpoint
+from xrayprep_detector.exporting import onnx_graph
 from xrayprep_detector.exporting.export import TOLERANCE, compare_engines, difference, export
 from xrayprep_detector.inference.preprocessing import Enhancement, Preprocessing
 from xrayprep_detector.inference.tiling import Tiling
 from xrayprep_detector.models import LMHD_TINY, TINY, build_model
 
-onnx = pytest.importorskip("onnx")
-onnx_graph = pytest.importorskip("xrayprep_detector.exporting.onnx_graph")
 pytestmark = pytest.mark.usefixtures("one_thread")
 
 CANVAS = (96, 64)
@@ -39,7 +39,7 @@ CARDS = {
         config=msgspec.structs.replace(LMHD_TINY, depths=(0, 0, 0, 1)),
         classes=("crack", "pore"),
         preprocessing=Preprocessing(CANVAS, True, Enhancement(Recipe(), 8, 90), TILING),
-        training=Provenance(images=("0123456789ab",), allow_leaks=True, long_sides=(90, 100)),
+        training=TrainingInfo(images=("0123456789ab",), allow_leaks=True, long_sides=(90, 100)),
     ),
 }
 
@@ -128,7 +128,7 @@ def test_a_fault_in_the_second_image_of_a_batch_is_seen(exported):
 
 def test_ties_may_swap_places_but_nothing_else_may_change():
     boxes = np.random.default_rng(0).random((6, 4))
-    every = Found(boxes, np.array([0.9, 0.5, 0.5, 0.2, 0.1, 0.1]), np.arange(6) % 2)
+    every = Detections(boxes, np.array([0.9, 0.5, 0.5, 0.2, 0.1, 0.1]), np.arange(6) % 2)
     found = every.where(np.arange(5))
     assert difference(found, every.where(np.array([0, 2, 1, 3, 5]))) == 0
     for changed in (

@@ -7,7 +7,7 @@ import pytest
 import xrayprep
 from helpers import save, shape, texture, write_labelme
 from xrayprep_detector import Detector, ModelCard, TrainOptions
-from xrayprep_detector.backends.engine import Found
+from xrayprep_detector.boxes import Detections
 from xrayprep_detector.inference.merging import join_tiles, vote
 from xrayprep_detector.inference.preprocessing import Preprocessing
 from xrayprep_detector.inference.tiling import Tiling, cover
@@ -48,7 +48,9 @@ class Blobs:
         boxes = np.concatenate(rows).astype(float)
         boxes[:, 2:] += boxes[:, :2]
         scores = np.sort(self._rng.uniform(0.6, 1, len(boxes)))[::-1]
-        return Found(boxes / np.tile(image.shape[::-1], 2), scores, np.zeros(len(boxes), np.int64))
+        return Detections(
+            boxes / np.tile(image.shape[::-1], 2), scores, np.zeros(len(boxes), np.int64)
+        )
 
 
 def detector(tiling=TILING, canvas=(128, 96), **keys):
@@ -132,7 +134,7 @@ def test_tiles_cover_everything_and_overlap():
 
 def look(*rows):
     table = np.array(rows, float).reshape(-1, 5)
-    return Found(table[:, :4], table[:, 4], np.zeros(len(table), np.int64))
+    return Detections(table[:, :4], table[:, 4], np.zeros(len(table), np.int64))
 
 
 def test_tiles_that_hold_a_defect_whole_vote_on_it():

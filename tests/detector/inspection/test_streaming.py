@@ -120,7 +120,7 @@ def test_an_iterator_may_wait_for_each_answer(tmp_path, workers):
 @pytest.mark.parametrize("given", [list, iter])
 def test_the_next_image_is_decoded_during_inference(tmp_path, monkeypatch, given):
     paths = [spotted(tmp_path / name, PORE) for name in ("a.png", "b.png")]
-    detector, decoded, read, waits = spotter(), threading.Event(), detecting.read_sample, []
+    detector, decoded, read, waits = spotter(), threading.Event(), detecting.load_image, []
 
     def reading(sample, *rest):
         seen = read(sample, *rest)
@@ -132,7 +132,7 @@ def test_the_next_image_is_decoded_during_inference(tmp_path, monkeypatch, given
         waits.append(decoded.wait(PATIENCE))
         return run(images)
 
-    monkeypatch.setattr(detecting, "read_sample", reading)
+    monkeypatch.setattr(detecting, "load_image", reading)
     monkeypatch.setattr(detecting, "_warm_up", lambda *_: None)
     detector.engine.run = running
     assert len(list(detect(given(paths), detector, run=RunOptions(1)))) == 2

@@ -7,7 +7,7 @@ from detector.spots import CRACK, PORE, lines, spot_pixels, spotted, spotter
 from helpers import save
 from images.test_dicom import write_dicom
 from xrayprep_detector import Detector, detect
-from xrayprep_detector.checkpoints.card import Provenance
+from xrayprep_detector.checkpoints.card import TrainingInfo
 from xrayprep_detector.inference.tiling import Tiling
 from xrayprep_detector.inspection.acceptance import Limits
 
@@ -120,7 +120,7 @@ def test_a_failed_exposure_does_not_pass(tmp_path, level, rows, verdict, reason)
 
 def test_a_full_tile_may_hide_more_and_a_film_is_at_its_scale(tmp_path):
     tiled = spotter(tiling=Tiling(scale=1, overlap=16, reduction=0.9, max_detections=1000))
-    card = replace(tiled.card, training=Provenance(long_sides=(96, 96)))
+    card = replace(tiled.card, training=TrainingInfo(long_sides=(96, 96)))
     detector, room = Detector(card, tiled.engine), card.config.max_detections
     pores = [("pore", (4 + at % 10 * 6, 4 + at // 10 * 6, 3, 3), 0.9) for at in range(room)]
     film = spotted(tmp_path / "film.png", *pores, size=(400, 64))
