@@ -56,7 +56,7 @@ def test_a_killed_worker_ends_the_run_with_its_cause(server, folder):
     line = ["validate", "in", "--workers", "2"]
     ended = server(stage.perform, folder, line, stage.worker_killed, "in/077.tif")
     assert (ended.code, ended.out) == (2, "")
-    assert ended.err.startswith("error: a worker process ended early (Killed); if memory ran out")
+    assert ended.err.startswith("error: a worker process ended early; if memory ran out")
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,9 @@ import re
 import sys
 import threading
 import time
+import traceback
 import uuid
 import warnings
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ from typing import Any, TypeVar
 from xrayprep._version import __version__
 from xrayprep.errors import UsageError, WorkerError
 from xrayprep.findings import Finding
-from xrayprep.parallel.chunks import Work
+from xrayprep.parallel.queues import TASKS_PER_WORKER, chunks, prefetch
 
 R = TypeVar("R")
 
@@ -33,7 +33,6 @@ PATIENCE_SECONDS = 120.0
 
 _ADDRESS = re.compile(r"((tcp|tls|ucxx?|wss?)://)?[^\s/]+:\d{1,5}/?")
 _POLL_SECONDS = 1.0
-_CHUNKS_PER_THREAD = 4
 _LEAST_CHUNKS_IN_FLIGHT = 64
 _FILES_COMPARED = 8
 _BYTES_COMPARED = 2**16
@@ -41,6 +40,7 @@ _SHAPE_THE_BYTES = ("numpy", "opencv-python-headless", "imagecodecs", "simplejpe
 _SHARE = "every worker needs the input and the output under the same paths as this machine"
 
 _loading = threading.Lock()
+_unpacked = functools.lru_cache(maxsize=2)(pickle.loads)
 
 log = logging.getLogger("xrayprep")
 
@@ -70,8 +70,10 @@ class Cluster:
         with self._connected():
             pass
 
-    def map(self, work: Work[Any, R], most_per_chunk: int) -> Iterator[R]:
-        """Yield the results in order. Dask repeats the chunks of a worker that dies.
+    def map(self, work: Callable[[range], list[R]], count: int, pixels: int) -> Iterator[R]:
+        """Yield the results for `count` images of about `pixels` each, in order.
+
+        Dask repeats the chunks of a worker that dies.
 
         Raises:
             WorkerError: The cluster cannot do the work, or is lost.
@@ -80,21 +82,21 @@ class Cluster:
             import cloudpickle  # type: ignore[import-untyped]
 
             threads = max(1, sum(client.nthreads().values()))
-            size = len(work.items) // (threads * _CHUNKS_PER_THREAD)
             name = uuid.uuid4().hex
             # As a task's result it can be made again; scattered data would die with its worker.
             packed = client.submit(bytes, cloudpickle.dumps(work), key=f"xrayprep-work-{name}")
-            run, waiting = _chunk_task(), deque(work.chunks(max(1, min(size, most_per_chunk))))
-            pending: deque[Any] = deque()
-            while waiting or pending:
-                while waiting and len(pending) < _window(threads):
-                    chunk = waiting.popleft()
-                    key = f"xrayprep-{name}-{chunk.start}"
-                    pending.append(client.submit(run, packed, chunk, key=key))
-                answer = self._result(client, pending.popleft())
+            run = _chunk_task()
+            futures = (
+                client.submit(run, packed, chunk, key=f"xrayprep-{name}-{chunk.start}")
+                for chunk in chunks(range(count), threads, pixels)
+            )
+            for future in prefetch(futures, _window(threads)):
+                answer = self._result(client, future)
                 if isinstance(answer, str):
                     raise WorkerError(f"a worker of {self.address} {answer}")
-                for result in work.results(answer):
+                if isinstance(results := pickle.loads(answer), Exception):
+                    raise results
+                for result in results:
                     _refuse_unshared(result)
                     yield result
             client.run(_forget, on_error="ignore")
@@ -175,7 +177,7 @@ class Cluster:
 
 def _window(threads: int) -> int:
     """Return how many chunks may be under way, with room for workers that join later."""
-    return max(threads * _CHUNKS_PER_THREAD, _LEAST_CHUNKS_IN_FLIGHT)
+    return max(threads * TASKS_PER_WORKER, _LEAST_CHUNKS_IN_FLIGHT)
 
 
 def _refuse_unshared(result: object) -> None:
@@ -238,17 +240,20 @@ def _chunk_task() -> Callable[[bytes, range], bytes | str]:
             return text
         from xrayprep.parallel import cluster
 
-        with cluster._loading:
-            work = cluster._unpacked(packed)
-        return work.run(chunk)
+        return cluster._run_chunk(packed, chunk)
 
     return run
 
 
-@functools.lru_cache(maxsize=2)
-def _unpacked(packed: bytes) -> Work[Any, Any]:
-    work: Work[Any, Any] = pickle.loads(packed)
-    return work
+def _run_chunk(packed: bytes, chunk: range) -> bytes:
+    """In a worker, return the results or the exception, as bytes that Dask does not look into."""
+    with _loading:
+        work = _unpacked(packed)
+    try:
+        return pickle.dumps(work(chunk))
+    except Exception as error:
+        error.add_note(f"In a worker:\n{traceback.format_exc()}")
+        return pickle.dumps(error)
 
 
 def _forget() -> None:

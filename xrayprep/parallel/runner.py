@@ -1,17 +1,16 @@
-"""The one worker pool: ordered results, bounded memory, per-file errors."""
+"""The one parallel map: ordered results, bounded memory, per-file errors."""
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
-from xrayprep.errors import FileError, UsageError
+from xrayprep.errors import FileError, UsageError, WorkerError
 from xrayprep.findings import Finding
-from xrayprep.parallel.chunks import Work
+from xrayprep.parallel.queues import TASKS_PER_WORKER, chunks, prefetch, prefetch_on_thread
 from xrayprep.parallel.resources import default_workers
 
 if TYPE_CHECKING:
@@ -23,39 +22,54 @@ R = TypeVar("R")
 Progress = Callable[[str, int, int], None]
 """Called with the step's name, the items done and the items in all."""
 
-_QUEUED_PER_WORKER = 4
 _SMALL_PIXELS = 1024**2
 """Up to this size, so much of an image's time goes to Python that processes beat threads."""
 _MANY_ITEMS = 128
 """From this number, that gain outweighs starting them."""
-_CHUNK_PIXELS = 2**26
-_MOST_PER_CHUNK = 256
 
 
 def map_ordered(
-    function: Callable[[T], R], items: Iterable[T], *, workers: int | None = None
-) -> Iterator[R]:
+    function: Callable[[T], R],
+    items: Iterable[T],
+    *,
+    workers: int | None = None,
+    stream: bool = False,
+) -> Generator[R, None, None]:
     """Yield `function(item)` for each item, in order, computed on threads.
 
     Only a few items per worker are in flight, so memory does not grow with their number.
     Threads suit large images: decoding, filtering and encoding release the interpreter lock.
+
+    Args:
+        function: The work.
+        items: What to do it on.
+        workers: The number of threads; by default, as many as fit.
+        stream: The items may be slow to come. They are then drawn on a thread of their own, one
+            per worker beyond the caller's, so that no result waits for the next item.
     """
     workers = default_workers() if workers is None else workers
-    if workers == 1:
+    if workers == 1 and not stream:
         yield from map(function, items)
         return
-    pending: deque[Future[R]] = deque()
-    with _single_threaded_opencv():
-        pool = ThreadPoolExecutor(workers)
-        try:
-            for item in items:
-                pending.append(pool.submit(function, item))
-                if len(pending) >= workers * _QUEUED_PER_WORKER:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
+    # Between a stream's items, the caller's own code runs, for as long as it likes.
+    with nullcontext() if stream else _single_threaded_opencv():
+        yield from _map_on(ThreadPoolExecutor(workers), function, items, workers, stream=stream)
+
+
+def _map_on(
+    pool: Executor, function: Callable[[T], R], items: Iterable[T], workers: int, *, stream: bool
+) -> Iterator[R]:
+    futures = (pool.submit(function, item) for item in items)
+    if stream:
+        started = prefetch_on_thread(futures, workers)
+    else:
+        started = prefetch(futures, workers * TASKS_PER_WORKER)
+    try:
+        for future in started:
+            yield future.result()
+    finally:
+        started.close()
+        pool.shutdown(cancel_futures=True)
 
 
 def guarded(function: Callable[[T], R]) -> Callable[[T], R | Finding]:
@@ -76,6 +90,9 @@ def _single_threaded_opencv() -> Iterator[None]:
     import cv2
 
     threads = cv2.getNumThreads()
+    if threads == 1:  # Perhaps by another map's doing, which then restores them.
+        yield
+        return
     cv2.setNumThreads(1)
     try:
         yield
@@ -126,17 +143,28 @@ class Runner:
                 yield result
 
     def _spread(self, function: Callable[[T], R], items: Sequence[T]) -> Generator[R, None, None]:
+        def work(chunk: range) -> list[R]:
+            return [function(items[position]) for position in chunk]
+
         workers = max(1, min(self.count, len(items)))
         if self.portable and self.cluster and items:
-            size = min(_CHUNK_PIXELS // max(1, self.pixels), _MOST_PER_CHUNK)
-            yield from self.cluster.map(Work(function, items), size)
+            yield from self.cluster.map(work, len(items), self.pixels)
             return
         small = len(items) >= _MANY_ITEMS and self.pixels <= _SMALL_PIXELS
-        if self.portable and small and workers > 1:
-            from xrayprep.parallel.processes import can_fork, map_forked
+        if not (self.portable and small and workers > 1):
+            yield from map_ordered(function, items, workers=workers)
+            return
+        from xrayprep.parallel.processes import fork_pool, run_chunk
 
-            if can_fork():
-                with _single_threaded_opencv():
-                    yield from map_forked(Work(function, items), workers)
+        with _single_threaded_opencv():
+            yield function(items[0])  # What it imports and caches, every worker inherits.
+            if not (pool := fork_pool(work, workers)):
+                yield from map_ordered(function, items[1:], workers=workers)
                 return
-        yield from map_ordered(function, items, workers=workers)
+            rest = chunks(range(1, len(items)), workers, self.pixels)
+            try:
+                for results in _map_on(pool, run_chunk, rest, workers, stream=False):
+                    yield from results
+            except BrokenExecutor as error:
+                advice = "if memory ran out, try fewer --workers"
+                raise WorkerError(f"a worker process ended early; {advice}") from error
