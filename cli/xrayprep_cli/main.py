@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
-import gc
 import io
 import logging
 import os
@@ -13,9 +11,9 @@ import threading
 
 from xrayprep.errors import FindingsError, XrayprepError
 from xrayprep_cli.console import BAD_INPUT, print_error, print_findings, short
+from xrayprep_cli.tuning import tune_process
 
 _CLOSED_PIPE = 141
-_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 _STOPS = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM"}
 
 
@@ -89,9 +87,7 @@ def _catch_stops() -> list[signal.Signals]:
 
 def main() -> None:
     """Set up the process, then run its command line."""
-    # Searching imported modules for cycles, as they load and at exit, is a quarter of a short run.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
+    tune_process(sys.argv[1:])
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
