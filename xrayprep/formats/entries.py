@@ -59,7 +59,7 @@ class Entry(msgspec.Struct, kw_only=True, gc=False):
 
 
 @dataclass
-class Reading:
+class LoadContext:
     """One load in progress.
 
     Attributes:
@@ -67,7 +67,7 @@ class Reading:
         options: The user's settings.
         classes: The format's own class table, if it has one; a reader sets it.
         extra: Dataset-wide keys to carry along; a reader sets them.
-        doubtful: Folded stems of images that may have labels which could not be read. Such an
+        unread_stems: Folded stems of images that may have labels which could not be read. Such an
             image is never taken as sound.
         names: Images' paths less the layout's own folders; a reader sets them.
         splits: The splits that lists of images give, labelled or not; a reader sets them.
@@ -77,7 +77,7 @@ class Reading:
     options: ReadOptions
     classes: list[str] | None = None
     extra: dict[str, Any] | None = None
-    doubtful: set[str] = field(default_factory=set)
+    unread_stems: set[str] = field(default_factory=set)
     names: dict[Path, str] = field(default_factory=dict)
     splits: dict[Path, str] = field(default_factory=dict)
     _headers: dict[Path, Header] = field(default_factory=dict)
@@ -116,9 +116,9 @@ class Reading:
         """Record a finding."""
         self.listing.findings.append(finding(code, path, message, shape=shape, other=other))
 
-    def doubt(self, path: str | Path) -> None:
+    def mark_unread(self, path: str | Path) -> None:
         """Note that images with this file's stem may have labels that were not read."""
-        self.doubtful.add(fold(Path(path).stem))
+        self.unread_stems.add(fold(Path(path).stem))
 
 
 def split_named(word: str) -> str | None:

@@ -26,7 +26,7 @@ from xrayprep.dataset.regions import outlines, polygons_of, ring_of
 from xrayprep.dataset.shapes import ShapeError, annotate, box_differs, make_shape
 from xrayprep.errors import FileError
 from xrayprep.findings import Finding, finding
-from xrayprep.formats.entries import Entry, Reading
+from xrayprep.formats.entries import Entry, LoadContext
 from xrayprep.formats.listing import fold
 from xrayprep.formats.registry import Format, Placed, defects_not_kept, in_split
 from xrayprep.images.reader import read_header
@@ -67,39 +67,39 @@ class _Shape(msgspec.Struct, gc=False):
     difficult: bool | None = None
 
 
-def recognise(reading: Reading) -> Path | None:
+def recognise(context: LoadContext) -> Path | None:
     """Return the first LabelMe file."""
-    for path in reading.listing.with_suffix(".json"):
+    for path in context.listing.with_suffix(".json"):
         try:
-            text = _abridged(path, reading)
-            if _OWN_KEY.search(text) and _is_labelme(_parse(text, path, reading)):
+            text = _abridged(path, context)
+            if _OWN_KEY.search(text) and _is_labelme(_parse(text, path, context)):
                 return path
         except FileError:
             continue
     return None
 
 
-def read(reading: Reading) -> Iterator[Entry]:
+def read(context: LoadContext) -> Iterator[Entry]:
     """Yield an entry per LabelMe file, and report every other JSON file."""
-    in_use = functools.cache(lambda: recognise(reading) is not None)
+    in_use = functools.cache(lambda: recognise(context) is not None)
     nameless = False
-    for path in reading.listing.with_suffix(".json"):
+    for path in context.listing.with_suffix(".json"):
         try:
-            content = _parse(_abridged(path, reading), path, reading)
+            content = _parse(_abridged(path, context), path, context)
             if _is_labelme(content):
-                yield _entry(content, path, reading)
-            elif fold(path.stem) in reading.listing.by_stem and in_use():
+                yield _entry(content, path, context)
+            elif fold(path.stem) in context.listing.by_stem and in_use():
                 raise malformed(path, "it has no `shapes` list, so it is not a LabelMe file")
             else:
-                reading.report("file-ignored", path, "it is not a LabelMe file")
-                reading.doubt(path)
+                context.report("file-ignored", path, "it is not a LabelMe file")
+                context.mark_unread(path)
         except FileError as error:
-            reading.listing.findings.append(error.finding)
-            reading.doubt(path)
-            nameless = nameless or fold(path.stem) not in reading.listing.by_stem
+            context.listing.findings.append(error.finding)
+            context.mark_unread(path)
+            nameless = nameless or fold(path.stem) not in context.listing.by_stem
     # A damaged file that is named after no image could hold the labels of any.
-    for image in reading.listing.images if nameless else ():
-        reading.doubt(image)
+    for image in context.listing.images if nameless else ():
+        context.mark_unread(image)
 
 
 def embedded_image(path: Path, encoding: str | None) -> bytes:
@@ -111,12 +111,12 @@ def embedded_image(path: Path, encoding: str | None) -> bytes:
         raise malformed(path, "its `imageData` is not base64") from error
 
 
-def _abridged(path: Path, reading: Reading) -> str:
+def _abridged(path: Path, context: LoadContext) -> str:
     """Return a file less most of its embedded image: nearly all its bytes, and rarely needed."""
-    return read_text(path, reading.options.encoding, abridge=_IMAGE_DATA)
+    return read_text(path, context.options.encoding, abridge=_IMAGE_DATA)
 
 
-def _parse(abridged: str, path: Path, reading: Reading) -> Any:
+def _parse(abridged: str, path: Path, context: LoadContext) -> Any:
     """Parse a file, and do so whole unless it is sure that only its own image was cut."""
     try:
         content = _JSON.decode(abridged)
@@ -125,14 +125,14 @@ def _parse(abridged: str, path: Path, reading: Reading) -> Any:
     own = isinstance(content, dict) and "imageData" in content
     if content is not None and abridged.count('"imageData"') == own:
         return content
-    return parse_json(reading.text(path), path, _JSON)
+    return parse_json(context.text(path), path, _JSON)
 
 
 def _is_labelme(content: Any) -> bool:
     return isinstance(content, dict) and ("shapes" in content or "imagePath" in content)
 
 
-def _entry(content: dict[str, Any], path: Path, reading: Reading) -> Entry:
+def _entry(content: dict[str, Any], path: Path, context: LoadContext) -> Entry:
     try:
         file = msgspec.convert(content, _File, strict=False)
     except msgspec.ValidationError as error:
@@ -141,10 +141,10 @@ def _entry(content: dict[str, Any], path: Path, reading: Reading) -> Entry:
     dropped = False
     for index, raw in enumerate(file.shapes):
         try:
-            fields, shape = _shape(raw, reading.options.line_width)
+            fields, shape = _shape(raw, context.options.line_width)
         except ShapeError as error:
             name = f"{raw['label']!r}: " if isinstance(raw, dict) and raw.get("label") else ""
-            reading.report(error.code, path, f"{name}{error}", shape=index)
+            context.report(error.code, path, f"{name}{error}", shape=index)
             dropped = True
             continue
         key = index if fields.group_id is None else (str(fields.label), fields.group_id)
@@ -156,7 +156,7 @@ def _entry(content: dict[str, Any], path: Path, reading: Reading) -> Entry:
     return Entry(
         label_path=path,
         stated=stated or path.stem,
-        image=reading.existing(os.path.dirname(path), stated),
+        image=context.existing(os.path.dirname(path), stated),
         size=(width, height) if width > 0 and height > 0 else None,
         annotations=[_annotation(parts) for parts in groups.values()],
         dropped=dropped,

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from xrayprep.errors import FileError
 from xrayprep.findings import finding
-from xrayprep.formats.entries import Reading, split_named
+from xrayprep.formats.entries import LoadContext, split_named
 from xrayprep.formats.listing import absolute, fold
 from xrayprep.images.header import IMAGE_SUFFIXES
 
@@ -21,15 +21,15 @@ _LAYOUT_FOLDERS = IMAGE_FOLDERS | LABEL_FOLDERS
 _Parts = tuple[str, ...]
 
 
-class Pairing:
+class ImageFinder:
     """Finds a label file's image: its namesake beside it, or in the matching image folder."""
 
-    def __init__(self, reading: Reading) -> None:
-        given = reading.options.images
-        self._roots = (reading.listing.root, *([absolute(given)] if given else []))
+    def __init__(self, context: LoadContext) -> None:
+        given = context.options.images
+        self._roots = (context.listing.root, *([absolute(given)] if given else []))
         self._keys = functools.cache(self._folder_keys)
         self._images: dict[tuple[_Parts, str], list[Path]] = defaultdict(list)
-        for image in reading.listing.images:
+        for image in context.listing.images:
             folder, name = os.path.split(image)
             stem = fold(os.path.splitext(name)[0])
             for key in self._keys(folder):
@@ -82,19 +82,19 @@ def _spelt(images: list[Path], name: str) -> list[Path]:
     return [image for image in images if name in (image.name, image.stem)] or images
 
 
-def in_label_folder(path: Path, reading: Reading) -> bool:
+def in_label_folder(path: Path, context: LoadContext) -> bool:
     """Return whether a file lies below a folder of the source that is named for labels."""
-    folders = (reading.listing.root.name, *reading.listing.relative(path).split("/")[:-1])
+    folders = (context.listing.root.name, *context.listing.relative(path).split("/")[:-1])
     return any(folder.lower() in LABEL_FOLDERS for folder in folders)
 
 
-def name_images(reading: Reading) -> None:
+def name_images(context: LoadContext) -> None:
     """Name every image by its path less the image folder, which a writer adds again."""
-    for image in reading.listing.images:
-        *folders, file = reading.listing.relative(image).split("/")
+    for image in context.listing.images:
+        *folders, file = context.listing.relative(image).split("/")
         for index, folder in enumerate(folders):
             if folder.lower() in IMAGE_FOLDERS:
-                reading.names[image] = "/".join([*folders[:index], *folders[index + 1 :], file])
+                context.names[image] = "/".join([*folders[:index], *folders[index + 1 :], file])
                 break
 
 
@@ -106,19 +106,19 @@ def folders_above(folder: Path) -> Iterator[Path]:
         yield folder
 
 
-def assign_split(images: Iterable[Path], split: str, source: Path, reading: Reading) -> None:
+def assign_split(images: Iterable[Path], split: str, source: Path, context: LoadContext) -> None:
     """Put images in a split. One that is in another already stays there, and is a leak."""
     for image in images:
-        if (first := reading.splits.setdefault(image, split)) != split:
+        if (first := context.splits.setdefault(image, split)) != split:
             message = f"it is in {first}, and {source.name} lists it for {split} as well"
-            reading.report("leak", image, message, other=source)
+            context.report("leak", image, message, other=source)
 
 
-def listed_lines(path: Path, reading: Reading) -> list[str]:
+def listed_lines(path: Path, context: LoadContext) -> list[str]:
     """Return the paths in a list of images, with `/`, and report a list that cannot be read."""
     try:
-        lines = reading.text(path).replace("\\", "/").splitlines()
+        lines = context.text(path).replace("\\", "/").splitlines()
     except FileError as error:
-        reading.listing.findings.append(error.finding)
+        context.listing.findings.append(error.finding)
         return []
     return [text for line in lines if (text := line.strip())]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from xrayprep.dataset.model import Annotation, Dataset, Sample
 from xrayprep.errors import UsageError, near_match
 from xrayprep.findings import Finding, finding
-from xrayprep.formats.entries import Entry, Reading
+from xrayprep.formats.entries import Entry, LoadContext
 
 FORMATS = {
     "labelme": (".json",),
@@ -48,8 +48,8 @@ class Format:
     """
 
     name: str
-    recognise: Callable[[Reading], Path | None]
-    read: Callable[[Reading], Iterable[Entry]]
+    recognise: Callable[[LoadContext], Path | None]
+    read: Callable[[LoadContext], Iterable[Entry]]
     place: Callable[[Sample], Placed]
     label_files: Callable[[Sequence[Placed], Dataset], Iterator[bytes]] | None
     index_files: Callable[[Sequence[Placed], Dataset], dict[str, bytes]] | None

@@ -18,7 +18,7 @@ from xrayprep.errors import FileError, near_match
 from xrayprep.findings import Finding
 from xrayprep.formats import layout
 from xrayprep.formats.classes import read_class_list
-from xrayprep.formats.entries import Entry, Reading, split_named
+from xrayprep.formats.entries import Entry, LoadContext, split_named
 from xrayprep.formats.listing import fold
 from xrayprep.formats.registry import Format, Placed, defects_not_kept, in_split, not_kept
 from xrayprep.text import malformed, read_text
@@ -35,48 +35,48 @@ _TASKS = ("main", "segmentation")
 _CLASS_LIST = "labels.txt"
 
 
-def recognise(reading: Reading) -> Path | None:
+def recognise(context: LoadContext) -> Path | None:
     """Return the first VOC file, even a damaged one."""
-    for path in reading.listing.with_suffix(".xml"):
+    for path in context.listing.with_suffix(".xml"):
         try:
             if _ROOT.search(read_text(path, "latin-1")):
                 return path
-            _parse(path, reading)
+            _parse(path, context)
         except FileError:
-            if layout.in_label_folder(path, reading) or fold(path.stem) in reading.listing.by_stem:
+            if layout.in_label_folder(path, context) or fold(path.stem) in context.listing.by_stem:
                 return path
     return None
 
 
-def read(reading: Reading) -> Iterator[Entry]:
+def read(context: LoadContext) -> Iterator[Entry]:
     """Yield an entry per VOC file, and report every other XML file."""
-    pairing = layout.Pairing(reading)
-    layout.name_images(reading)
+    finder = layout.ImageFinder(context)
+    layout.name_images(context)
     entries = []
-    for path in reading.listing.with_suffix(".xml"):
+    for path in context.listing.with_suffix(".xml"):
         try:
-            root = _parse(path, reading)
+            root = _parse(path, context)
             if root.tag == "annotation":
-                entries.append(_entry(root, path, pairing, reading))
+                entries.append(_entry(root, path, finder, context))
                 continue
-            reading.report("file-ignored", path, "it is not a Pascal VOC file")
-            for image in reading.listing.images if root.tag == "annotations" else ():
-                reading.doubt(image)  # CVAT keeps every image's labels in one such file.
+            context.report("file-ignored", path, "it is not a Pascal VOC file")
+            for image in context.listing.images if root.tag == "annotations" else ():
+                context.mark_unread(image)  # CVAT keeps every image's labels in one such file.
         except FileError as error:
-            reading.listing.findings.append(error.finding)
-        for each in (path, *pairing.candidates(path)):
-            reading.doubt(each)
-    _read_image_sets(entries, reading)
-    if (listed := reading.listing.root / _CLASS_LIST) in reading.listing.with_suffix(".txt"):
+            context.listing.findings.append(error.finding)
+        for each in (path, *finder.candidates(path)):
+            context.mark_unread(each)
+    _read_image_sets(entries, context)
+    if (listed := context.listing.root / _CLASS_LIST) in context.listing.with_suffix(".txt"):
         # The list only orders the classes, so the labels are good without it.
         with contextlib.suppress(FileError):
-            reading.classes = read_class_list(listed, reading.options.encoding)
-    if reading.classes and reading.options.labels is None:
-        _report_unlisted(entries, reading.classes, reading)
+            context.classes = read_class_list(listed, context.options.encoding)
+    if context.classes and context.options.labels is None:
+        _report_unlisted(entries, context.classes, context)
     yield from entries
 
 
-def _report_unlisted(entries: list[Entry], listed: list[str], reading: Reading) -> None:
+def _report_unlisted(entries: list[Entry], listed: list[str], context: LoadContext) -> None:
     """Warn once of each class that the list lacks: often a misspelling, which becomes a class."""
     known = {*listed, *RESERVED_LABELS}
     for entry in entries:
@@ -85,10 +85,10 @@ def _report_unlisted(entries: list[Entry], listed: list[str], reading: Reading) 
                 known.add(each.label)
                 hint = near_match(each.label, listed)
                 message = f"{each.label!r} is not in {_CLASS_LIST}{hint}; it is added as a class"
-                reading.report("class-unlisted", entry.label_path, message, shape=each.index)
+                context.report("class-unlisted", entry.label_path, message, shape=each.index)
 
 
-def _parse(path: Path, reading: Reading) -> Element:
+def _parse(path: Path, context: LoadContext) -> Element:
     """Return a file's root element, with every tag in lower case and without its namespace."""
     try:
         try:
@@ -97,7 +97,7 @@ def _parse(path: Path, reading: Reading) -> Element:
             # The XML parser itself cannot read multi-byte code pages such as GBK.
             declared = _DECLARED.match(read_text(path, "latin-1"))
             own = declared and codecs.lookup(declared[1]).name
-            text = read_text(path, own if own and own != "utf-8" else reading.options.encoding)
+            text = read_text(path, own if own and own != "utf-8" else context.options.encoding)
         if "<!DOCTYPE" in text:  # Only there can entities be declared; the guard is much slower.
             from defusedxml import ElementTree as Defused
 
@@ -119,9 +119,9 @@ def _text(parent: Element | None, tag: str) -> str:
     return "" if parent is None else parent.findtext(tag, "").strip()
 
 
-def _entry(root: Element, path: Path, pairing: layout.Pairing, reading: Reading) -> Entry:
+def _entry(root: Element, path: Path, finder: layout.ImageFinder, context: LoadContext) -> Entry:
     stated = _text(root, "filename").replace("\\", "/")
-    entry = Entry(label_path=path, stated=stated or path.stem, image=pairing.image(path, stated))
+    entry = Entry(label_path=path, stated=stated or path.stem, image=finder.image(path, stated))
     with contextlib.suppress(ValueError, OverflowError):  # Many tools leave the size out.
         width, height = (round(float(_text(root.find("size"), n))) for n in ("width", "height"))
         entry.size = (width, height) if width > 0 and height > 0 else None
@@ -132,7 +132,7 @@ def _entry(root: Element, path: Path, pairing: layout.Pairing, reading: Reading)
             entry.annotations.append(_annotation(element, index))
         except ShapeError as error:
             name = f"{label!r}: " if (label := _text(element, "name")) else ""
-            reading.report(error.code, path, f"{name}{error}", shape=index)
+            context.report(error.code, path, f"{name}{error}", shape=index)
             entry.dropped = True
     return entry
 
@@ -176,15 +176,15 @@ def _edges(first: float, last: float) -> tuple[float, float]:
     return 0.0 if 0 <= first < 1 else round(first - 1, 9), last
 
 
-def _read_image_sets(entries: list[Entry], reading: Reading) -> None:
+def _read_image_sets(entries: list[Entry], context: LoadContext) -> None:
     """Take the splits from `ImageSets/Main`, whose lines name label files or images."""
     lists: dict[Path, list[tuple[str, Path]]] = defaultdict(list)
-    for path in reading.listing.with_suffix(".txt"):
+    for path in context.listing.with_suffix(".txt"):
         sets = path.parent.parent if path.parent.name.lower() in _TASKS else path.parent
         split = "trainval" if path.stem.lower() == "trainval" else split_named(path.stem)
         if split and sets.name.lower() == "imagesets":
             lists[sets.parent].append((split, path))
-        elif split and path.parent == reading.listing.scanned:
+        elif split and path.parent == context.listing.scanned:
             lists[path.parent].append((split, path))
     for folder, found in lists.items():
         # VOC's own tasks divide the images differently, and `Main` is the one for detection.
@@ -192,7 +192,7 @@ def _read_image_sets(entries: list[Entry], reading: Reading) -> None:
     if not lists:
         return
     owners = {entry.label_path: entry.image for entry in entries}
-    owners |= {image: image for image in reading.listing.images}
+    owners |= {image: image for image in context.listing.images}
     known: dict[Path, dict[str, Path | None]] = defaultdict(dict)
     for file, image in owners.items():
         if home := next((folder for folder in file.parents if folder in lists), None):
@@ -202,18 +202,18 @@ def _read_image_sets(entries: list[Entry], reading: Reading) -> None:
     for home, found in lists.items():
         for split, path in sorted(found, key=lambda each: (*SPLITS, "trainval").index(each[0])):
             images = []
-            for line in layout.listed_lines(path, reading):
+            for line in layout.listed_lines(path, context):
                 name = next(
                     (n for n in (fold(line), fold(_identifier(line))) if n in known[home]), ""
                 )
                 if not name:
-                    reading.report("image-missing", path, f"it lists {line!r}, which is not there")
+                    context.report("image-missing", path, f"it lists {line!r}, which is not there")
                 elif image := known[home][name]:
                     images.append(image)
             if split == "trainval":
                 split = "train"
-                images = [image for image in images if reading.splits.get(image) != "val"]
-            layout.assign_split(images, split, path, reading)
+                images = [image for image in images if context.splits.get(image) != "val"]
+            layout.assign_split(images, split, path, context)
 
 
 def _identifier(relative: str) -> str:

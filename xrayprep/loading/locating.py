@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from xrayprep.errors import FileError
 from xrayprep.findings import finding
-from xrayprep.formats.entries import Entry, Reading, take_split
+from xrayprep.formats.entries import Entry, LoadContext, take_split
 from xrayprep.formats.labelme import embedded_image
 from xrayprep.formats.listing import fold
 from xrayprep.images.pixels import Pixels
@@ -18,7 +18,7 @@ _SAME_PICTURE = 0.5
 """Least correlation of fine detail between an image and LabelMe's JPEG preview of it."""
 
 
-def locate_images(entries: list[Entry], reading: Reading) -> list[Entry]:
+def locate_images(entries: list[Entry], context: LoadContext) -> list[Entry]:
     """Return the entries that have an image of their own, on disk or embedded; report the rest."""
     taken = {entry.image for entry in entries if entry.image}
     labels = [] if all(entry.image for entry in entries) else [e.label_path for e in entries]
@@ -27,35 +27,35 @@ def locate_images(entries: list[Entry], reading: Reading) -> list[Entry]:
     for entry in entries:
         try:
             if entry.image is None:
-                entry.image = _search(entry, reading, taken, beside)
+                entry.image = _search(entry, context, taken, beside)
             claims[entry.image or entry.label_path].append(entry)
         except FileError as error:
-            reading.listing.findings.append(error.finding)
-            reading.doubt(entry.stated)
-            reading.doubt(entry.label_path)
+            context.listing.findings.append(error.finding)
+            context.mark_unread(entry.stated)
+            context.mark_unread(entry.label_path)
     for image, rivals in claims.items():
-        _report_namesake(rivals[0], reading, taken)
+        _report_namesake(rivals[0], context, taken)
         for entry, other in zip(rivals[1:], rivals, strict=False):
             message = f"it labels {image}, and so does {other.label_path}"
-            reading.report("image-ambiguous", entry.label_path, message, other=other.label_path)
+            context.report("image-ambiguous", entry.label_path, message, other=other.label_path)
             for path in (image, entry.label_path, other.label_path):
-                reading.doubt(path)
+                context.mark_unread(path)
     return [rivals[0] for rivals in claims.values() if len(rivals) == 1]
 
 
-def _report_namesake(entry: Entry, reading: Reading, taken: set[Path]) -> None:
+def _report_namesake(entry: Entry, context: LoadContext, taken: set[Path]) -> None:
     """Warn of a label file that was copied or renamed for one image but still states another."""
     label = entry.label_path
     if entry.image and not entry.name and entry.image.stem != label.stem:
-        for image in reading.listing.by_stem.get(fold(label.stem), ()):
+        for image in context.listing.by_stem.get(fold(label.stem), ()):
             if image.parent == label.parent and image not in taken:
                 message = f"it is named after {image.name}, but states and labels {entry.stated!r}"
-                reading.report("image-relocated", label, message, other=image)
-                reading.doubt(image)
+                context.report("image-relocated", label, message, other=image)
+                context.mark_unread(image)
 
 
 def _search(
-    entry: Entry, reading: Reading, taken: set[Path], beside: set[tuple[Path, str]]
+    entry: Entry, context: LoadContext, taken: set[Path], beside: set[tuple[Path, str]]
 ) -> Path | None:
     """Return the image, or None if only the embedded one is left."""
     label, stated = entry.label_path, PurePosixPath(entry.stated)
@@ -64,16 +64,16 @@ def _search(
     for stem in stems:
         candidates = [
             image
-            for image in reading.listing.by_stem.get(stem, ())
+            for image in context.listing.by_stem.get(stem, ())
             # An image with a label file of its own beside it belongs to that one.
             if image not in taken
-            and _split(image, reading) in (None, _split(label, reading) or _split(image, reading))
+            and _split(image, context) in (None, _split(label, context) or _split(image, context))
             and ((image.parent, stem) == own_place or (image.parent, stem) not in beside)
         ]
         candidates = _narrow(candidates, stated, label)
         trusted = len(candidates) == 1 and candidates[0].parent == label.parent
         if entry.has_embedded and candidates and not trusted:
-            candidates = _like_embedded(candidates, label, reading)
+            candidates = _like_embedded(candidates, label, context)
         if len(candidates) > 1:
             names = ", ".join(map(str, candidates[:4]))
             message = (
@@ -82,20 +82,20 @@ def _search(
             raise FileError(finding("image-ambiguous", label, message))
         if candidates:
             message = (
-                f"{entry.stated!r} is not there; using {reading.listing.relative(candidates[0])}"
+                f"{entry.stated!r} is not there; using {context.listing.relative(candidates[0])}"
             )
-            reading.report("image-relocated", label, message, other=candidates[0])
+            context.report("image-relocated", label, message, other=candidates[0])
             return candidates[0]
     if not entry.has_embedded:
         message = f"its image {entry.stated!r} is not there, and no other file can be it"
         raise FileError(finding("image-missing", label, message))
     message = f"{entry.stated!r} is not there; using the embedded copy, which may be an 8-bit JPEG"
-    reading.report("image-embedded", label, message)
+    context.report("image-embedded", label, message)
     return None
 
 
-def _split(path: Path, reading: Reading) -> str | None:
-    return take_split(reading.listing.relative(path))[0]
+def _split(path: Path, context: LoadContext) -> str | None:
+    return take_split(context.listing.relative(path))[0]
 
 
 def _narrow(candidates: list[Path], stated: PurePosixPath, label: Path) -> list[Path]:
@@ -115,10 +115,10 @@ def _narrow(candidates: list[Path], stated: PurePosixPath, label: Path) -> list[
     return [image for image, score in zip(candidates, ranks, strict=True) if score == best]
 
 
-def _like_embedded(candidates: list[Path], label: Path, reading: Reading) -> list[Path]:
+def _like_embedded(candidates: list[Path], label: Path, context: LoadContext) -> list[Path]:
     """Return the candidate that shows the embedded picture, if one does."""
     try:
-        data = embedded_image(label, reading.options.encoding)
+        data = embedded_image(label, context.options.encoding)
         preview = decode_image(data, label, grey=True).pixels
     except FileError:
         return candidates
@@ -127,7 +127,7 @@ def _like_embedded(candidates: list[Path], label: Path, reading: Reading) -> lis
         return candidates
     scores = {}
     for image in candidates:
-        pixels = read_image(image, grey=True, page=reading.options.page).pixels
+        pixels = read_image(image, grey=True, page=context.options.page).pixels
         if pixels.shape == preview.shape:
             # LabelMe shows some white-is-zero files uninverted, so the sign says nothing.
             scores[image] = abs(float((wanted * _detail(pixels)).sum()))

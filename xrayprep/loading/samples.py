@@ -11,7 +11,7 @@ from xrayprep.dataset.model import RESERVED_LABELS, Annotation, Sample
 from xrayprep.dataset.shapes import clip
 from xrayprep.errors import FileError, near_match
 from xrayprep.findings import finding
-from xrayprep.formats.entries import Entry, Reading
+from xrayprep.formats.entries import Entry, LoadContext
 from xrayprep.formats.labelme import embedded_image
 from xrayprep.images.header import Header
 
@@ -21,31 +21,31 @@ _LARGE_OVERSHOOT = 0.5
 _SUFFIX_OF = {"tiff": ".tif", "jpeg": ".jpg", "dicom": ".dcm"}
 
 
-def bare_sample(image: Path, reading: Reading) -> Sample:
+def bare_sample(image: Path, context: LoadContext) -> Sample:
     """Return the sample of an image that has no label file, or raise `FileError`."""
-    header = reading.header(image)
-    _report_orientation(image, header, reading)
-    name = reading.names.get(image) or reading.listing.relative(image)
-    split = reading.splits.get(image)
+    header = context.header(image)
+    _report_orientation(image, header, context)
+    name = context.names.get(image) or context.listing.relative(image)
+    split = context.splits.get(image)
     return Sample(
         name=name,
         path=image,
         header=header,
-        page=reading.options.page,
+        page=context.options.page,
         split=split,
         group=header.component,
     )
 
 
 def labelled_sample(
-    entry: Entry, reading: Reading, classes: Collection[str], names: Mapping[str, str | None]
+    entry: Entry, context: LoadContext, classes: Collection[str], names: Mapping[str, str | None]
 ) -> Sample:
     """Return an entry's sample, or raise `FileError` if its image cannot be read.
 
     An image whose labels do not fit it, or none of whose shapes is usable, comes back
     unlabelled, so that it never passes for a sound part.
     """
-    sample = bare_sample(entry.image, reading) if entry.image else _embedded_sample(entry, reading)
+    sample = bare_sample(entry.image, context) if entry.image else _embedded_sample(entry, context)
     sample = replace(
         sample,
         name=entry.name or sample.name,
@@ -60,7 +60,7 @@ def labelled_sample(
             f"the labels are for {entry.size[0]}×{entry.size[1]} pixels, "
             f"but {sample.path.name} is {sample.width}×{sample.height}"
         )
-        reading.report("size-mismatch", entry.label_path, message, other=sample.path)
+        context.report("size-mismatch", entry.label_path, message, other=sample.path)
         return replace(sample, doubtful=True)
     kept: list[Annotation] = []
     reserved: list[Annotation] = []
@@ -74,14 +74,14 @@ def labelled_sample(
         inside = left >= 0 and top >= 0 and right <= width and bottom <= height
         try:
             sure = inside and not entry.boxes_stated
-            annotation = drawn if sure else _fitted(drawn, sample, reading)
+            annotation = drawn if sure else _fitted(drawn, sample, context)
             if label not in classes and label not in RESERVED_LABELS:
                 message = f"{label!r} is not in the class list{near_match(label, classes)}"
                 raise FileError(
                     finding("class-unknown", entry.label_path, message, shape=drawn.index)
                 )
         except FileError as error:
-            reading.listing.findings.append(error.finding)
+            context.listing.findings.append(error.finding)
             lost = True
             continue
         renamed = annotation if label == drawn.label else replace(annotation, label=label)
@@ -91,7 +91,7 @@ def labelled_sample(
     return replace(sample, annotations=tuple(kept), reserved=tuple(reserved))
 
 
-def _fitted(drawn: Annotation, sample: Sample, reading: Reading) -> Annotation:
+def _fitted(drawn: Annotation, sample: Sample, context: LoadContext) -> Annotation:
     assert sample.label_path is not None
     annotation = clip(drawn, sample.width, sample.height)
     if annotation is drawn:
@@ -103,22 +103,22 @@ def _fitted(drawn: Annotation, sample: Sample, reading: Reading) -> Annotation:
     (_, _, width, height), (_, _, full_width, full_height) = annotation.xywh, drawn.xywh
     if width * height < (1 - _LARGE_OVERSHOOT) * full_width * full_height:
         message = f"most of {drawn.label!r} lies outside {where}; it is clipped"
-        reading.report("shape-overshoots", sample.label_path, message, shape=drawn.index)
+        context.report("shape-overshoots", sample.label_path, message, shape=drawn.index)
     return annotation
 
 
-def _embedded_sample(entry: Entry, reading: Reading) -> Sample:
-    label, options = entry.label_path, reading.options
+def _embedded_sample(entry: Entry, context: LoadContext) -> Sample:
+    label, options = entry.label_path, context.options
     header = options.header(label, embedded_image(label, options.encoding))
-    _report_orientation(label, header, reading)
+    _report_orientation(label, header, context)
     suffix = _SUFFIX_OF.get(header.format, f".{header.format}")
     # Named after the label file: unlike the stated name, that is unique and safe as a path.
-    name = str(PurePosixPath(reading.listing.relative(label)).with_suffix(suffix))
+    name = str(PurePosixPath(context.listing.relative(label)).with_suffix(suffix))
     return Sample(name=name, path=label, header=header, embedded=True, page=options.page)
 
 
-def _report_orientation(path: Path, header: Header, reading: Reading) -> None:
+def _report_orientation(path: Path, header: Header, context: LoadContext) -> None:
     if header.orientation != 1:
         frame = "the upright picture" if header.turned else "the stored rows, as in LabelMe"
         message = f"it has orientation tag {header.orientation}; coordinates refer to {frame}"
-        reading.report("image-orientation", path, message)
+        context.report("image-orientation", path, message)

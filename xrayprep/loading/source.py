@@ -12,7 +12,7 @@ from xrayprep.dataset.model import SPLITS, Dataset, Sample
 from xrayprep.errors import FileError, InputError
 from xrayprep.findings import Finding, errors_in
 from xrayprep.formats.classes import settle_classes
-from xrayprep.formats.entries import Entry, Reading, take_split
+from xrayprep.formats.entries import Entry, LoadContext, take_split
 from xrayprep.formats.listing import fold, list_source
 from xrayprep.formats.read_options import ReadOptions, Src
 from xrayprep.formats.registry import FORMATS, Format, format_named
@@ -60,24 +60,24 @@ def inspect(source: Src, options: ReadOptions | None = None) -> Dataset:
     if isinstance(source, Dataset):
         return source
     options = options or ReadOptions()
-    reading = Reading(list_source(source, options), options)
-    listing = reading.listing
+    context = LoadContext(list_source(source, options), options)
+    listing = context.listing
     lineage = Lineage(listing)
     listing.images = [image for image in listing.images if not lineage.is_preview(image)]
-    chosen = _recognise(reading)
-    entries = locate_images(list(chosen.read(reading)), reading) if chosen else []
+    chosen = _recognise(context)
+    entries = locate_images(list(chosen.read(context)), context) if chosen else []
     used = {annotation.label for entry in entries for annotation in entry.annotations}
-    known = lineage.classes if reading.classes is None else reading.classes
+    known = lineage.classes if context.classes is None else context.classes
     classes, names = settle_classes(known, used, options)
 
     samples: list[Sample] = []
     allowed = dict.fromkeys(classes)
     for entry in entries:
         try:
-            samples.append(labelled_sample(entry, reading, allowed, names))
+            samples.append(labelled_sample(entry, context, allowed, names))
         except FileError as error:
             listing.findings.append(error.finding)
-    samples.extend(_unlabelled(entries, reading, lineage))
+    samples.extend(_unlabelled(entries, context, lineage))
     if not (samples or errors_in(listing.findings)):
         where = listing.scanned or "the given paths"
         raise InputError(f"{where}: no images found", listing.findings)
@@ -95,25 +95,25 @@ def inspect(source: Src, options: ReadOptions | None = None) -> Dataset:
         scanned=listing.scanned,
         findings=tuple(dict.fromkeys(listing.findings)),
         encoding=options.encoding,
-        extra=reading.extra,
+        extra=context.extra,
     )
     if chosen is None:
         dataset = _from_whole(dataset, lineage, options)
     return lineage.on_originals(dataset, options.page) if options.originals else dataset
 
 
-def _recognise(reading: Reading) -> Format | None:
+def _recognise(context: LoadContext) -> Format | None:
     """Return the format to read, and report label files of other formats."""
-    if reading.options.format:
-        return format_named(reading.options.format)
+    if context.options.format:
+        return format_named(context.options.format)
     chosen: Format | None = None
     for name, suffixes in FORMATS.items():
-        if not reading.listing.with_suffix(*suffixes):
+        if not context.listing.with_suffix(*suffixes):
             continue
         if chosen and FORMATS[chosen.name] == suffixes:
             continue  # The chosen reader sees these files, and reports them itself.
         candidate = format_named(name)
-        if not (sign := candidate.recognise(reading)):
+        if not (sign := candidate.recognise(context)):
             continue
         if chosen is None:
             chosen = candidate
@@ -121,20 +121,20 @@ def _recognise(reading: Reading) -> Format | None:
         message = (
             f"{name} labels beside {chosen.name} labels are not read; --from {name} reads them"
         )
-        reading.report("file-ignored", sign, message)
-        for path in reading.listing.with_suffix(*suffixes):
-            reading.doubt(path)
-    if chosen is None and reading.listing.with_suffix(".json"):
+        context.report("file-ignored", sign, message)
+        for path in context.listing.with_suffix(*suffixes):
+            context.mark_unread(path)
+    if chosen is None and context.listing.with_suffix(".json"):
         # No JSON file is recognisable, but a damaged one must not pass unnoticed.
-        for _ in format_named("labelme").read(reading):
+        for _ in format_named("labelme").read(context):
             pass
-        if any(item.code == "label-malformed" for item in reading.listing.findings):
+        if any(item.code == "label-malformed" for item in context.listing.findings):
             return format_named("labelme")
     return chosen
 
 
-def _unlabelled(entries: list[Entry], reading: Reading, lineage: Lineage) -> Iterator[Sample]:
-    listing = reading.listing
+def _unlabelled(entries: list[Entry], context: LoadContext, lineage: Lineage) -> Iterator[Sample]:
+    listing = context.listing
     claimed = {entry.image for entry in entries}
     # An unreadable label file that is named after no image could be any image's.
     broken = {
@@ -145,13 +145,13 @@ def _unlabelled(entries: list[Entry], reading: Reading, lineage: Lineage) -> Ite
         if image in claimed:
             continue
         try:
-            sample = bare_sample(image, reading)
+            sample = bare_sample(image, context)
         except FileError as error:
             listing.findings.append(error.finding)
             continue
-        if fold(image.stem) in reading.doubtful or lineage.withheld(image):
+        if fold(image.stem) in context.unread_stems or lineage.withheld(image):
             yield replace(sample, doubtful=True)
-        elif reading.options.unlabelled_as_sound:
+        elif context.options.unlabelled_as_sound:
             yield (
                 replace(sample, doubtful=True) if all_in_doubt else replace(sample, annotations=())
             )

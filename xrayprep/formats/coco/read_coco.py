@@ -18,7 +18,7 @@ from xrayprep.errors import FileError
 from xrayprep.formats import layout
 from xrayprep.formats.coco import rle
 from xrayprep.formats.coco.write_coco import FORMAT_VERSION
-from xrayprep.formats.entries import Entry, Reading, split_named, take_split
+from xrayprep.formats.entries import Entry, LoadContext, split_named, take_split
 from xrayprep.formats.listing import absolute
 from xrayprep.images.header import check_size
 from xrayprep.text import check_nesting, malformed, parse_json
@@ -91,11 +91,11 @@ class _Annotation(msgspec.Struct, gc=False):
     difficult: bool | None = None
 
 
-def recognise(reading: Reading) -> Path | None:
+def recognise(context: LoadContext) -> Path | None:
     """Return the first file that has COCO's keys."""
-    for path in reading.listing.with_suffix(".json"):
+    for path in context.listing.with_suffix(".json"):
         try:
-            text = reading.text(path)
+            text = context.text(path)
         except FileError:
             continue
         if '"images"' in text and _OWN_KEY.search(text):
@@ -103,51 +103,51 @@ def recognise(reading: Reading) -> Path | None:
     return None
 
 
-def read(reading: Reading) -> Iterator[Entry]:
+def read(context: LoadContext) -> Iterator[Entry]:
     """Yield an entry per image of every COCO file, and report every other JSON file."""
     tables: dict[Path, dict[str, str]] = {}
-    layout.name_images(reading)
+    layout.name_images(context)
     listed: dict[Path, Entry] = {}
-    for path in sorted(reading.listing.with_suffix(".json"), key=lambda p: _rank(p, reading)):
+    for path in sorted(context.listing.with_suffix(".json"), key=lambda p: _rank(p, context)):
         try:
-            content = parse_json(reading.text(path), path, _JSON)
+            content = parse_json(context.text(path), path, _JSON)
             is_coco = isinstance(content, dict) and "images" in content
-            if not is_coco or (reading.listing.scanned and path.name.startswith(_OTHER_TASKS)):
-                reading.report("file-ignored", path, "it is not a COCO instances file")
+            if not is_coco or (context.listing.scanned and path.name.startswith(_OTHER_TASKS)):
+                context.report("file-ignored", path, "it is not a COCO instances file")
                 continue
             if not any(key.lower().startswith("annotation") for key in content):
                 # A list of test images says nothing of their defects, so they are not sound.
-                reading.report("file-ignored", path, "it has no `annotations` list")
+                context.report("file-ignored", path, "it has no `annotations` list")
                 continue
-            for entry in _entries(content, path, reading, tables):
-                if not _listed_before(entry, listed, reading):
+            for entry in _entries(content, path, context, tables):
+                if not _listed_before(entry, listed, context):
                     yield entry
         except FileError as error:
-            reading.listing.findings.append(error.finding)
-            for image in reading.listing.images:
-                reading.doubt(image)
-    paths = sorted(tables, key=lambda path: _split_of(path, reading) != "train")
-    reading.classes = list(dict.fromkeys(name for path in paths for name in tables[path].values()))
+            context.listing.findings.append(error.finding)
+            for image in context.listing.images:
+                context.mark_unread(image)
+    paths = sorted(tables, key=lambda path: _split_of(path, context) != "train")
+    context.classes = list(dict.fromkeys(name for path in paths for name in tables[path].values()))
     for path in paths[1:]:
         first, table = tables[paths[0]], tables[path]
         if table != first:
             odd = next(key for key in first | table if first.get(key) != table.get(key))
             here, there = (repr(each[odd]) if odd in each else "absent" for each in (table, first))
             message = f"class id {odd} is {here} here, but {there} in {paths[0]}"
-            reading.report("class-tables-differ", path, message, other=paths[0])
+            context.report("class-tables-differ", path, message, other=paths[0])
 
 
-def _rank(path: Path, reading: Reading) -> int:
+def _rank(path: Path, context: LoadContext) -> int:
     """Order files by split, with those that only join splits last."""
-    return (*SPLITS, None).index(None if "trainval" in _words(path) else _split_of(path, reading))
+    return (*SPLITS, None).index(None if "trainval" in _words(path) else _split_of(path, context))
 
 
-def _listed_before(entry: Entry, listed: dict[Path, Entry], reading: Reading) -> bool:
+def _listed_before(entry: Entry, listed: dict[Path, Entry], context: LoadContext) -> bool:
     """Return whether another split's file has this image: a leak, unless this joins splits."""
     first = listed.setdefault(entry.image, entry) if entry.image else entry
     if first.label_path == entry.label_path or first.split is None:
         return False
-    if _rank(entry.label_path, reading) == len(SPLITS) and (
+    if _rank(entry.label_path, context) == len(SPLITS) and (
         entry.split is None or first.split != "test"
     ):
         return len(entry.annotations) == len(first.annotations)
@@ -155,12 +155,12 @@ def _listed_before(entry: Entry, listed: dict[Path, Entry], reading: Reading) ->
         message = (
             f"it is in {first.split}, and {entry.label_path.name} lists it for {entry.split} too"
         )
-        reading.report("leak", entry.image, message, other=entry.label_path)
+        context.report("leak", entry.image, message, other=entry.label_path)
     return first.split != entry.split
 
 
 def _entries(
-    content: dict[str, Any], path: Path, reading: Reading, tables: dict[Path, dict[str, str]]
+    content: dict[str, Any], path: Path, context: LoadContext, tables: dict[Path, dict[str, str]]
 ) -> Iterator[Entry]:
     info = content["info"] if isinstance(content.get("info"), dict) else {}
     try:
@@ -172,21 +172,21 @@ def _entries(
         raise malformed(path, f"dataset version {own.version} needs a newer xrayprep")
     categories = sorted(file.categories, key=lambda each: (isinstance(each.id, str), each.id))
     names = tables[path] = {str(each.id): str(each.name) for each in categories}
-    repeated = _repeats([each.id for each in categories], "class", path, reading)
+    repeated = _repeats([each.id for each in categories], "class", path, context)
     check_nesting([info, {"licenses": content.get("licenses")}, *content["categories"]], path)
-    _carry(content, info, reading)
+    _carry(content, info, context)
 
-    split = _split_of(path, reading)
-    root = _image_root(file, own, path, split, reading)
+    split = _split_of(path, context)
+    root = _image_root(file, own, path, split, context)
     entries = {
-        str(image.id): _entry(image, raw, path, root, split, reading)
+        str(image.id): _entry(image, raw, path, root, split, context)
         for image, raw in zip(file.images, content["images"], strict=True)
     }
-    for image_id in _repeats([image.id for image in file.images], "image", path, reading):
+    for image_id in _repeats([image.id for image in file.images], "image", path, context):
         del entries[image_id]  # Its annotations could belong to either image.
     for image in file.images:
         if str(image.id) not in entries:
-            reading.doubt(image.file_name)
+            context.mark_unread(image.file_name)
     ids = []
     for index, raw in enumerate(file.annotations):
         entry = entries.get(str(raw.get("image_id"))) if isinstance(raw, dict) else None
@@ -204,30 +204,30 @@ def _entries(
             entry.annotations.append(_annotation(fields, raw, names, index))
         except ShapeError as error:
             where = f"{entry.stated}: " if entry else ""
-            reading.report(error.code, path, f"{where}{error}", shape=index)
+            context.report(error.code, path, f"{where}{error}", shape=index)
             if entry:
                 entry.dropped = True
-    _repeats([each for each in ids if each is not None], "annotation", path, reading)
+    _repeats([each for each in ids if each is not None], "annotation", path, context)
     if 0 in ids or None in ids:
         fault = "id 0" if 0 in ids else "no id"
         message = f"an annotation has {fault}, so COCO scoring cannot count it as found"
-        reading.report("id-zero", path, message, shape=ids.index(0 if 0 in ids else None))
+        context.report("id-zero", path, message, shape=ids.index(0 if 0 in ids else None))
     check_nesting((entry.extra for entry in entries.values()), path)
     check_nesting((each.extra for entry in entries.values() for each in entry.annotations), path)
     yield from entries.values()
 
 
-def _repeats(ids: list[Id], what: str, path: Path, reading: Reading) -> set[str]:
+def _repeats(ids: list[Id], what: str, path: Path, context: LoadContext) -> set[str]:
     repeated = [each for each, count in Counter(map(str, ids)).items() if count > 1]
     if repeated:
         listed = ", ".join(repeated[:5]) + (", …" if len(repeated) > 5 else "")
-        reading.report("id-repeated", path, f"{what} ids are repeated: {listed}")
+        context.report("id-repeated", path, f"{what} ids are repeated: {listed}")
     return set(repeated)
 
 
-def _carry(content: dict[str, Any], info: dict[str, Any], reading: Reading) -> None:
+def _carry(content: dict[str, Any], info: dict[str, Any], context: LoadContext) -> None:
     """Keep the credits and licences, and what else the classes say of themselves."""
-    extra = reading.extra = reading.extra or {"info": {}, "categories": {}}
+    extra = context.extra = context.extra or {"info": {}, "categories": {}}
     extra["info"] |= {key: value for key, value in info.items() if key != "xrayprep"}
     extra["licenses"] = extra.get("licenses") or content.get("licenses") or []
     for raw in content["categories"]:
@@ -240,17 +240,17 @@ def _words(path: Path) -> list[str]:
     return re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", path.stem)
 
 
-def _split_of(path: Path, reading: Reading) -> str | None:
+def _split_of(path: Path, context: LoadContext) -> str | None:
     by_name = next(filter(None, map(split_named, reversed(_words(path)))), None)
-    return by_name or take_split(reading.listing.relative(path))[0]
+    return by_name or take_split(context.listing.relative(path))[0]
 
 
 def _image_root(
-    file: _File, own: _Own | None, path: Path, split: str | None, reading: Reading
+    file: _File, own: _Own | None, path: Path, split: str | None, context: LoadContext
 ) -> Path:
     """Return the folder that holds most of the file's first images."""
-    given = reading.options.images
-    bases = [absolute(given)] if given else [path.parent, path.parent.parent, reading.listing.root]
+    given = context.options.images
+    bases = [absolute(given)] if given else [path.parent, path.parent.parent, context.listing.root]
     words = [word for word in _words(path) if split_named(word)]
     folders = [] if given or not own else [absolute(path.parent / own.image_root)]
     for base in bases:
@@ -259,7 +259,7 @@ def _image_root(
             folders.append(middle)
     names = [image.file_name.replace("\\", "/") for image in file.images[:_NAMES_TRIED]]
     hits = {
-        folder: sum(reading.existing(folder, name) is not None for name in names)
+        folder: sum(context.existing(folder, name) is not None for name in names)
         for folder in folders
         if os.path.isdir(folder)
     }
@@ -267,7 +267,12 @@ def _image_root(
 
 
 def _entry(
-    image: _Image, raw: dict[str, Any], path: Path, root: Path, split: str | None, reading: Reading
+    image: _Image,
+    raw: dict[str, Any],
+    path: Path,
+    root: Path,
+    split: str | None,
+    context: LoadContext,
 ) -> Entry:
     stated = image.file_name.replace("\\", "/")
     in_name, name = take_split(stated) if stays_inside(stated) else (None, None)
@@ -275,7 +280,7 @@ def _entry(
     return Entry(
         label_path=path,
         stated=stated,
-        image=reading.existing(root, stated),
+        image=context.existing(root, stated),
         size=(image.width, image.height) if image.width and image.height else None,
         name=name and os.path.normpath(name).replace(os.sep, "/"),
         boxes_stated=True,

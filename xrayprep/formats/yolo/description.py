@@ -16,7 +16,7 @@ from xrayprep.dataset.model import SPLITS
 from xrayprep.errors import FileError
 from xrayprep.formats import layout
 from xrayprep.formats.classes import read_class_list
-from xrayprep.formats.entries import Reading, split_named, take_split
+from xrayprep.formats.entries import LoadContext, split_named, take_split
 from xrayprep.images.header import IMAGE_SUFFIXES
 from xrayprep.text import malformed, read_text
 
@@ -49,9 +49,9 @@ def is_class_list(path: Path) -> bool:
     return path.name.lower() in _CLASS_LISTS or path.suffix.lower() == ".names"
 
 
-def yaml_files(reading: Reading) -> Iterator[Path]:
+def yaml_files(context: LoadContext) -> Iterator[Path]:
     """Yield the YAML files that describe a dataset, rather than a model or a training run."""
-    for path in reading.listing.with_suffix(".yaml", ".yml"):
+    for path in context.listing.with_suffix(".yaml", ".yml"):
         try:
             if _NAMES_KEY.search(read_text(path, "latin-1")):
                 yield path
@@ -59,18 +59,18 @@ def yaml_files(reading: Reading) -> Iterator[Path]:
             continue
 
 
-def descriptions(labels: list[Path], reading: Reading) -> list[Description]:
+def descriptions(labels: list[Path], context: LoadContext) -> list[Description]:
     """Return the source's descriptions, the most authoritative first.
 
     Raises:
         FileError: One cannot be used, so that no class id can be trusted.
     """
-    listing, taken = reading.listing, set(labels)
+    listing, taken = context.listing, set(labels)
     usual = (path for path in listing.with_suffix(".yaml", ".yml") if path.name in _USUAL_YAML)
     lists = [
         p for p in listing.with_suffix(".txt", ".names") if is_class_list(p) and p not in taken
     ]
-    paths = {*usual, *yaml_files(reading), *lists}
+    paths = {*usual, *yaml_files(context), *lists}
     if not paths:  # The source may be one split, or some piped files.
         folders = {listing.scanned} if listing.scanned else {label.parent for label in labels}
         above = {each for folder in folders for each in layout.folders_above(folder)}
@@ -83,11 +83,11 @@ def descriptions(labels: list[Path], reading: Reading) -> list[Description]:
     found = []
     for path in ranked:
         try:
-            found.append(read_description(path, reading.options.encoding))
+            found.append(read_description(path, context.options.encoding))
         except FileError:
             if not has_usual or path.name in _USUAL_YAML or is_class_list(path):
                 raise
-            reading.report("file-ignored", path, "it is not a dataset description")
+            context.report("file-ignored", path, "it is not a dataset description")
     return found
 
 
@@ -136,9 +136,9 @@ def _load(text: str, path: Path) -> dict[str, Any]:
     return {key.lower(): value for key, value in content.items() if value not in _NOTHING}
 
 
-def read_splits(found: list[Description], labels: list[Path], reading: Reading) -> None:
+def read_splits(found: list[Description], labels: list[Path], context: LoadContext) -> None:
     """Assign images to splits by the descriptions, or else by Darknet's `train.txt` and such."""
-    listing, taken = reading.listing, set(labels)
+    listing, taken = context.listing, set(labels)
     if listing.scanned is None:
         return
     own = [each for each in found if each.splits and each.path.is_relative_to(listing.root)]
@@ -163,54 +163,54 @@ def read_splits(found: list[Description], labels: list[Path], reading: Reading) 
             # YOLO demands a `val`, so an unsplit dataset names the same images twice.
             if split != "test" and stated == each.splits.get("val") == each.splits.get("train"):
                 if split == "val":
-                    _report_shared(each, reading)
+                    _report_shared(each, context)
                 continue
             for item in dict.fromkeys(stated):
-                images = _images_at(item.replace("\\", "/"), each, split, places, reading)
-                layout.assign_split(images, split, each.path, reading)
+                images = _images_at(item.replace("\\", "/"), each, split, places, context)
+                layout.assign_split(images, split, each.path, context)
 
 
-def _report_shared(owner: Description, reading: Reading) -> None:
+def _report_shared(owner: Description, context: LoadContext) -> None:
     """Report a `val` that is the `train`, unless that is our own way to write no split."""
-    if owner.path.with_name(MANIFEST_NAME) not in reading.listing.manifests:
+    if owner.path.with_name(MANIFEST_NAME) not in context.listing.manifests:
         is_split = any(take_split(f"{item}/")[0] for item in owner.splits["val"])
         message = "its `val` names the same images as its `train`"
-        reading.report("leak" if is_split else "split-missing", owner.path, message)
+        context.report("leak" if is_split else "split-missing", owner.path, message)
 
 
 def _images_at(
-    stated: str, owner: Description, split: str, places: dict[str, list[Path]], reading: Reading
+    stated: str, owner: Description, split: str, places: dict[str, list[Path]], context: LoadContext
 ) -> list[Path]:
     """Return the images in a folder or a list that a description names."""
     home = owner.path.parent
     bases = [
         os.path.join(home, owner.base.replace("\\", "/")),
         str(home),
-        str(reading.listing.root),
+        str(context.listing.root),
     ]
     for place in _guesses(stated, bases):
         if place in places:
             return places[place]
         if place.lower().endswith(".txt") and os.path.isfile(place):
-            return list(_listed(Path(place), bases, places, reading))
-    if split == "train" and not reading.listing.images:
+            return list(_listed(Path(place), bases, places, context))
+    if split == "train" and not context.listing.images:
         message = f"its images ({stated}) are not in its folder; name their folder as the source"
-        reading.report("image-missing", owner.path, f"{message}, with --labels {owner.path}")
+        context.report("image-missing", owner.path, f"{message}, with --labels {owner.path}")
     elif split != "test":  # Exports name a test split whether or not they have one.
-        reading.report("split-empty", owner.path, f"its `{split}` ({stated}) leads to no image")
+        context.report("split-empty", owner.path, f"its `{split}` ({stated}) leads to no image")
     return []
 
 
 def _listed(
-    path: Path, bases: list[str], places: dict[str, list[Path]], reading: Reading
+    path: Path, bases: list[str], places: dict[str, list[Path]], context: LoadContext
 ) -> Iterator[Path]:
     bases = [str(path.parent), *bases]
-    for line in layout.listed_lines(path, reading):
+    for line in layout.listed_lines(path, context):
         if line.lower().endswith(IMAGE_SUFFIXES):
             if place := next((each for each in _guesses(line, bases) if each in places), None):
                 yield from places[place]
             else:
-                reading.report("image-missing", path, f"it lists {line!r}, which is not there")
+                context.report("image-missing", path, f"it lists {line!r}, which is not there")
 
 
 def _guesses(stated: str, bases: list[str]) -> Iterator[str]:

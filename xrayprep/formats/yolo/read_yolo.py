@@ -15,7 +15,7 @@ from xrayprep.errors import FileError
 from xrayprep.findings import finding
 from xrayprep.formats import layout
 from xrayprep.formats.classes import listed_classes
-from xrayprep.formats.entries import Entry, Reading, split_named, take_split
+from xrayprep.formats.entries import Entry, LoadContext, split_named, take_split
 from xrayprep.formats.listing import fold
 from xrayprep.formats.yolo import description, rings
 from xrayprep.formats.yolo.description import Description
@@ -33,54 +33,54 @@ _SIX_DECIMALS = 0.76e-6
 """How far an edge can be off when its centre and size were rounded to six decimals."""
 
 
-def recognise(reading: Reading) -> Path | None:
+def recognise(context: LoadContext) -> Path | None:
     """Return a file with rows that belong to an image, or else a dataset description.
 
     A name is not enough: X-ray systems save their exposure settings beside each image as text.
     """
-    for path in reading.listing.with_suffix(".txt"):
-        in_place = layout.in_label_folder(path, reading) and not _has_other_use(path)
-        paired = fold(path.stem) in reading.listing.by_stem
+    for path in context.listing.with_suffix(".txt"):
+        in_place = layout.in_label_folder(path, context) and not _has_other_use(path)
+        paired = fold(path.stem) in context.listing.by_stem
         if in_place or paired:
             with contextlib.suppress(FileError):
                 text = read_text(path, "latin-1")
                 if _ROW.match(text) or (in_place and (paired or not text.strip())):
                     return path
-    return next(description.yaml_files(reading), None)
+    return next(description.yaml_files(context), None)
 
 
-def read(reading: Reading) -> Iterator[Entry]:
+def read(context: LoadContext) -> Iterator[Entry]:
     """Yield an entry per label file."""
-    pairing = layout.Pairing(reading)
-    layout.name_images(reading)
-    labels = [p for p in reading.listing.with_suffix(".txt") if _is_label(p, pairing, reading)]
+    finder = layout.ImageFinder(context)
+    layout.name_images(context)
+    labels = [p for p in context.listing.with_suffix(".txt") if _is_label(p, finder, context)]
     try:
-        found = description.descriptions(labels, reading)
+        found = description.descriptions(labels, context)
     except FileError as error:
-        reading.listing.findings.append(error.finding)
-        for image in reading.listing.images:
-            reading.doubt(image)
+        context.listing.findings.append(error.finding)
+        for image in context.listing.images:
+            context.mark_unread(image)
         return
-    description.read_splits(found, labels, reading)
+    description.read_splits(found, labels, context)
     for each in found:
         if not (each.names or each.splits):
-            reading.report("file-ignored", each.path, "it names no class")
-    names_in = _class_tables([each for each in found if each.names], reading)
+            context.report("file-ignored", each.path, "it names no class")
+    names_in = _class_tables([each for each in found if each.names], context)
     highest = -1
     for path in labels:
         try:
             names = names_in(path.parent)
-            entry = _entry(path, pairing.image(path) or _elsewhere(path, reading), names, reading)
+            entry = _entry(path, finder.image(path) or _elsewhere(path, context), names, context)
         except FileError as error:
-            reading.listing.findings.append(error.finding)
-            for file in (path, *pairing.candidates(path)):
-                reading.doubt(file)
+            context.listing.findings.append(error.finding)
+            for file in (path, *finder.candidates(path)):
+                context.mark_unread(file)
             continue
         if not names:
             highest = max([highest, *(int(each.label) for each in entry.annotations)])
         yield entry
-    if not reading.classes:  # Unused ids stay in the table, so that no class is renumbered.
-        reading.classes = [str(number) for number in range(highest + 1)]
+    if not context.classes:  # Unused ids stay in the table, so that no class is renumbered.
+        context.classes = [str(number) for number in range(highest + 1)]
 
 
 def _has_other_use(path: Path) -> bool:
@@ -90,9 +90,9 @@ def _has_other_use(path: Path) -> bool:
     )
 
 
-def _is_label(path: Path, pairing: layout.Pairing, reading: Reading) -> bool:
-    paired, other_use = bool(pairing.candidates(path)), _has_other_use(path)
-    if not other_use and (paired or layout.in_label_folder(path, reading)):
+def _is_label(path: Path, finder: layout.ImageFinder, context: LoadContext) -> bool:
+    paired, other_use = bool(finder.candidates(path)), _has_other_use(path)
+    if not other_use and (paired or layout.in_label_folder(path, context)):
         return True
     try:
         text = read_text(path, "latin-1")
@@ -101,17 +101,19 @@ def _is_label(path: Path, pairing: layout.Pairing, reading: Reading) -> bool:
     return (paired or not other_use) and bool(_ROW.match(text) or (paired and not text.strip()))
 
 
-def _class_tables(found: list[Description], reading: Reading) -> Callable[[Path], dict[int, str]]:
+def _class_tables(
+    found: list[Description], context: LoadContext
+) -> Callable[[Path], dict[int, str]]:
     """Set the class table, and return a function from a label file's folder to its names."""
     if not found:
-        given = [name for name in listed_classes(reading.options) if name not in RESERVED_LABELS]
-        reading.classes, names = given, dict(enumerate(given))
+        given = [name for name in listed_classes(context.options) if name not in RESERVED_LABELS]
+        context.classes, names = given, dict(enumerate(given))
         return lambda _: names
-    reading.classes = list(dict.fromkeys(name for each in found for name in each.names.values()))
+    context.classes = list(dict.fromkeys(name for each in found for name in each.names.values()))
     first = found[0]
     for name, count in Counter(first.names.values()).items():
         if count > 1:
-            reading.report("class-names-alike", first.path, f"{count} ids are named {name!r}")
+            context.report("class-names-alike", first.path, f"{count} ids are named {name!r}")
     for each in found[1:]:
         # labelImg's own list grows as classes are met, so a shorter one is no disagreement.
         fixed = not description.is_class_list(first.path)
@@ -124,7 +126,7 @@ def _class_tables(found: list[Description], reading: Reading) -> Callable[[Path]
             message = (
                 f"class id {odd[0]} is {each.names[odd[0]]!r} here, but {there} in {first.path}"
             )
-            reading.report("class-tables-differ", each.path, message, other=first.path)
+            context.report("class-tables-differ", each.path, message, other=first.path)
     tables = {each.path.parent: each.names for each in reversed(found)}
 
     @functools.cache
@@ -135,23 +137,23 @@ def _class_tables(found: list[Description], reading: Reading) -> Callable[[Path]
     return nearest
 
 
-def _elsewhere(label: Path, reading: Reading) -> Path:
+def _elsewhere(label: Path, context: LoadContext) -> Path:
     """Return the only image of a label file's name, outside the usual layouts."""
-    listing = reading.listing
+    listing = context.listing
     found = listing.by_stem.get(fold(label.stem), [])
     if len(found) == 1 and len({take_split(listing.relative(p))[0] for p in (label, *found)}) == 1:
         message = f"its image is not in the matching folder; using {listing.relative(found[0])}"
-        reading.report("image-relocated", label, message, other=found[0])
+        context.report("image-relocated", label, message, other=found[0])
         return found[0]
     message = f"no image named {label.stem!r} is beside it or in the matching image folder"
     raise FileError(finding("image-missing", label, message))
 
 
-def _entry(path: Path, image: Path, names: dict[int, str], reading: Reading) -> Entry:
+def _entry(path: Path, image: Path, names: dict[int, str], context: LoadContext) -> Entry:
     entry = Entry(label_path=path, stated=image.name, image=image)
-    text = reading.text(path)
+    text = context.text(path)
     try:
-        header = reading.header(image)
+        header = context.header(image)
     except FileError:
         return entry  # Reported when its sample is made.
     first_rows: dict[bool, int] = {}  # By whether the row is a box.
@@ -166,16 +168,16 @@ def _entry(path: Path, image: Path, names: dict[int, str], reading: Reading) -> 
                     message = (
                         f"line {index + 1}: a value is outside 0 to 1, so YOLO skips the image"
                     )
-                    reading.report("shape-overshoots", path, message, shape=index)
+                    context.report("shape-overshoots", path, message, shape=index)
         except ShapeError as error:
-            reading.report(error.code, path, f"line {index + 1}: {error}", shape=index)
+            context.report(error.code, path, f"line {index + 1}: {error}", shape=index)
             entry.dropped = True
     if len(first_rows) > 1:
         message = (
             f"line {first_rows[True] + 1} is a box and line {first_rows[False] + 1} an outline, "
             "but YOLO trainers expect one kind"
         )
-        reading.report("rows-mixed", path, message, shape=first_rows[True])
+        context.report("rows-mixed", path, message, shape=first_rows[True])
     return entry
 
 
