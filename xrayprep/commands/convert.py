@@ -17,7 +17,6 @@ from xrayprep.formats.read_options import ReadOptions, Src
 from xrayprep.formats.registry import in_split
 from xrayprep.loading.pixels import sample_bytes
 from xrayprep.loading.source import load
-from xrayprep.memory import rare_collections
 from xrayprep.store.files import (
     BLANK_SEAL,
     check_sealed,
@@ -62,7 +61,6 @@ def convert(
     return write_plan(copying_plan(source, output, to, read, run), output, run)
 
 
-@rare_collections()
 def copying_plan(
     source: Src, output: StrPath, to: str | None, read: ReadOptions | None, run: RunOptions
 ) -> Plan:
@@ -75,7 +73,6 @@ def copying_plan(
     return Plan(dataset, layout, tasks)
 
 
-@rare_collections()
 def convert_labelme_to_coco(
     source: Src, output: StrPath, *, read: ReadOptions | None = None, run: RunOptions | None = None
 ) -> Result:

@@ -11,9 +11,10 @@ from typing import Any
 
 import msgspec
 
-from xrayprep.dataset.model import Annotation, Source
+from xrayprep.dataset.model import Annotation
 from xrayprep.findings import finding
 from xrayprep.formats.listing import Listing, fold
+from xrayprep.formats.origin import Origin
 from xrayprep.formats.read_options import ReadOptions
 from xrayprep.images.header import Header
 from xrayprep.text import StrPath, read_text
@@ -38,8 +39,7 @@ class Entry(msgspec.Struct, kw_only=True, gc=False):
         has_embedded: Whether the label file holds a copy of the image.
         name: The sample's name, if it is not the image's path less its split folder.
         split: Its split, if the format states it.
-        group: Its group, if the format states it.
-        source: Its original, if the format states it.
+        origin: Its original, part and provenance, as far as the label file states them.
         extra: Keys to carry along.
     """
 
@@ -53,8 +53,7 @@ class Entry(msgspec.Struct, kw_only=True, gc=False):
     has_embedded: bool = False
     name: str | None = None
     split: str | None = None
-    group: str | None = None
-    source: Source | None = None
+    origin: Origin = Origin()
     extra: dict[str, Any] | None = None
 
 

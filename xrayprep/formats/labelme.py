@@ -21,13 +21,14 @@ import shapely
 from numpy.typing import NDArray
 
 from xrayprep.dataset.manifest import MANIFEST_NAME
-from xrayprep.dataset.model import LINE_WIDTH, Annotation, Dataset, Kind, Sample, Shape
+from xrayprep.dataset.model import LINE_WIDTH, Annotation, Dataset, Kind, Provenance, Sample, Shape
 from xrayprep.dataset.regions import outlines, polygons_of, ring_of
 from xrayprep.dataset.shapes import ShapeError, annotate, box_differs, make_shape
 from xrayprep.errors import FileError
 from xrayprep.findings import Finding, finding
 from xrayprep.formats.entries import Entry, LoadContext
 from xrayprep.formats.listing import fold
+from xrayprep.formats.origin import ORIGIN_KEY, Origin, origin_matters, origin_of
 from xrayprep.formats.registry import Format, Placed, defects_not_kept, in_split
 from xrayprep.images.reader import read_header
 from xrayprep.text import check_nesting, malformed, parse_json, read_text
@@ -36,6 +37,9 @@ _WRITTEN_VERSION = "5.4.1"
 """The first LabelMe that has masks. Readers only display it."""
 
 _FILE_KEYS = {"version", "shapes", "imagePath", "imageData", "imageHeight", "imageWidth"}
+_PROVENANCE: tuple[Provenance, ...] = get_args(Provenance)
+"""These are flags, which LabelMe shows as tick boxes: a person clears `model-labelled`."""
+
 _SHAPE_KEYS = {"label", "points", "shape_type", "mask", "direction"}
 _KINDS: dict[str, Kind] = {kind: kind for kind in get_args(Kind)} | {
     "rotation": "oriented_rectangle",
@@ -55,6 +59,7 @@ class _File(msgspec.Struct, rename="camel"):
     image_data: str | None = None
     image_width: int | None = None
     image_height: int | None = None
+    xrayprep: Origin = Origin()
 
 
 class _Shape(msgspec.Struct, gc=False):
@@ -149,7 +154,9 @@ def _entry(content: dict[str, Any], path: Path, context: LoadContext) -> Entry:
             continue
         key = index if fields.group_id is None else (str(fields.label), fields.group_id)
         groups[key].append((index, fields, shape))
-    extra = _extras(content, _FILE_KEYS)
+    flags = file.flags or {}
+    provenance = tuple(word for word in _PROVENANCE if flags.pop(word, None))
+    extra = _extras(content | {"flags": flags, ORIGIN_KEY: None}, _FILE_KEYS)
     check_nesting([extra, *(part[2].extra for parts in groups.values() for part in parts)], path)
     stated = (file.image_path or "").replace("\\", "/")
     width, height = file.image_width or 0, file.image_height or 0
@@ -161,6 +168,7 @@ def _entry(content: dict[str, Any], path: Path, context: LoadContext) -> Entry:
         annotations=[_annotation(parts) for parts in groups.values()],
         dropped=dropped,
         has_embedded=bool(file.image_data),
+        origin=Origin(file.xrayprep.source, file.xrayprep.group, provenance),
         extra=extra,
     )
 
@@ -243,7 +251,7 @@ def _label_file(placed: Placed) -> bytes:
         if group is not None:
             taken.add((annotation.label, group))
         shapes += [_encode_shape(part, annotation, group) for part in parts]
-    content = {
+    content: dict[str, Any] = {
         "version": _WRITTEN_VERSION,
         "flags": {},
         **(sample.extra or {}),
@@ -253,6 +261,9 @@ def _label_file(placed: Placed) -> bytes:
         "imageHeight": sample.height,
         "imageWidth": sample.width,
     }
+    content["flags"] = content["flags"] | dict.fromkeys(sample.provenance, True)
+    if origin_matters(sample) and (sample.group or sample.source):
+        content[ORIGIN_KEY] = msgspec.structs.replace(origin_of(sample), provenance=())
     return msgspec.json.format(msgspec.json.encode(content), indent=2) + b"\n"
 
 

@@ -59,6 +59,12 @@ class Listing:
         """Return the label files and the like that end so, in any case."""
         return [path for suffix in suffixes for path in self._others[suffix]]
 
+    def discard(self, paths: Iterable[Path]) -> None:
+        """Forget some label files and the like."""
+        if gone := set(paths):
+            for suffix, files in self._others.items():
+                self._others[suffix] = [path for path in files if path not in gone]
+
     @cached_property
     def by_stem(self) -> dict[str, list[Path]]:
         """The images by their folded name without its suffix."""

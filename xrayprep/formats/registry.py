@@ -44,6 +44,7 @@ class Format:
         index_files: Returns the files that describe the whole dataset, by relative path.
         losses: Yields a `not-kept` finding for each kind of thing that it cannot hold, if any.
         place_apart: Replaces `place` if that gives images of two splits one path.
+        index_paths: Returns the paths of `index_files`, for which it needs no annotations.
         cautions: Yields findings about the new files, given them and those of earlier batches.
     """
 
@@ -55,6 +56,7 @@ class Format:
     index_files: Callable[[Sequence[Placed], Dataset], dict[str, bytes]] | None
     losses: Callable[[Dataset], Iterable[Finding]] | None
     place_apart: Callable[[Sample], Placed] | None = None
+    index_paths: Callable[[Sequence[Placed]], set[str]] = lambda _: set()
     cautions: Callable[[Sequence[Placed], Sequence[Placed]], Iterable[Finding]] | None = None
 
 

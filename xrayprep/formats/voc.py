@@ -12,6 +12,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+import msgspec
+
 from xrayprep.dataset.model import RESERVED_LABELS, SPLITS, Annotation, Dataset, Sample
 from xrayprep.dataset.shapes import ShapeError, annotate, make_shape
 from xrayprep.errors import FileError, near_match
@@ -20,8 +22,9 @@ from xrayprep.formats import layout
 from xrayprep.formats.classes import read_class_list
 from xrayprep.formats.entries import Entry, LoadContext, split_named
 from xrayprep.formats.listing import fold
+from xrayprep.formats.origin import ORIGIN_KEY, ORIGINS, origin_matters, origin_of
 from xrayprep.formats.registry import Format, Placed, defects_not_kept, in_split, not_kept
-from xrayprep.text import malformed, read_text
+from xrayprep.text import malformed, parse_json, read_text
 
 _ROOT = re.compile(r"<(?:\w+:)?annotations?[\s>/]", re.IGNORECASE)
 _DECLARED = re.compile(r"""\s*<\?xml[^>]*?encoding\s*=\s*["']([\w.-]+)""")
@@ -33,6 +36,7 @@ _CARRIED = {"pose": "Unspecified", "truncated": "0", "occluded": "0"}
 _UNREAD = ("part", "polygon", "attributes")
 _TASKS = ("main", "segmentation")
 _CLASS_LIST = "labels.txt"
+_IMAGE_SET = "ImageSets/Main/{}.txt"
 
 
 def recognise(context: LoadContext) -> Path | None:
@@ -122,6 +126,8 @@ def _text(parent: Element | None, tag: str) -> str:
 def _entry(root: Element, path: Path, finder: layout.ImageFinder, context: LoadContext) -> Entry:
     stated = _text(root, "filename").replace("\\", "/")
     entry = Entry(label_path=path, stated=stated or path.stem, image=finder.image(path, stated))
+    if origin := _text(root, ORIGIN_KEY):
+        entry.origin = parse_json(origin, path, ORIGINS)
     with contextlib.suppress(ValueError, OverflowError):  # Many tools leave the size out.
         width, height = (round(float(_text(root.find("size"), n))) for n in ("width", "height"))
         entry.size = (width, height) if width > 0 and height > 0 else None
@@ -245,6 +251,8 @@ def label_files(placed: Sequence[Placed], dataset: Dataset) -> Iterator[bytes]:
         _add(root, folder=folder, filename=name)
         _add(SubElement(root, "size"), width=sample.width, height=sample.height, depth=1)
         _add(root, segmented=0)
+        if origin_matters(sample):
+            _add(root, xrayprep=msgspec.json.encode(origin_of(sample)).decode())
         for annotation in sample.defects:
             extra = annotation.extra or {}
             element = SubElement(root, "object")
@@ -270,13 +278,19 @@ def _writable(text: str) -> str:
     return _UNWRITABLE.sub("_", text).strip() or "_" * len(text)
 
 
+def index_paths(placed: Sequence[Placed]) -> set[str]:
+    """Return the paths of the class list and the image sets."""
+    splits = {each.sample.split for each in placed}
+    return {_CLASS_LIST, *(_IMAGE_SET.format(split) for split in splits if split)}
+
+
 def index_files(placed: Sequence[Placed], dataset: Dataset) -> dict[str, bytes]:
     """Return the class list, and an image set per split."""
     lines: dict[str, list[str]] = defaultdict(list)
     lines[_CLASS_LIST] = [_writable(name) for name in dataset.classes]
     for sample, image, _ in placed:
         if sample.split:
-            lines[f"ImageSets/Main/{sample.split}.txt"].append(_identifier(image))
+            lines[_IMAGE_SET.format(sample.split)].append(_identifier(image))
     return {
         path: "".join(f"{line}\n" for line in each).encode(errors="replace")
         for path, each in lines.items()
@@ -304,4 +318,6 @@ def losses(dataset: Dataset) -> Iterator[Finding]:
     yield from not_kept(dataset, lambda sample: len(sample.reserved), what)
 
 
-FORMAT = Format("voc", recognise, read, place, label_files, index_files, losses, place_apart)
+FORMAT = Format(
+    "voc", recognise, read, place, label_files, index_files, losses, place_apart, index_paths
+)

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
-from xrayprep.dataset.model import RESERVED_LABELS, Annotation, Sample
+from xrayprep.dataset.model import RESERVED_LABELS, Annotation, Sample, Source
 from xrayprep.dataset.shapes import clip
 from xrayprep.errors import FileError, near_match
 from xrayprep.findings import finding
@@ -42,17 +42,19 @@ def labelled_sample(
 ) -> Sample:
     """Return an entry's sample, or raise `FileError` if its image cannot be read.
 
-    An image whose labels do not fit it, or none of whose shapes is usable, comes back
-    unlabelled, so that it never passes for a sound part.
+    An image whose labels do not fit it, none of whose shapes is usable, or in which only a model
+    found nothing, comes back unlabelled, so that it never passes for a sound part.
     """
     sample = bare_sample(entry.image, context) if entry.image else _embedded_sample(entry, context)
+    origin = entry.origin
     sample = replace(
         sample,
         name=entry.name or sample.name,
         label_path=entry.label_path,
         split=entry.split or sample.split,
-        group=entry.group or sample.group,
-        source=entry.source,
+        group=origin.group or sample.group,
+        source=Source(origin.source) if origin.source else None,
+        provenance=tuple(sorted(set(origin.provenance))),
         extra=entry.extra,
     )
     if entry.size and entry.size != (sample.width, sample.height):
@@ -86,6 +88,10 @@ def labelled_sample(
             continue
         renamed = annotation if label == drawn.label else replace(annotation, label=label)
         (reserved if label in RESERVED_LABELS else kept).append(renamed)
+    if not (kept or lost) and "model-labelled" in sample.provenance:
+        message = "it is model-labelled and has no shape, so it is not taken as sound"
+        context.report("model-labelled", entry.label_path, message)
+        lost = True
     if lost and not kept:
         return replace(sample, doubtful=True)
     return replace(sample, annotations=tuple(kept), reserved=tuple(reserved))

@@ -19,7 +19,6 @@ from xrayprep.formats.registry import FORMATS, Format, format_named
 from xrayprep.loading.lineage import Lineage
 from xrayprep.loading.locating import locate_images
 from xrayprep.loading.samples import bare_sample, labelled_sample
-from xrayprep.memory import rare_collections
 
 _HARMLESS = ("shape-outside", "id-zero", "class-tables-differ", "rows-mixed", "leak", "split-empty")
 """Errors for `validate` that reading repairs without doubt."""
@@ -54,7 +53,6 @@ def refuse_bad(findings: Sequence[Finding], *, skip_bad: bool) -> None:
         raise InputError(f"{count} in the input; repair, or leave out with --skip-bad", findings)
 
 
-@rare_collections()
 def inspect(source: Src, options: ReadOptions | None = None) -> Dataset:
     """Like `load`, but return whatever is usable with every fault in `findings`."""
     if isinstance(source, Dataset):
@@ -64,6 +62,9 @@ def inspect(source: Src, options: ReadOptions | None = None) -> Dataset:
     listing = context.listing
     lineage = Lineage(listing)
     listing.images = [image for image in listing.images if not lineage.is_preview(image)]
+    listing.discard(
+        path for path in listing.with_suffix(".json") if path.name.startswith("xrayprep-")
+    )
     chosen = _recognise(context)
     entries = locate_images(list(chosen.read(context)), context) if chosen else []
     used = {annotation.label for entry in entries for annotation in entry.annotations}

@@ -11,4 +11,5 @@ FORMAT = Format(
     None,
     write_coco.index_files,
     write_coco.losses,
+    index_paths=write_coco.index_paths,
 )

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import msgspec
 
 from xrayprep.dataset.manifest import stays_inside
-from xrayprep.dataset.model import SPLITS, Annotation, Shape, Source
+from xrayprep.dataset.model import SPLITS, Annotation, Shape
 from xrayprep.dataset.shapes import ShapeError, annotate, make_shape, ring_shape
 from xrayprep.errors import FileError
 from xrayprep.formats import layout
@@ -20,6 +20,7 @@ from xrayprep.formats.coco import rle
 from xrayprep.formats.coco.write_coco import FORMAT_VERSION
 from xrayprep.formats.entries import Entry, LoadContext, split_named, take_split
 from xrayprep.formats.listing import absolute
+from xrayprep.formats.origin import Origin
 from xrayprep.images.header import check_size
 from xrayprep.text import check_nesting, malformed, parse_json
 
@@ -48,17 +49,12 @@ class _Category(msgspec.Struct):
     name: Annotated[str, msgspec.Meta(min_length=1)] | int
 
 
-class _Lineage(msgspec.Struct):
-    source: str | None = None
-    group: str | None = None
-
-
 class _Image(msgspec.Struct, gc=False):
     id: Id
     file_name: str
     width: int | None = None
     height: int | None = None
-    xrayprep: _Lineage | None = None
+    xrayprep: Origin | None = None
 
 
 class _Own(msgspec.Struct):
@@ -276,7 +272,6 @@ def _entry(
 ) -> Entry:
     stated = image.file_name.replace("\\", "/")
     in_name, name = take_split(stated) if stays_inside(stated) else (None, None)
-    lineage = image.xrayprep or _Lineage()
     return Entry(
         label_path=path,
         stated=stated,
@@ -285,8 +280,7 @@ def _entry(
         name=name and os.path.normpath(name).replace(os.sep, "/"),
         boxes_stated=True,
         split=split or in_name,
-        group=lineage.group,
-        source=Source(lineage.source) if lineage.source else None,
+        origin=image.xrayprep or Origin(),
         extra={key: value for key, value in raw.items() if key not in _IMAGE_KEYS} or None,
     )
 

@@ -13,8 +13,8 @@ from xrayprep.dataset.model import Annotation, Dataset, Sample
 from xrayprep.dataset.regions import areas, outlines, rasterise
 from xrayprep.findings import Finding
 from xrayprep.formats.coco import rle
+from xrayprep.formats.origin import ORIGIN_KEY, Origin, origin_of
 from xrayprep.formats.registry import Placed, in_split, not_kept
-from xrayprep.memory import rare_collections
 
 FORMAT_VERSION = 1
 
@@ -22,6 +22,15 @@ FORMAT_VERSION = 1
 def place(sample: Sample) -> Placed:
     """Put the image under `images/<split>`."""
     return Placed(sample, f"images/{in_split(sample)}", None)
+
+
+def index_paths(placed: Sequence[Placed]) -> set[str]:
+    """Return the annotation files' paths."""
+    return set(map(_file_of, {each.sample.split for each in placed}))
+
+
+def _file_of(split: str | None) -> str:
+    return f"annotations/instances_{split}.json" if split else "annotations/instances.json"
 
 
 def index_files(placed: Sequence[Placed], dataset: Dataset) -> dict[str, bytes]:
@@ -34,12 +43,10 @@ def index_files(placed: Sequence[Placed], dataset: Dataset) -> dict[str, bytes]:
             for each in placed
             if each.sample.split == split
         ]
-        name = f"annotations/instances_{split}.json" if split else "annotations/instances.json"
-        files[name] = encode(named, dataset, image_root=f"../{folder}")
+        files[_file_of(split)] = encode(named, dataset, image_root=f"../{folder}")
     return files
 
 
-@rare_collections()
 def encode(named: Sequence[tuple[str, Sample]], dataset: Dataset, **own: str) -> bytes:
     """Return a COCO file. Ids of images, annotations and classes all start at 1.
 
@@ -99,12 +106,8 @@ def _escaped(data: bytes) -> bytes:
 
 def _image(number: int, file_name: str, sample: Sample) -> dict[str, Any]:
     image = {"id": number, "file_name": file_name, "width": sample.width, "height": sample.height}
-    lineage = {"source": sample.source and sample.source.name, "group": sample.group}
-    return (
-        image
-        | (sample.extra or {})
-        | ({"xrayprep": {k: v for k, v in lineage.items() if v}} if any(lineage.values()) else {})
-    )
+    origin = origin_of(sample)
+    return image | (sample.extra or {}) | ({} if origin == Origin() else {ORIGIN_KEY: origin})
 
 
 def _segmentation(annotation: Annotation, sample: Sample) -> Any:

@@ -11,5 +11,6 @@ FORMAT = Format(
     write_yolo.label_files,
     write_yolo.index_files,
     write_yolo.losses,
+    index_paths=write_yolo.index_paths,
     cautions=write_yolo.cautions,
 )

@@ -17,9 +17,17 @@ from xrayprep.errors import FileError
 from xrayprep.formats import layout
 from xrayprep.formats.classes import read_class_list
 from xrayprep.formats.entries import LoadContext, split_named, take_split
+from xrayprep.formats.origin import Origin
 from xrayprep.images.header import IMAGE_SUFFIXES
-from xrayprep.text import malformed, read_text
+from xrayprep.text import malformed, parse_json, read_text
 
+ORIGINS_NAME = "xrayprep-origins.json"
+"""Holds each image's origin, for which a label file has no room."""
+
+UNSPLIT_NAME = "unsplit.txt"
+"""The empty list that stands for `val` in a dataset that has no splits."""
+
+_ORIGINS = msgspec.json.Decoder(dict[str, Origin])
 _USUAL_YAML = ("data.yaml", "data.yml", "dataset.yaml", "dataset.yml")
 _CLASS_LISTS = ("classes.txt", "obj.names", "labels.txt", "class_names.txt")
 _NAMES_KEY = re.compile(r"""\bnames["']?\s*:""", re.IGNORECASE)
@@ -136,6 +144,17 @@ def _load(text: str, path: Path) -> dict[str, Any]:
     return {key.lower(): value for key, value in content.items() if value not in _NOTHING}
 
 
+def read_origins(labels: list[Path], context: LoadContext) -> dict[Path, Origin]:
+    """Return the origins that we wrote above these label files, or raise `FileError`."""
+    folders = {label.parent for label in labels}
+    files = {each / ORIGINS_NAME for folder in folders for each in (folder, *folder.parents)}
+    return {
+        path.parent / image: origin
+        for path in sorted(filter(os.path.isfile, files))
+        for image, origin in parse_json(context.text(path), path, _ORIGINS).items()
+    }
+
+
 def read_splits(found: list[Description], labels: list[Path], context: LoadContext) -> None:
     """Assign images to splits by the descriptions, or else by Darknet's `train.txt` and such."""
     listing, taken = context.listing, set(labels)
@@ -151,6 +170,7 @@ def read_splits(found: list[Description], labels: list[Path], context: LoadConte
     # Several descriptions in one folder are alternatives, such as folds.
     rivals = {each.path.parent: each for each in reversed(own) if each.names}
     own = [each for each in own if not each.names or rivals[each.path.parent] is each]
+    own = [each for each in own if each.splits.get("val") != [UNSPLIT_NAME]]
     places: dict[str, list[Path]] = {}
     for image in listing.images if own else ():
         place = str(image)
@@ -171,7 +191,7 @@ def read_splits(found: list[Description], labels: list[Path], context: LoadConte
 
 
 def _report_shared(owner: Description, context: LoadContext) -> None:
-    """Report a `val` that is the `train`, unless that is our own way to write no split."""
+    """Report a `val` that is the `train`, unless an earlier release wrote it so for no split."""
     if owner.path.with_name(MANIFEST_NAME) not in context.listing.manifests:
         is_split = any(take_split(f"{item}/")[0] for item in owner.splits["val"])
         message = "its `val` names the same images as its `train`"

@@ -23,7 +23,7 @@ from xrayprep.text import read_text
 
 _ROW = re.compile(r"\s*\S+(?:[ \t,;]+[-+.\d][-+.\deE]*){4}")
 _DECIMAL_COMMA = re.compile(r"\s[-+]?\d+,\d+(?:\s|$)")
-_NOTES = ("readme", "license", "licence", "notes", "trainval")
+_NOTES = ("readme", "license", "licence", "notes", "trainval", description.UNSPLIT_NAME)
 _MAX_CLASS_ID = 9999
 _LEEWAY = 0.01
 _MAX_FRACTION = 2.0
@@ -56,6 +56,7 @@ def read(context: LoadContext) -> Iterator[Entry]:
     labels = [p for p in context.listing.with_suffix(".txt") if _is_label(p, finder, context)]
     try:
         found = description.descriptions(labels, context)
+        origins = description.read_origins(labels, context)
     except FileError as error:
         context.listing.findings.append(error.finding)
         for image in context.listing.images:
@@ -76,6 +77,8 @@ def read(context: LoadContext) -> Iterator[Entry]:
             for file in (path, *finder.candidates(path)):
                 context.mark_unread(file)
             continue
+        if entry.image in origins:
+            entry.origin = origins[entry.image]
         if not names:
             highest = max([highest, *(int(each.label) for each in entry.annotations)])
         yield entry

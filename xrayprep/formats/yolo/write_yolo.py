@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 
+import msgspec
 import yaml
 
 from xrayprep.dataset.model import SPLITS, Annotation, Dataset, Sample
@@ -12,12 +13,12 @@ from xrayprep.dataset.regions import outlines
 from xrayprep.dataset.shapes import box_differs
 from xrayprep.findings import Finding, finding
 from xrayprep.formats.entries import split_named
+from xrayprep.formats.origin import origin_matters, origin_of
 from xrayprep.formats.registry import Placed, defects_not_kept, in_split, not_kept
 from xrayprep.formats.yolo import rings
+from xrayprep.formats.yolo.description import ORIGINS_NAME, UNSPLIT_NAME
 
-_UNSPLIT = (
-    "# Not split: val repeats train, so scores mean nothing until `xrayprep split` has run.\n"
-)
+_NO_VAL = "YOLO trainers need a val split, and this dataset has none; `xrayprep split` makes one"
 
 
 def place(sample: Sample) -> Placed:
@@ -56,28 +57,49 @@ def _outline(annotation: Annotation) -> Sequence[float]:
     return rings.join([[round(value, 6) for value in ring] for ring in outlines(annotation)[0]])
 
 
+def index_paths(placed: Sequence[Placed]) -> set[str]:
+    """Return the paths of `data.yaml` and of the files beside it."""
+    origins = [ORIGINS_NAME] if any(origin_matters(each.sample) for each in placed) else []
+    return {"data.yaml", *_splits(placed)[1], *origins}
+
+
 def index_files(placed: Sequence[Placed], dataset: Dataset) -> dict[str, bytes]:
-    """Return `data.yaml`, and a list of images for each split that has no folder to itself.
+    """Return `data.yaml`, the lists of images that it names, and the images' origins.
 
     It has no `path`, so that the other paths start from wherever the file is.
     """
-    files = {}
-    content: dict[str, object] = {}
+    splits, lists = _splits(placed)
+    content = splits | {"nc": len(dataset.classes), "names": dict(enumerate(dataset.classes))}
+    note = "" if any(each.sample.split == "val" for each in placed) else f"# {_NO_VAL}.\n"
+    texts = {name: "".join(f"./{image}\n" for image in images) for name, images in lists.items()}
+    texts["data.yaml"] = note + yaml.safe_dump(content, allow_unicode=True, sort_keys=False)
+    files = {name: text.encode(errors="replace") for name, text in texts.items()}
+    if origins := {p.image: origin_of(p.sample) for p in placed if origin_matters(p.sample)}:
+        files[ORIGINS_NAME] = msgspec.json.format(msgspec.json.encode(origins), indent=1) + b"\n"
+    return files
+
+
+def _splits(placed: Sequence[Placed]) -> tuple[dict[str, str], dict[str, list[str]]]:
+    """Return each split's folder or list, and the images in each list.
+
+    Trainers demand `train` and `val`. An absent one is an empty list, so that a trainer stops
+    rather than scores itself on the images that it trains on.
+    """
+    if not any(each.sample.split for each in placed):
+        whole = _folder_of([each.image for each in placed]) if placed else "images"
+        return {"train": whole, "val": UNSPLIT_NAME}, {UNSPLIT_NAME: []}
+    splits, lists = {}, {}
     for split in SPLITS:
         images = [each.image for each in placed if each.sample.split == split]
-        if not images:
+        if split == "test" and not images:
             continue
-        folder = _folder_of(images, split)
+        folder = _folder_of(images, split) if images else "."
         others = (each.image for each in placed if each.sample.split != split)
         if folder == "." or any(image.startswith(f"{folder}/") for image in others):
             folder = f"{split}.txt"
-            files[folder] = "".join(f"./{image}\n" for image in images).encode(errors="replace")
-        content[split] = folder
-    note = "" if content else _UNSPLIT
-    content = content or dict.fromkeys(("train", "val"), _folder_of([p.image for p in placed]))
-    content |= {"nc": len(dataset.classes), "names": dict(enumerate(dataset.classes))}
-    text = yaml.safe_dump(content, allow_unicode=True, sort_keys=False)
-    return files | {"data.yaml": (note + text).encode()}
+            lists[folder] = images
+        splits[split] = folder
+    return splits, lists
 
 
 def _folder_of(images: list[str], split: str | None = None) -> str:
