@@ -93,3 +93,8 @@ def defects_not_kept(
 
 def _count(test: Callable[[Annotation], bool], sample: Sample) -> int:
     return sum(map(test, sample.defects))
+
+
+def written_as(name: str) -> str:
+    """Return the format in which labels of this format are written by default."""
+    return name if name in FORMATS else "coco"
