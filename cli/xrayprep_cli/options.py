@@ -159,6 +159,25 @@ def reading(
         str | None,
         typer.Option(metavar="N|mean", help="The page of stacks to read, from 0, or their mean."),
     ] = None,
+    raw: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WxH[:DTYPE[:OFFSET]]",
+            help="Frames without a header: their size, NumPy type (<u2) and bytes to skip.",
+        ),
+    ] = None,
+    dark: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="PATH", help="Subtract this dark field: a file or a folder of frames."
+        ),
+    ] = None,
+    flat: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="PATH", help="Correct gain and bad pixels by this flat field, file or folder."
+        ),
+    ] = None,
     line_width: Annotated[
         float, typer.Option(metavar="PIXELS", help="The thickness of lines and points.")
     ] = 10,
@@ -184,6 +203,9 @@ def reading(
         page=None if page is None else "mean" if page == "mean" else int(page),
         line_width=line_width,
         originals=originals,
+        raw=raw,
+        dark=dark,
+        flat=flat,
     )
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from xrayprep.dataset.model import LINE_WIDTH, Dataset
 from xrayprep.errors import UsageError
 from xrayprep.images.header import Header, Page
-from xrayprep.images.reader import read_header
+from xrayprep.images.reader import find_correction, read_header
 from xrayprep.text import StrPath
 
 Src = StrPath | Iterable[StrPath] | Dataset
@@ -35,6 +35,9 @@ class ReadOptions:
         exclude: Files and folders inside the source to pass over.
         masks: The folder of mask images, which pair with the images by name or by number.
         columns: The meaning of a box table's columns in order, such as `image,x1,y1,x2,y2,label`.
+        raw: The layout of frames without a header, as `WxH[:DTYPE[:OFFSET]]`.
+        dark: A file or a folder of frames without radiation, whose mean is subtracted.
+        flat: A file or a folder of frames of the open beam, which give the gain and the bad pixels.
     """
 
     format: str | None = None
@@ -50,6 +53,9 @@ class ReadOptions:
     exclude: Sequence[StrPath] = ()
     masks: StrPath | None = None
     columns: str | None = None
+    raw: str | None = None
+    dark: StrPath | None = None
+    flat: StrPath | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.drop, str):
@@ -62,7 +68,16 @@ class ReadOptions:
             raise UsageError(f"--line-width must be at least 1, not {self.line_width}")
         if self.images is not None and not os.path.isdir(self.images):
             raise UsageError(f"--images {os.fspath(self.images)} is not a folder")
+        find_correction(self.page, self.raw, self.dark, self.flat)
+
+    @property
+    def calibration_files(self) -> tuple[str, ...]:
+        """The dark and flat frames, as absolute paths. They are never samples."""
+        correction = find_correction(self.page, self.raw, self.dark, self.flat)
+        return correction.dark + correction.flat if correction else ()
 
     def header(self, path: StrPath, data: bytes | None = None) -> Header:
         """Return the header of an image file, or of `data` under its name, or raise `FileError`."""
-        return read_header(path, page=self.page, data=data)
+        return read_header(
+            path, page=self.page, data=data, raw=self.raw, dark=self.dark, flat=self.flat
+        )

@@ -1,4 +1,5 @@
 from .header import IMAGE_SUFFIXES as IMAGE_SUFFIXES
+from .header import Correction as Correction
 from .header import Header as Header
 from .header import Page as Page
 from .header import Spacing as Spacing
@@ -6,7 +7,12 @@ from .pixels import Pixels as Pixels
 from .pixels import drop_channels as drop_channels
 from .reader import Image as Image
 from .reader import decode_image as decode_image
+from .reader import read_bytes as read_bytes
 from .reader import read_header as read_header
 from .reader import read_image as read_image
+from .signatures import is_image as is_image
+from .signatures import why_unread as why_unread
 from .writer import JPEG_QUALITY as JPEG_QUALITY
+from .writer import can_copy as can_copy
 from .writer import encode_image as encode_image
+from .writer import suffix_to_write as suffix_to_write

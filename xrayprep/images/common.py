@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, BinaryIO
 import numpy as np
 
 from xrayprep.images import plain_headers
-from xrayprep.images.header import RECIPE_PREFIX, Header, Page, check_size, parse_recipe
+from xrayprep.images.header import RECIPE_PREFIX, Header, Page, check_size, parse_notes
 from xrayprep.images.pixels import Pixels
 from xrayprep.images.plain_headers import Opened
+from xrayprep.images.signatures import format_of
 
 if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile
@@ -76,7 +77,7 @@ def _picture(file: BinaryIO, kind: str) -> ImageFile:
 def _open(file: BinaryIO) -> Opened:
     start = file.read(32)
     file.seek(0)
-    kind = kind_of(start)
+    kind = format_of(start)
     assert kind is not None
     if kind in _PLAIN and (plain := _PLAIN[kind](file)):
         return plain
@@ -99,20 +100,9 @@ def _open(file: BinaryIO) -> Opened:
         bits=max(8, start[_PNG_DEPTH_OFFSET]) if kind == "png" else 8,
         orientation=orientation,
         turned=orientation > 1,
-        recipe=parse_recipe(comment),
+        **parse_notes(comment),
     )
     return Opened(header, len(picture.getbands()))
-
-
-def kind_of(start: bytes) -> str | None:
-    """Name the format that a file's first bytes announce, if it is one of these four."""
-    if start.startswith(b"\xff\xd8\xff"):
-        return "jpeg"
-    if start.startswith(b"\x89PNG"):
-        return "png"
-    if start.startswith(b"RIFF") and start[8:12] == b"WEBP":
-        return "webp"
-    return "bmp" if start.startswith(b"BM") else None
 
 
 def _orientation(block: bytes | None) -> int:

@@ -64,3 +64,26 @@ def mean_of(pages: Iterator[Pixels], count: int) -> Pixels:
     for page in pages:
         total += page
     return (total / count).astype(np.float32)
+
+
+def fill_smoothly(pixels: Pixels, missing: NDArray[np.bool_]) -> Pixels:
+    """Return a copy whose missing pixels continue the others, without an edge or a new extreme."""
+    known = (~missing).astype(np.float32)
+    if pixels.ndim != 2 or missing.all() or not missing.any():
+        return pixels
+    spread = _spread(np.where(missing, 0, pixels).astype(np.float32), known)
+    filled = pixels.copy()
+    filled[missing] = cast_like(spread[missing], pixels.dtype)
+    return filled
+
+
+def _spread(weighted: Pixels, weight: Pixels) -> Pixels:
+    """Return `weighted / weight`, made up from ever coarser means where the weight is short."""
+    import cv2
+
+    if weight.size == 1:
+        return np.asarray(weighted / weight)
+    coarse = _spread(cv2.pyrDown(weighted), cv2.pyrDown(weight))
+    trust = np.minimum(4 * weight, 1)
+    own = weighted * (trust / np.maximum(weight, np.float32(1e-30)))
+    return np.asarray(own + (1 - trust) * cv2.pyrUp(coarse, dstsize=weight.shape[::-1]))

@@ -11,7 +11,7 @@ import struct
 import zlib
 from typing import BinaryIO, NamedTuple
 
-from xrayprep.images.header import RECIPE_PREFIX, Header, check_size, parse_recipe
+from xrayprep.images.header import RECIPE_PREFIX, Header, check_size, parse_notes
 
 _FRAMES = (0xFFC0, 0xFFC1, 0xFFC2)
 _TABLES = (0xFFC4, 0xFFDB, 0xFFDD)
@@ -79,4 +79,4 @@ def _is_whole(chunk: bytes) -> bool:
 
 def _opened(kind: str, width: int, height: int, bits: int, comment: bytes, channels: int) -> Opened:
     check_size(width, height)
-    return Opened(Header(kind, width, height, bits, recipe=parse_recipe(comment)), channels)
+    return Opened(Header(kind, width, height, bits, **parse_notes(comment)), channels)

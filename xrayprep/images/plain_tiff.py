@@ -13,7 +13,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from xrayprep.images.header import Header, Page, check_size, parse_recipe
+from xrayprep.images.header import Header, Page, check_size, parse_notes
 from xrayprep.images.pixels import Pixels
 
 _ORDERS = {b"II*\0": "<", b"MM\0*": ">"}
@@ -92,8 +92,8 @@ def _inspect(file: BinaryIO) -> _Layout | None:
         and sum(counts) == width * height * bits // 8
         and offsets[0] % (bits // 8) == 0
     )
-    recipe = parse_recipe(description.rstrip(b"\0"))
-    header = Header("tiff", width, height, bits, inverted=inverted, recipe=recipe)
+    notes = parse_notes(description.rstrip(b"\0"))
+    header = Header("tiff", width, height, bits, inverted=inverted, **notes)
     return _Layout(header, dtype, offsets[0] if as_array else None)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import tifffile
 from tifffile import PHOTOMETRIC, TiffPage
 
-from xrayprep.images.header import Header, Page, check_size, choose_pages, parse_recipe
+from xrayprep.images.header import Header, Page, check_size, choose_pages, parse_notes
 from xrayprep.images.pixels import Pixels, invert, mean_of
 
 _ORIENTATION_TAG = 274
@@ -67,7 +67,7 @@ def _inspect(tiff: tifffile.TiffFile, page: Page) -> tuple[Header, list[TiffPage
         orientation=orientation,
         turned=turned,
         pages=len(full),
-        recipe=parse_recipe(first.description),
+        **parse_notes(first.description),
     )
     return header, pages
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import io
+import posixpath
 import struct
 import zlib
-from typing import Any
+from typing import Unpack
 
-import msgspec
 import numpy as np
 
-from xrayprep.images.header import RECIPE_PREFIX
+from xrayprep.images.header import DICOM_SUFFIXES, RECIPE_PREFIX, Header, Notes, format_notes
 from xrayprep.images.pixels import Pixels
 
 JPEG_QUALITY = 95
@@ -20,29 +20,60 @@ _PNG_HEADER_END = 33
 _PNG_CHUNK_BYTES = 2**20
 _PNG_RGB = 2
 _PNG_FILTER_UP = 2
+_SUFFIXES = {
+    "tiff": (".tif", ".tiff"),
+    "png": (".png",),
+    "jpeg": (".jpg", ".jpeg"),
+    "bmp": (".bmp",),
+    "webp": (".webp",),
+}
+"""The endings under which label tools and trainers look for each format."""
+
+
+def can_copy(header: Header, name: str, labels: str | None) -> bool:
+    """Return whether a file's own bytes show our picture to the tools of a label format."""
+    suffix = posixpath.splitext(name)[1].lower()
+    if header.format == "dicom":  # It keeps its tags where no label tool has to open it.
+        as_stored = header.pages == 1 and not header.correction
+        return as_stored and labels in (None, "coco") and suffix in DICOM_SUFFIXES
+    return header.plain and suffix in _SUFFIXES[header.format] and not _refused(header, labels)
+
+
+def suffix_to_write(header: Header, name: str, labels: str | None = None) -> str:
+    """Return the ending under which an image is encoded again with its depth kept."""
+    kind = header.format
+    if kind in ("dicom", "raw") or _refused(header, labels):
+        kind = "tiff"
+    elif kind not in ("tiff", "jpeg"):
+        kind = "png"
+    own = posixpath.splitext(name)[1]
+    return own if own.lower() in _SUFFIXES[kind] else _SUFFIXES[kind][0]
+
+
+def _refused(header: Header, labels: str | None) -> bool:
+    """LabelMe opens more than 8 bits only in a TIFF."""
+    return labels == "labelme" and header.bits > 8 and header.format != "tiff"
 
 
 def encode_image(
     pixels: Pixels,
     suffix: str,
     *,
-    recipe: dict[str, Any] | None = None,
     quality: int = JPEG_QUALITY,
+    **notes: Unpack[Notes],
 ) -> bytes:
     """Return the bytes of a `.tif`, `.png` or `.jpg` file.
 
     Args:
         pixels: Grey or RGB. TIFF takes any type, PNG 8 or 16 unsigned bits, and JPEG 8.
         suffix: The file name's ending, in any case.
-        recipe: Enhancement settings, stored as the file's comment.
         quality: JPEG quality, 1 to 100.
+        **notes: `recipe`, `negative` and `corrected`, as in `Header`; stored as the file's comment.
 
     Raises:
         ValueError: The format cannot hold these pixels. Depth is never cut to fit.
     """
-    comment = (
-        RECIPE_PREFIX.encode() + msgspec.json.encode(recipe, order="sorted") if recipe else b""
-    )
+    comment = format_notes(notes)
     match suffix.lower():
         case ".tif" | ".tiff":
             return _tiff(pixels, comment)

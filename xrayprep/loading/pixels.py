@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from xrayprep.dataset.model import Sample
 from xrayprep.findings import Finding, finding
 from xrayprep.formats.labelme import embedded_image
+from xrayprep.images.header import Correction
 from xrayprep.images.pixels import Pixels
 from xrayprep.images.reader import Image, decode_image, read_bytes
 
@@ -27,7 +29,10 @@ def sample_pixels(sample: Sample, encoding: str | None = None, *, grey: bool = T
 
 def decode_sample(sample: Sample, data: bytes, *, grey: bool = True) -> Image:
     """Decode the bytes of a sample's image, or raise `FileError`."""
-    return decode_image(data, sample.path, grey=grey, page=sample.page)
+    header = sample.header
+    return decode_image(
+        data, sample.path, grey=grey, page=sample.page, raw=header.raw, correction=header.correction
+    )
 
 
 def decoding_steps(sample: Sample) -> dict[str, Any]:
@@ -38,7 +43,25 @@ def decoding_steps(sample: Sample) -> dict[str, Any]:
         "spacing": msgspec.to_builtins(header.spacing),
         "inverted": header.inverted or None,
         "orientation": header.orientation if header.turned else None,
+        "raw": header.raw,
+        "correction": header.correction and _recorded(header.correction),
     }
+
+
+def _recorded(correction: Correction) -> dict[str, Any]:
+    return {
+        "dark": _name_of(correction.dark),
+        "flat": _name_of(correction.flat),
+        "digest": correction.digest,
+        "bad_pixels": correction.bad_pixels,
+        "bad_rows": list(correction.bad_rows),
+        "bad_columns": list(correction.bad_columns),
+    }
+
+
+def _name_of(frames: tuple[str, ...]) -> str | None:
+    """Name the file or the folder without the way there, so that moving it changes no record."""
+    return os.path.basename(os.path.commonpath(frames)) if frames else None
 
 
 def non_finite(pixels: Pixels, path: Path) -> list[Finding]:
