@@ -1,0 +1,86 @@
+"""What users stored with the first release opens whole, and means what it meant."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import xrayprep
+from xrayprep_detector import Detector
+
+RELEASED = Path(__file__).with_name("released")
+EXPECTED = json.loads((RELEASED / "expected.json").read_bytes())
+RECIPE = {"alpha": 0.5, "emphasis_gain": 38.0, "emphasis_fine_gain": 7.0, "headroom": 0.08}
+
+
+def described(dataset):
+    return {
+        sample.name: {
+            "split": sample.split,
+            "source": sample.source.name,
+            "defects": [[each.label, *each.xywh] for each in sample.defects],
+        }
+        for sample in dataset.samples
+    }
+
+
+@pytest.fixture
+def copy(tmp_path):
+    for name in ("raw", "dataset"):
+        shutil.copytree(RELEASED / name, tmp_path / name)
+    return tmp_path
+
+
+def test_a_dataset_has_its_labels_splits_and_lineage():
+    dataset = xrayprep.load(RELEASED / "dataset")
+    assert (dataset.format, dataset.classes) == ("coco", ("inclusion", "pore"))
+    assert described(dataset) == EXPECTED["samples"]
+    assert all(sample.labelled for sample in dataset.samples)
+    assert not [each for each in dataset.findings if each.severity == "error"]
+
+
+def test_its_coco_files_alone_lead_to_the_images_and_their_sources(copy):
+    (copy / "dataset/xrayprep-manifest.jsonl").unlink()
+    dataset = xrayprep.load(copy / "dataset/annotations/instances_val.json")
+    in_val = {name: each for name, each in EXPECTED["samples"].items() if each["split"] == "val"}
+    assert described(dataset) == in_val
+
+
+def test_its_images_keep_their_pixels_and_their_recipe():
+    for sample in xrayprep.load(RELEASED / "dataset").samples:
+        with Image.open(sample.path) as image:
+            assert np.array_equal(xrayprep.sample_pixels(sample), np.asarray(image))
+        assert sample.header.recipe.items() >= RECIPE.items()
+
+
+def test_its_manifest_leads_back_to_the_raw_images():
+    labels = RELEASED / "dataset/annotations/instances_test.json"
+    first = xrayprep.load(labels, xrayprep.ReadOptions(originals=True)).samples[0]
+    assert first.path.resolve() == RELEASED / "raw/wheel_0001.tif"
+    assert (first.header.bits, first.defects[0].xywh) == (16, (25.88, 81.38, 11.5, 11.5))
+
+
+@pytest.mark.xfail(reason="prepare still divides anew")
+def test_preparing_into_it_again_moves_no_image(copy):
+    xrayprep.prepare(copy / "raw", copy / "dataset")
+    after = described(xrayprep.load(copy / "dataset"))
+    for name, before in EXPECTED["samples"].items():
+        assert "_aug" in name or after[name] == before
+
+
+@pytest.mark.parametrize("frames", ["raw", "dataset"])
+@pytest.mark.parametrize("model", ["model.safetensors", "model.onnx"])
+def test_a_model_gives_the_same_detections(model, frames):
+    detector = Detector.load(RELEASED / model, device="cpu", precision="float32")
+    assert (detector.card.classes, detector.card.threshold) == (("inclusion", "pore"), 0.5)
+    expected = {k: v for k, v in EXPECTED["detections"][model].items() if k.startswith(frames)}
+    assert sum(map(len, expected.values())) >= 6
+    for path, rows in expected.items():
+        found = detector.detect(RELEASED / path, threshold=0.3)
+        assert [each.label for each in found] == [row[0] for row in rows], path
+        for detection, (_, score, *box) in zip(found, rows, strict=True):
+            assert detection.score == pytest.approx(score, abs=0.002), path
+            assert detection.bbox == pytest.approx(box, abs=0.05), path
