@@ -11,6 +11,7 @@ import shapely
 from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
+from xrayprep.dataset.buffering import buffer
 from xrayprep.dataset.model import Annotation
 from xrayprep.dataset.regions import defect_region
 from xrayprep.images.pixels import Pixels
@@ -57,11 +58,12 @@ def contrast_to_noise(
 
     finite = np.isfinite(values)
     inside = within(area) & finite
-    ring = within(area.buffer(reach)) & ~within(area.buffer(_GAP)) & finite
+    ring = within(buffer(area, reach)) & ~within(buffer(area, _GAP)) & finite
     for other in others:
         x0, y0, x1, y1 = other.box
         if other is not defect and x0 < right and x1 > left and y0 < bottom and y1 > top:
-            ring &= ~within(defect_region(other).buffer(_GAP))
+            near = shapely.box(left - _GAP, top - _GAP, right + _GAP, bottom + _GAP)
+            ring &= ~within(buffer(defect_region(other).intersection(near), _GAP))
     if not inside.any() or np.count_nonzero(ring) < _FEWEST_RING_PIXELS:
         return None
     # In units of the local range, no float image is too large or too small to square.
