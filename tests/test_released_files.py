@@ -57,8 +57,8 @@ def test_its_images_keep_their_pixels_and_their_recipe():
 
 
 def test_its_manifest_leads_back_to_the_raw_images():
-    labels = RELEASED / "dataset/annotations/instances_test.json"
-    first = xrayprep.load(labels, xrayprep.ReadOptions(originals=True)).samples[0]
+    read = xrayprep.ReadOptions(originals=True)  # The flipped copies' labels fit no raw image.
+    first = xrayprep.load(RELEASED / "dataset", read, skip_bad=True).filter(split="test")[0]
     assert first.path.resolve() == RELEASED / "raw/wheel_0001.tif"
     assert (first.header.bits, first.defects[0].xywh) == (16, (25.88, 81.38, 11.5, 11.5))
 

@@ -30,6 +30,8 @@ from .formats.read_options import ReadOptions as ReadOptions
 from .images.reader import read_image as read_image
 from .loading.pixels import sample_pixels as sample_pixels
 from .loading.source import load as load
+from .reporting.notebook import dataset_html as dataset_html
+from .reporting.notebook import sample_png as sample_png
 from .simulation.augmentation import Augmentation as Augmentation
 from .store.run_options import Result as Result
 from .store.run_options import RunOptions as RunOptions

@@ -5,6 +5,7 @@ from .manifest import read_manifest as read_manifest
 from .model import SPLITS as SPLITS
 from .model import Annotation as Annotation
 from .model import Box as Box
+from .model import BoxXYWH as BoxXYWH
 from .model import Dataset as Dataset
 from .model import Sample as Sample
 from .model import Shape as Shape

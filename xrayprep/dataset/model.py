@@ -5,12 +5,16 @@ Coordinates are continuous zero-based pixels: pixel (0, 0) covers (0, 0) to (1, 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NewType, overload
 
 import msgspec
 
+import xrayprep
+from xrayprep.errors import UsageError, counted, near_match
 from xrayprep.findings import Finding
 from xrayprep.images.header import Header, Page
 
@@ -22,11 +26,12 @@ SPLITS = ("train", "val", "test")
 RESERVED_LABELS = ("__ignore__", "_background_")
 LINE_WIDTH = 10.0
 """Width of a line and diameter of a point, in pixels, as in LabelMe's masks."""
+_LABELS_IN_REPR = 5
 
 Box = tuple[float, float, float, float]
 """Left, top, right, bottom."""
 
-BoxXYWH = tuple[float, float, float, float]
+BoxXYWH = NewType("BoxXYWH", tuple[float, float, float, float])
 """Left, top, width, height."""
 
 Provenance = Literal["simulated", "planted", "augmented", "model-labelled"]
@@ -81,12 +86,16 @@ class Annotation(msgspec.Struct, frozen=True, gc=False):
     def xywh(self) -> BoxXYWH:
         """The box as left, top, width, height."""
         left, top, right, bottom = self.box
-        return left, top, round(right - left, 9), round(bottom - top, 9)
+        return BoxXYWH((left, top, round(right - left, 9), round(bottom - top, 9)))
 
     @property
     def box_only(self) -> bool:
         """Whether the box says all that is known of its outline."""
         return len(self.shapes) == 1 and self.shapes[0].kind == "rectangle"
+
+    def __repr__(self) -> str:
+        box = ", ".join(f"{edge:g}" for edge in self.box)
+        return f"<Annotation {self.label!r}: box ({box}), {counted(len(self.shapes), 'shape')}>"
 
 
 class Source(msgspec.Struct, frozen=True, gc=False):
@@ -114,6 +123,7 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         source: Its original, if xrayprep derived it.
         provenance: Why it is no real, checked exposure, sorted; empty if it is one.
         digest: The hash of its file as xrayprep wrote it, if it did.
+        image_id: Its id in the COCO file that it was read from.
         extra: Keys of the format it came from that xrayprep only carries along.
     """
 
@@ -131,6 +141,7 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     source: Source | None = None
     provenance: tuple[Provenance, ...] = ()
     digest: str | None = None
+    image_id: int | str | None = None
     extra: dict[str, Any] | None = None
 
     @property
@@ -153,9 +164,25 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         """Its annotations, none if it is unlabelled."""
         return self.annotations or ()
 
+    @property
+    def summary(self) -> str:
+        """Its split, size and defects, in a few words."""
+        labels = _commonest(each.label for each in self.defects)
+        state = labels or ("sound" if self.labelled else "unlabelled")
+        return ", ".join(filter(None, (self.split, f"{self.width}×{self.height}", state)))
 
-class Dataset(msgspec.Struct, frozen=True, kw_only=True):
+    def __repr__(self) -> str:
+        return f"<Sample {self.name!r}: {self.summary}>"
+
+    def _repr_png_(self) -> bytes:
+        return xrayprep.sample_png(self)
+
+
+class Dataset(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     """Samples and their class table.
+
+    It has a length and iterates like its samples. `dataset[0]` and `dataset["a.tif"]` give a
+    sample, and `dataset[:10]` a dataset. A name that several splits have is given as `val/a.tif`.
 
     Attributes:
         samples: Sorted by split and name.
@@ -187,3 +214,102 @@ class Dataset(msgspec.Struct, frozen=True, kw_only=True):
         """The splits that hold an image, in their usual order."""
         present = {sample.split for sample in self.samples}
         return tuple(split for split in SPLITS if split in present)
+
+    def filter(
+        self,
+        predicate: Callable[[Sample], object] | None = None,
+        *,
+        split: str | None = None,
+        label: str | None = None,
+    ) -> Dataset:
+        """Return the samples that meet every condition, with all their defects and class ids.
+
+        Args:
+            predicate: Says whether to keep a sample.
+            split: Keep this split.
+            label: Keep the samples that show a defect of this class.
+
+        Raises:
+            UsageError: There is no such split or class.
+        """
+        for noun, name, known in (("split", split, SPLITS), ("class", label, self.classes)):
+            if name is not None and name not in known:
+                raise UsageError(f"no {noun} {name!r}{near_match(name, known)}")
+        samples = (
+            sample
+            for sample in self.samples
+            if split in (None, sample.split)
+            and (label is None or any(each.label == label for each in sample.defects))
+            and (predicate is None or predicate(sample))
+        )
+        return msgspec.structs.replace(self, samples=tuple(samples))
+
+    def rows(self) -> list[dict[str, Any]]:
+        """Return a row for each defect, as `pandas.DataFrame` takes them.
+
+        The keys are `image`, `split`, `part`, `label`, the box's `x`, `y`, `width` and `height`,
+        the outline's `area`, and `crowd`.
+        """
+        from xrayprep.dataset import areas
+
+        pairs = [(sample, defect) for sample in self.samples for defect in sample.defects]
+        keys = ("image", "split", "part", "label", "x", "y", "width", "height", "area", "crowd")
+        rows = (
+            (sample.name, sample.split, sample.group, each.label, *each.xywh, area, each.crowd)
+            for (sample, each), area in zip(pairs, areas([d for _, d in pairs]), strict=True)
+        )
+        return [dict(zip(keys, row, strict=True)) for row in rows]
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __iter__(self) -> Iterator[Sample]:
+        return iter(self.samples)
+
+    def __contains__(self, item: object) -> bool:
+        return item in (self._by_name if isinstance(item, str) else self.samples)
+
+    @overload
+    def __getitem__(self, key: int | str) -> Sample: ...
+
+    @overload
+    def __getitem__(self, key: slice) -> Dataset: ...
+
+    def __getitem__(self, key: int | str | slice) -> Sample | Dataset:
+        if isinstance(key, slice):
+            return msgspec.structs.replace(self, samples=self.samples[key])
+        if not isinstance(key, str):
+            return self.samples[key]
+        if key not in self._by_name:
+            raise KeyError(f"no image {key!r}{near_match(key, self._by_name)}")
+        first, *others = self._by_name[key]
+        if others:
+            raise KeyError(f"several images are named {key!r}; put the split and a / before it")
+        return first
+
+    @functools.cached_property
+    def _by_name(self) -> dict[str, list[Sample]]:
+        names = defaultdict(list)
+        for sample in self.samples:
+            names[sample.name].append(sample)
+            if sample.split:
+                names[f"{sample.split}/{sample.name}"].append(sample)
+        return dict(names)
+
+    def __repr__(self) -> str:
+        sizes = Counter(sample.split for sample in self.samples)
+        splits = ", ".join(f"{sizes[split]:,} {split}" for split in self.splits)
+        labels = _commonest(each.label for sample in self.samples for each in sample.defects)
+        clauses = (counted(len(self), "image"), splits, labels or "no defects")
+        return f"<Dataset: {'; '.join(filter(None, clauses))}>"
+
+    def _repr_html_(self) -> str:
+        # Pictures need the layers above this one, so they come by the package's lazy names.
+        return xrayprep.dataset_html(self)
+
+
+def _commonest(labels: Iterable[str]) -> str:
+    """Return such a text as `3 'pore', 1 'crack'`, of bounded length."""
+    ranked = Counter(labels).most_common()
+    shown = [f"{count:,} {label[:40]!r}" for label, count in ranked[:_LABELS_IN_REPR]]
+    return ", ".join([*shown, "…"] if len(ranked) > _LABELS_IN_REPR else shown)

@@ -42,22 +42,22 @@ class PositionMap(NamedTuple):
     most: int
 
 
-class Boxes(NamedTuple):
+class BoxShapes(NamedTuple):
     """All defects' boxes: (n, 2) sizes in pixels, and (n, 2) centres as shares of the image."""
 
     sizes: Floats
     centres: Floats
 
 
-def boxes_of(dataset: Dataset) -> Boxes:
+def box_shapes(dataset: Dataset) -> BoxShapes:
     """Return the boxes of all of a dataset's defects."""
     rows = [(*each.box, s.width, s.height) for s in dataset.samples for each in s.defects]
     table = np.array(rows, np.float64).reshape(-1, 6)
     starts, ends, frames = table[:, :2], table[:, 2:4], table[:, 4:]
-    return Boxes(np.maximum(ends - starts, 1e-3), (starts + ends) / 2 / frames)
+    return BoxShapes(np.maximum(ends - starts, 1e-3), (starts + ends) / 2 / frames)
 
 
-def size_histogram(stages: Sequence[Boxes]) -> Histogram:
+def size_histogram(stages: Sequence[BoxShapes]) -> Histogram:
     """Return the distribution of the boxes' longer sides."""
     octaves = [np.log2(np.maximum(boxes.sizes.max(axis=1), 1)) for boxes in stages]
     pooled = np.concatenate(octaves)
@@ -66,7 +66,7 @@ def size_histogram(stages: Sequence[Boxes]) -> Histogram:
     return _histogram(octaves, low, [f"{2**power:,}" for power in range(low, high + 1)])
 
 
-def aspect_histogram(stages: Sequence[Boxes]) -> Histogram:
+def aspect_histogram(stages: Sequence[BoxShapes]) -> Histogram:
     """Return the distribution of width over height; the end bins hold all beyond 16."""
     octaves = [np.log2(boxes.sizes[:, 0] / boxes.sizes[:, 1]) for boxes in stages]
     labels = [f"1:{2**-power}" if power < 0 else f"{2**power}:1" for power in range(-4, 5)]
@@ -94,7 +94,7 @@ def _histogram(octaves: Sequence[Floats], low: int, labels: Sequence[str]) -> Hi
     )
 
 
-def position_maps(stages: Sequence[Boxes], aspect: float) -> list[PositionMap]:
+def position_maps(stages: Sequence[BoxShapes], aspect: float) -> list[PositionMap]:
     """Return each stage's defect centres on one grid, for images `aspect` times as wide as high."""
     aspect = min(max(aspect, 1 / 3), 3)
     side = min(max(math.sqrt(len(stages[0].centres)), 12), 32)

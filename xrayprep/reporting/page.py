@@ -5,26 +5,23 @@ Every list on the page has a fixed limit, which is what keeps it under 10 MB.
 
 from __future__ import annotations
 
-import functools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import jinja2
-
 from xrayprep._version import __version__
 from xrayprep.dataset.model import Dataset, Sample
 from xrayprep.drawing import class_colour
-from xrayprep.errors import counted
 from xrayprep.findings import Finding
 from xrayprep.parallel.runner import Runner
 from xrayprep.reporting import charts
 from xrayprep.reporting.findings import group_findings, ration_pictures
 from xrayprep.reporting.gallery import Seen, class_samples
-from xrayprep.reporting.names import Paths, shorten
+from xrayprep.reporting.names import Paths
 from xrayprep.reporting.sampling import MOST_IMAGES, MOST_PER_CLASS, Spot, Views, choose_defects
 from xrayprep.reporting.statistics import Stats, count
+from xrayprep.reporting.templating import template
 from xrayprep.store.files import BLANK_SEAL
 
 _CLASSES_LISTED = 200
@@ -85,7 +82,7 @@ def render_page(
         if len(found) == len(track) and (defect := track[0].defect):
             name = paths.name(track[0].sample.path)
             seen[defect.label].append(Seen(name, defect.xywh[2:], found))
-    page = _template().render(
+    page = template("page.html").render(
         seal=BLANK_SEAL,
         version=__version__,
         stats=stats,
@@ -110,41 +107,17 @@ def render_page(
         groups=groups,
         input_groups=input_groups,
         views=views,
+        ratio_ticks=charts.ratio_ticks(),
         **(_shape_charts([first, dataset] if before else [dataset]) if stats.annotations else {}),
     )
     return page.encode()
 
 
 def _shape_charts(stages: Sequence[Dataset]) -> dict[str, object]:
-    boxes = [charts.boxes_of(stage) for stage in stages]
+    boxes = [charts.box_shapes(stage) for stage in stages]
     [(aspect, _)] = Counter(s.width / s.height for s in stages[0].samples).most_common(1)
     return {
         "sizes": charts.size_histogram(boxes),
         "aspects": charts.aspect_histogram(boxes),
         "positions": charts.position_maps(boxes, aspect),
     }
-
-
-def _ratio(value: float | None) -> str:
-    return "–" if value is None else f"{value:,.{(value < 1) + (value < 100)}f}"
-
-
-@functools.cache
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("xrayprep.reporting"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(
-        shorten=shorten,
-        counted=counted,
-        number="{:,.0f}".format,
-        ratio=_ratio,
-        percent="{:.2f}%".format,
-        ratio_position=charts.ratio_position,
-    )
-    environment.globals["ratio_ticks"] = charts.ratio_ticks()
-    return environment.get_template("page.html")

@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 import shapely
 
+from xrayprep.dataset.buffering import buffer
 from xrayprep.dataset.model import Annotation
 from xrayprep.dataset.regions import defect_region
 from xrayprep.drawing import rings_around, window
@@ -34,17 +35,24 @@ class Preview(NamedTuple):
         width: The pixels across that it shows of the image.
         height: The pixels down that it shows.
         outline: An SVG path around its defect, in those pixels; empty for a whole image.
+        corner: The image's x and y at its top left.
     """
 
     jpeg: bytes
     width: int
     height: int
     outline: str = ""
+    corner: tuple[int, int] = (0, 0)
 
     @property
     def uri(self) -> str:
         """The file as a data URI."""
-        return "data:image/jpeg;base64," + base64.b64encode(self.jpeg).decode()
+        return data_uri(self.jpeg, "jpeg")
+
+
+def data_uri(image: bytes, format: str) -> str:
+    """Return an image file as a page holds it."""
+    return f"data:image/{format};base64,{base64.b64encode(image).decode()}"
 
 
 def thumbnail(pixels: Pixels) -> Preview:
@@ -66,13 +74,15 @@ def close_up(pixels: Pixels, defect: Annotation) -> Preview:
     crop = pixels[y : y + height, x : x + width]
     limits = _window_on(crop, defect, x, y)
     shown = cv2.convertScaleAbs(normalise(crop, limits), alpha=255) if limits else window(crop)
-    return Preview(_small_jpeg(shown), width, height, _outline(defect, x, y, max(crop.shape)))
+    return Preview(
+        _small_jpeg(shown), width, height, _outline(defect, x, y, max(crop.shape)), (x, y)
+    )
 
 
 def _window_on(crop: Pixels, defect: Annotation, x: int, y: int) -> Window | None:
     """Return the range of the pixels on and right beside a defect; the crop starts at x, y."""
     ys, xs = (np.arange(0, side, math.ceil(side / _SIDE)) for side in crop.shape)
-    near = defect_region(defect).buffer(_NEAR)
+    near = buffer(defect_region(defect), _NEAR)
     shapely.prepare(near)
     chosen = shapely.intersects_xy(near, xs[None] + x + 0.5, ys[:, None] + y + 0.5)
     values = crop[np.ix_(ys, xs)][chosen].astype(np.float64)

@@ -10,7 +10,7 @@ import numpy as np
 
 from xrayprep.dataset.model import Dataset, Sample
 from xrayprep.dataset.regions import areas
-from xrayprep.memory import rare_collections
+from xrayprep.errors import counted
 
 SIZES = ("small", "medium", "large")
 _SMALL_UP_TO = 32**2
@@ -74,8 +74,11 @@ class Stats(Counts, frozen=True):
     splits: dict[str, Counts]
     groups: dict[str, Counts]
 
+    def __repr__(self) -> str:
+        counts = {"image": self.images, "defect": self.annotations, "class": len(self.classes)}
+        return f"<Stats: {', '.join(counted(number, noun) for noun, number in counts.items())}>"
 
-@rare_collections()
+
 def count(dataset: Dataset) -> Stats:
     """Return a dataset's figures, without decoding any image."""
     samples = dataset.samples

@@ -1,0 +1,106 @@
+"""A dataset as a notebook uses it."""
+
+import io
+import pickle
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pytest
+from msgspec.structs import replace
+from PIL import Image
+
+import xrayprep
+from helpers import labelled, shape
+from xrayprep.drawing import class_colour
+
+TRIANGLE = shape("crack", "polygon", [(20, 20), (40, 20), (20, 30)])
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    labelled(tmp_path / "in/train/a.tif", 0, [shape("pore"), TRIANGLE])
+    labelled(tmp_path / "in/train/b.tif", 1, [])
+    labelled(tmp_path / "in/val/a.tif", 2, [shape("pore")])
+    labelled(tmp_path / "in/val/c.tif", 3, [TRIANGLE])
+    return xrayprep.load(tmp_path / "in")
+
+
+def names(dataset):
+    return [f"{sample.split}/{sample.name}" for sample in dataset]
+
+
+def test_it_is_a_sequence_of_samples(dataset):
+    assert (len(dataset), tuple(dataset)) == (4, dataset.samples)
+    assert dataset[-1] is dataset[np.int64(3)] is dataset.samples[3]
+    assert names(dataset[1:3]) == ["train/b.tif", "val/a.tif"]
+    assert dataset[0] in dataset and dataset[0] not in dataset[1:]
+    with pytest.raises(IndexError):
+        dataset[4]
+
+
+def test_a_name_finds_its_sample_or_says_why_not(dataset):
+    assert (dataset["c.tif"], dataset["val/a.tif"]) == (dataset[3], dataset[2])
+    assert "b.tif" in dataset and "b.tif" not in dataset[2:]
+    assert pickle.loads(pickle.dumps(dataset)) == dataset
+    with pytest.raises(KeyError, match="several images"):
+        dataset["a.tif"]
+    with pytest.raises(KeyError, match=r"did you mean 'c\.tif'"):
+        dataset["c.tiff"]
+
+
+def test_filters_combine_and_keep_whole_samples(dataset):
+    assert names(dataset.filter(split="val")) == ["val/a.tif", "val/c.tif"]
+    assert names(dataset.filter(lambda sample: not sample.defects)) == ["train/b.tif"]
+    cracked = dataset.filter(split="train", label="crack")
+    assert (cracked.samples, cracked.classes) == (dataset.samples[:1], dataset.classes)
+    assert len(dataset.filter(split="test")) == 0
+
+
+@pytest.mark.parametrize("keys, meant", [({"split": "valid"}, "val"), ({"label": "pores"}, "pore")])
+def test_a_misspelt_filter_is_no_empty_dataset(dataset, keys, meant):
+    with pytest.raises(xrayprep.UsageError, match=f"did you mean '{meant}'"):
+        dataset.filter(**keys)
+
+
+def test_a_filtered_dataset_is_a_source(dataset, tmp_path):
+    xrayprep.convert(dataset.filter(label="crack"), tmp_path / "out", to="coco")
+    assert names(xrayprep.load(tmp_path / "out")) == ["train/a.tif", "val/c.tif"]
+
+
+def test_pandas_takes_its_defects(dataset):
+    table = pd.DataFrame(dataset.rows())
+    assert table.groupby("label").area.sum().to_dict() == {"crack": 200, "pore": 32}
+    columns = ["image", "split", "x", "y", "width", "height"]
+    assert table.loc[1, columns].tolist() == ["a.tif", "train", 20, 20, 20, 10]
+
+
+def test_reprs_are_one_short_line_at_any_size(dataset):
+    assert repr(dataset) == "<Dataset: 4 images; 2 train, 2 val; 2 'pore', 2 'crack'>"
+    assert repr(dataset[1]) == "<Sample 'b.tif': train, 96×64, sound>"
+    assert repr(dataset[0].defects[0]) == "<Annotation 'pore': box (10, 10, 14, 14), 1 shape>"
+    assert repr(xrayprep.stats(dataset)) == "<Stats: 4 images, 4 defects, 2 classes>"
+    defects = [replace(dataset[0].defects[0], label=f"{n}\n" * 99) for n in range(99)]
+    large = replace(dataset, samples=(replace(dataset[0], annotations=tuple(defects)),) * 99)
+    assert len(repr(large)) < 500 and "\n" not in repr(large)
+
+
+def test_a_large_sample_shows_a_small_defect_in_its_place(tmp_path):
+    labelled(tmp_path / "a.tif", 0, [shape(points=((1500, 300), (1504, 304)))], (2000, 500))
+    picture = np.asarray(Image.open(io.BytesIO(xrayprep.load(tmp_path)[0]._repr_png_())), int)
+    assert picture.shape == (200, 800, 3)
+    ys, xs = np.nonzero(np.abs(picture - class_colour(0)).max(axis=2) < 80)
+    assert np.hypot(xs - 600, ys - 120).min() < 5
+
+
+def test_a_dataset_shows_a_few_pictures_with_names_as_text(tmp_path):
+    for number in range(14):
+        labelled(tmp_path / f"<i>{number:02}.tif", number, [shape("<script>")])
+    dataset = xrayprep.load(tmp_path)
+    dataset[-1].path.unlink()
+    tags, parser = [], HTMLParser()
+    parser.handle_starttag = lambda tag, _: tags.append(tag)
+    parser.feed(dataset._repr_html_())
+    assert (tags.count("figure"), tags.count("img")) == (12, 11)
+    assert not {"i", "script"} & set(tags)
+    assert "0 images" in dataset[:0]._repr_html_()
