@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
@@ -37,7 +38,9 @@ RULES: dict[str, Rule] = {
     "id-zero": Rule("error", "Number annotations from 1; `xrayprep convert` does."),
     "class-tables-differ": Rule("error", "Use one class table; `xrayprep convert` writes one."),
     "rows-mixed": Rule("error", "Use one kind of row; `xrayprep convert` writes outlines."),
-    "leak": Rule("error", "Keep the two in one split; `xrayprep split` does."),
+    "leak": Rule(
+        "error", "Divide anew with --resplit; if the parts are told wrongly, set --group-by."
+    ),
     "split-empty": Rule("error", "Correct the path, or restore the images."),
     "unfinished": Rule("error", "Run the command that wrote this folder again."),
     "name-collision": Rule("error", "Rename one of the inputs, or use another output folder."),
@@ -48,9 +51,13 @@ RULES: dict[str, Rule] = {
     ),
     "labels-unread": Rule("error", "Name their format with --from, or move the file away."),
     "test-not-real": Rule("error", "Move it to train; val and test hold real, checked images."),
-    "held-out": Rule("warning", "Remove it from the source, or divide anew with --resplit."),
+    "held-out": Rule("warning", "It is not in the dataset; --resplit divides all images anew."),
     "model-labelled": Rule("warning", "Check its labels in LabelMe, and mark them as checked."),
-    "source-gone": Rule("warning", "Restore the source, or drop the image with --prune."),
+    "source-gone": Rule("warning", "It stays in the dataset unless you pass --prune."),
+    "parts-unclear": Rule("warning", "Say which images show one part, with --group-by."),
+    "not-a-test": Rule(
+        "warning", "Score real, checked images that the model has not seen, or pass --split all."
+    ),
     "duplicate": Rule("warning", "Remove one of the two."),
     "box-repeated": Rule("warning", "Delete the repeated shape."),
     "class-names-alike": Rule("warning", "Merge them with `xrayprep convert --rename OLD=NEW`."),
@@ -65,7 +72,9 @@ RULES: dict[str, Rule] = {
     "image-relocated": Rule("warning", "Correct the stated path; `xrayprep convert` does."),
     "mixed-depth": Rule("warning", "Export all images alike, or enhance them all."),
     "mixed-polarity": Rule("warning", "Check that defects look alike in both kinds of file."),
-    "defect-too-small": Rule("warning", "Train at a larger image size, or on tiles."),
+    "defect-too-small": Rule(
+        "warning", "Check the shape, or take the image at a higher magnification."
+    ),
     "shape-overshoots": Rule("warning", "Check that the labels belong to this image."),
     "shape-self-crossing": Rule("warning", "Draw the outline again without the crossing."),
     "split-missing": Rule(
@@ -102,7 +111,7 @@ class Finding(msgspec.Struct, frozen=True):
     @property
     def place(self) -> str:
         """The file, and the shape if there is one."""
-        return self.path if self.shape is None else f"{self.path}, shape {self.shape}"
+        return _place(self.path, [] if self.shape is None else [self.shape])
 
     def __str__(self) -> str:
         return f"{self.place}: {self.message}"
@@ -125,3 +134,21 @@ def finding(
 def errors_in(findings: Iterable[Finding]) -> list[Finding]:
     """Return the findings that fail a run."""
     return [item for item in findings if item.severity == "error"]
+
+
+def folded(findings: Iterable[Finding]) -> list[str]:
+    """Return one line for each distinct message, which names every file and shape that has it."""
+    places: dict[str, dict[str, list[int]]] = defaultdict(dict)
+    for item in findings:
+        shapes = places[item.message].setdefault(item.path, [])
+        if item.shape is not None and item.shape not in shapes[-1:]:
+            shapes.append(item.shape)
+    return [
+        f"{'; '.join(_place(*each) for each in files.items())}: {message}"
+        for message, files in places.items()
+    ]
+
+
+def _place(path: str, shapes: list[int]) -> str:
+    noun = "shape" if len(shapes) == 1 else "shapes"
+    return f"{path}, {noun} {', '.join(map(str, shapes))}" if shapes else path

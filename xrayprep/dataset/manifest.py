@@ -16,7 +16,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 import xxhash
 
-from xrayprep.dataset.model import Source
+from xrayprep.dataset.model import Provenance, Source
 from xrayprep.text import malformed, parse_json
 
 T = TypeVar("T")
@@ -58,6 +58,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         input_digest: Hash of that file's image.
         source: The original at the start of its lineage.
         group: Images that share a group stay in one split.
+        provenance: Why it is no real, checked exposure.
         labels: Whether labels go with an image, or exist but could not be used.
         recipe: The settings that enhanced it.
         steps: What else was done to its input, such as a flip or an inversion.
@@ -72,6 +73,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     input_digest: str = ""
     source: Source | None = None
     group: str | None = None
+    provenance: tuple[Provenance, ...] = ()
     labels: Literal["written", "unusable"] | None = None
     recipe: dict[str, Any] | None = None
     steps: dict[str, Any] | None = None

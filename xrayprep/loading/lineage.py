@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from xrayprep.dataset.manifest import Record, digest_of, read_manifest
-from xrayprep.dataset.model import Dataset, Sample
+from xrayprep.dataset.model import Dataset, Provenance, Sample
 from xrayprep.errors import FileError
 from xrayprep.findings import finding
 from xrayprep.formats.listing import Listing, absolute
@@ -68,12 +68,17 @@ class Lineage:
         return homes.pop() if len(homes) == 1 else None
 
     def applied(self, sample: Sample) -> Sample:
-        """Return a sample with its recorded source and group."""
+        """Return a sample with its recorded source, group and provenance."""
         record = self._record(sample.path)
         if record is None:
             return sample
-        group = record.group or sample.group
-        return replace(sample, source=record.source, group=group, digest=record.digest)
+        return replace(
+            sample,
+            source=record.source,
+            group=record.group or sample.group,
+            provenance=tuple(sorted({*sample.provenance, *_provenance(record)})),
+            digest=record.digest,
+        )
 
     def on_originals(self, dataset: Dataset, page: Page) -> Dataset:
         """Return a dataset whose labels lie on the files that its images were enhanced from."""
@@ -99,3 +104,15 @@ class Lineage:
         name = posixpath.splitext(sample.name)[0] + path.suffix
         header = read_header(path, page=page, data=data)
         return replace(sample, name=name, path=path, header=header, page=page, digest=None)
+
+
+def _provenance(record: Record) -> Iterator[Provenance]:
+    # Only the label file can say whether a person has since checked a model's labels.
+    yield from (word for word in record.provenance if word != "model-labelled")
+    # Older manifests have no `provenance`, but show the same by what was done.
+    if "transform" in (record.steps or {}):
+        yield "augmented"
+    if "simulate" in (record.steps or {}):
+        yield "simulated"
+    if "planted" in (record.measured or {}):
+        yield "planted"

@@ -61,7 +61,16 @@ class OutputFolder:
             record.role in _DATASET_ROLES for record in self.records.values()
         )
 
-    def claim(self, paths: Collection[str], inputs: Collection[Path], runner: Runner) -> None:
+    def unedited(self, path: str) -> bytes | None:
+        """Return a file's bytes if they are as we wrote them, and otherwise None."""
+        with contextlib.suppress(OSError, KeyError):
+            digest, data = self.records[path].digest, (self.root / path).read_bytes()
+            return data if digest_of(data) == digest else None
+        return None
+
+    def claim(
+        self, paths: Collection[str], inputs: Collection[Path], runner: Runner | None = None
+    ) -> None:
         """Check that these files may be written or deleted, before anything is.
 
         Raises:
@@ -79,7 +88,7 @@ class OutputFolder:
             self._refuse_inputs(present, inputs)
         ours = [path for path in present if path in self._versions]
         files = [self._prefix + path for path in ours]
-        hashing = dataclasses.replace(runner, portable=True, cluster=None)
+        hashing = dataclasses.replace(runner or Runner(1), portable=True, cluster=None)
         for path, digest in zip(ours, hashing.map("check", _digest, files), strict=True):
             if same := [record for record in self._versions[path] if record.digest == digest]:
                 self.records[path] = self.staging.intact[path] = same[-1]

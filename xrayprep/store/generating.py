@@ -14,7 +14,7 @@ from xrayprep.findings import Finding
 from xrayprep.formats.registry import Format, Placed
 from xrayprep.store.folder import open_folder
 from xrayprep.store.run_options import Result, RunOptions
-from xrayprep.store.writing import index_paths, write_labels
+from xrayprep.store.writing import write_labels
 
 
 def write_generated(
@@ -35,7 +35,7 @@ def write_generated(
     """
     expected = [layout.place(sample) for sample in dataset.samples]
     planned = {path for each in expected for path in (each.image, each.label) if path}
-    planned |= index_paths(layout, expected, dataset)
+    planned |= layout.index_paths(expected)
     with open_folder(dataset.root, force=run.force) as folder:
         if not run.force and any(record.input for record in folder.records.values()):
             advice = "choose another folder, or pass --force to replace it"
@@ -49,7 +49,9 @@ def write_generated(
         def make(index: int) -> Placed:
             sample, data = draw(index)
             placed = expected[index]
-            folder.write(Record(placed.image, "image", steps=steps), data)
+            folder.write(
+                Record(placed.image, "image", provenance=sample.provenance, steps=steps), data
+            )
             label = folder.root / placed.label if placed.label else None
             return placed._replace(
                 sample=replace(sample, path=folder.root / placed.image, label_path=label)

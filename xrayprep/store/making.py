@@ -21,6 +21,7 @@ from xrayprep.geometry import transform_image
 from xrayprep.images.pixels import Pixels
 from xrayprep.images.writer import encode_image
 from xrayprep.loading.pixels import decode_sample, decoding_steps, non_finite, sample_bytes
+from xrayprep.store.folder import OutputFolder
 from xrayprep.store.plan import Product, Task
 from xrayprep.store.staging import Staged, Staging
 
@@ -104,6 +105,7 @@ def make(context: Context, task: Task) -> Made:
             input_digest=digest,
             source=source,
             group=placed.sample.group,
+            provenance=placed.sample.provenance,
             labels=_labels(product, context),
             recipe=placed.sample.header.recipe,
             steps=steps or None,
@@ -120,6 +122,14 @@ def make(context: Context, task: Task) -> Made:
             staged = staging.stage(replace(record, measured=found), content)
         made.files.append(staged)
     return made
+
+
+def copy_image(
+    folder: OutputFolder, sample: Sample, product: Product, encoding: str | None = None
+) -> None:
+    """Write one claimed image, which is known to decode and has labels, or raise `FileError`."""
+    context = Context(folder.staging, encoding, labelled=True, decoded=True)
+    folder.commit(*make(context, Task(sample, [product])).files)
 
 
 def as_written(placed: Placed, record: Record, root: Path) -> Placed:

@@ -6,7 +6,6 @@ import dataclasses
 import posixpath
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -16,11 +15,12 @@ from xrayprep.dataset.model import SPLITS, Annotation, Dataset, Sample, Shape
 from xrayprep.errors import InputError, OutputError
 from xrayprep.findings import Finding, errors_in, finding
 from xrayprep.formats.listing import fold
-from xrayprep.formats.registry import Format, Placed, format_named, in_split, not_kept
+from xrayprep.formats.registry import Format, Placed, format_named, in_split, not_kept, written_as
 from xrayprep.geometry import Transform, transform_sample
 from xrayprep.images.header import IMAGE_SUFFIXES, Header
 from xrayprep.images.pixels import Pixels
 from xrayprep.images.writer import JPEG_QUALITY
+from xrayprep.store.names import OutputNames
 
 _ENCODED_AS = {"tiff": (".tif", ".tiff"), "png": (".png",), "jpeg": (".jpg", ".jpeg")}
 _FORMAT_OF = {suffix: name for name, suffixes in _ENCODED_AS.items() for suffix in suffixes}
@@ -138,7 +138,9 @@ def unchanged(sample: Sample, layout: Format | None) -> Product:
 
 def moved(product: Product, name: str, transform: Transform, layout: Format | None) -> Product:
     """Return a moved copy of a product, under a name whose suffix may yet change."""
-    sample = rewritten(transform_sample(replace(product.placed.sample, name=name), transform))
+    sample = product.placed.sample
+    sample = replace(sample, name=name, provenance=tuple(sorted({*sample.provenance, "augmented"})))
+    sample = rewritten(transform_sample(sample, transform))
     quality = product.quality if product.step else JPEG_QUALITY
     return Product(place(sample, layout), product.step, transform, quality=quality)
 
@@ -147,7 +149,7 @@ def format_to_write(dataset: Dataset, to: str | None) -> Format | None:
     """Return the format that was asked for, or else the one that was read."""
     # Images that the user declares sound have labels now, which need a format.
     name = to or dataset.format or ("labelme" if any(s.labelled for s in dataset.samples) else None)
-    return format_named(name) if name else None
+    return format_named(to or written_as(name)) if name else None
 
 
 def for_format(dataset: Dataset, layout: Format | None) -> Dataset:
@@ -162,7 +164,8 @@ def for_format(dataset: Dataset, layout: Format | None) -> Dataset:
     labelled = tuple(sample for sample in dataset.samples if sample.labelled)
     if not labelled:
         advice = "label some, or pass --unlabelled-as-sound if they have no defects"
-        cause = "no labels are usable" if errors_in(findings) else f"no image is labelled; {advice}"
+        doubtful = errors_in(findings) or all(sample.doubtful for sample in dataset.samples)
+        cause = "no labels are usable" if doubtful else f"no image is labelled; {advice}"
         raise InputError(f"{dataset.root}: {cause}", dataset.findings)
     return in_format(replace(dataset, samples=labelled, findings=tuple(findings)), layout)
 
@@ -191,7 +194,7 @@ def unlabelled_findings(dataset: Dataset, consequence: str) -> list[Finding]:
         if each.doubtful
         else finding("unlabelled", each.path, f"it has no label file; {consequence}")
         for each in dataset.samples
-        if not each.labelled
+        if not (each.labelled or "model-labelled" in each.provenance)  # Reading names those.
     ]
 
 
@@ -248,18 +251,7 @@ def splits_apart(plan: Plan) -> Plan:
 
 def check_names(tasks: Sequence[Task]) -> None:
     """Refuse outputs that would share a name, also on a disk that ignores case."""
-    owners: dict[str, Path] = {}
-    clashes: dict[Path, Finding] = {}
-    for task in tasks:
-        path = task.sample.path
-        for name in paths_of(task.products):
-            folded = fold(name)
-            if other := owners.get(folded):
-                message = f"it and {other} would both be written as {name}"
-                clashes.setdefault(path, finding("name-collision", path, message, other=other))
-            owners[folded] = path
-    if clashes:
-        raise OutputError("some outputs would share a name", list(clashes.values()))
+    OutputNames().check((name, t.sample.path) for t in tasks for name in paths_of(t.products))
 
 
 def check_listable(tasks: Sequence[Task], index: Iterable[str]) -> None:

@@ -77,7 +77,8 @@ def writing_plan(
         )
         earlier, dataset = earlier_batches(plan.dataset, layout, kept, folder)
         expected = [product.placed for product in products if product.role == "image"]
-        index = index_paths(layout, [*earlier, *expected], dataset)
+        listed = [each for each in (*earlier, *expected) if each.sample.labelled]
+        index = layout.index_paths(listed) if layout and listed else set()
         check_listable(plan.tasks, index)
         old_index = {path for path, record in folder.records.items() if record.role == "index"}
         stale |= old_index - index
@@ -152,19 +153,6 @@ def _write_images(plan: Plan, folder: OutputFolder, runner: Runner) -> _Images:
                 if product.role == task.products[0].role:
                     images.fresh.append(fresh)
     return images
-
-
-def index_paths(layout: Format | None, placed: Sequence[Placed], dataset: Dataset) -> set[str]:
-    """Return the paths of `index_files`, which follow from each split's image folders alone."""
-    examples = {
-        (each.sample.split, each.image.rpartition("/")[0]): each
-        for each in placed
-        if each.sample.labelled
-    }
-    bare = [
-        each._replace(sample=replace(each.sample, annotations=())) for each in examples.values()
-    ]
-    return set(index_files(layout, bare, dataset))
 
 
 def index_files(
