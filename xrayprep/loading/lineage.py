@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import posixpath
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,8 +14,8 @@ from xrayprep.dataset.model import Dataset, Provenance, Sample
 from xrayprep.errors import FileError
 from xrayprep.findings import finding
 from xrayprep.formats.listing import Listing, absolute
-from xrayprep.images.header import Page
-from xrayprep.images.reader import read_bytes, read_header
+from xrayprep.formats.read_options import ReadOptions
+from xrayprep.images.reader import read_bytes
 
 
 class Lineage:
@@ -80,30 +81,38 @@ class Lineage:
             digest=record.digest,
         )
 
-    def on_originals(self, dataset: Dataset, page: Page) -> Dataset:
+    def on_originals(self, dataset: Dataset, options: ReadOptions) -> Dataset:
         """Return a dataset whose labels lie on the files that its images were enhanced from."""
         samples, findings = [], list(dataset.findings)
         for sample in dataset.samples:
+            home, record = self._records.get(sample.path, (sample.path, None))
             try:
-                samples.append(self._original(sample, page) if sample.header.recipe else sample)
+                enhanced = sample.header.recipe
+                samples.append(on_original(sample, record, home, options) if enhanced else sample)
             except FileError as error:
                 findings.append(error.finding)
         return replace(dataset, samples=tuple(samples), findings=tuple(findings))
 
-    def _original(self, sample: Sample, page: Page) -> Sample:
-        home, record = self._records.get(sample.path, (None, None))
-        if not (home and record and record.input) or "transform" in (record.steps or {}):
-            message = "no manifest names a raw image that its labels fit"
-            raise FileError(finding("image-missing", sample.path, message))
-        path = absolute(home / record.input)
-        data = read_bytes(path)
-        if digest_of(data) != record.input_digest:
-            message = f"it is no longer the image that {sample.path} was made from"
-            raise FileError(finding("image-ambiguous", path, message, other=sample.path))
-        page = (record.steps or {}).get("page", page)
-        name = posixpath.splitext(sample.name)[0] + path.suffix
-        header = read_header(path, page=page, data=data)
-        return replace(sample, name=name, path=path, header=header, page=page, digest=None)
+
+def on_original(sample: Sample, record: Record | None, home: Path, options: ReadOptions) -> Sample:
+    """Return a sample of the dataset in `home` with its labels on the file that it was made from.
+
+    Raises:
+        FileError: That file is unknown, gone or changed, or the sample was moved against it.
+    """
+    steps = (record and record.steps) or {}
+    if not (record and record.input) or "transform" in steps:
+        message = "no manifest names a raw image that its labels fit"
+        raise FileError(finding("image-missing", sample.path, message))
+    path = absolute(home / record.input)
+    data = read_bytes(path)
+    if digest_of(data) != record.input_digest:
+        message = f"it is no longer the image that {sample.path} was made from"
+        raise FileError(finding("image-ambiguous", path, message, other=sample.path))
+    page, raw = steps.get("page", options.page), steps.get("raw", options.raw)
+    header = dataclasses.replace(options, page=page, raw=raw).header(path, data)
+    name = posixpath.splitext(sample.name)[0] + path.suffix
+    return replace(sample, name=name, path=path, header=header, page=page, digest=None)
 
 
 def _provenance(record: Record) -> Iterator[Provenance]:

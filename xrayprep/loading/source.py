@@ -100,7 +100,7 @@ def inspect(source: Src, options: ReadOptions | None = None) -> Dataset:
     )
     if chosen is None:
         dataset = _from_whole(dataset, lineage, options)
-    return lineage.on_originals(dataset, options.page) if options.originals else dataset
+    return lineage.on_originals(dataset, options) if options.originals else dataset
 
 
 def _recognise(context: LoadContext) -> Format | None:

@@ -88,8 +88,8 @@ def make(context: Context, task: Task) -> Made:
         if product.transform:
             pixels = transform_image(pixels, product.transform)
         suffix = os.path.splitext(product.placed.image)[1]
-        recipe = product.placed.sample.header.recipe
-        return encode_image(pixels, suffix, recipe=recipe, quality=product.quality)
+        notes = product.placed.sample.header.notes
+        return encode_image(pixels, suffix, quality=product.quality, **notes)
 
     for product in task.products:
         placed = product.placed

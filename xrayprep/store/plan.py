@@ -17,13 +17,12 @@ from xrayprep.findings import Finding, errors_in, finding
 from xrayprep.formats.listing import fold
 from xrayprep.formats.registry import Format, Placed, format_named, in_split, not_kept, written_as
 from xrayprep.geometry import Transform, transform_sample
-from xrayprep.images.header import IMAGE_SUFFIXES, Header
+from xrayprep.images.header import IMAGE_SUFFIXES
 from xrayprep.images.pixels import Pixels
-from xrayprep.images.writer import JPEG_QUALITY
+from xrayprep.images.writer import JPEG_QUALITY, can_copy, suffix_to_write
 from xrayprep.store.names import OutputNames
 
-_ENCODED_AS = {"tiff": (".tif", ".tiff"), "png": (".png",), "jpeg": (".jpg", ".jpeg")}
-_FORMAT_OF = {suffix: name for name, suffixes in _ENCODED_AS.items() for suffix in suffixes}
+_FORMAT_OF = {".tif": "tiff", ".tiff": "tiff", ".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg"}
 
 
 @dataclass(frozen=True)
@@ -112,28 +111,18 @@ def place(sample: Sample, layout: Format | None) -> Placed:
 
 def rewritten(sample: Sample, suffix: str | None = None, **changes: Any) -> Sample:
     """Return a sample as it is once encoded by us: as `suffix`, or else with its depth kept."""
-    header = sample.header
-    if suffix is None:
-        kind = "tiff" if header.format == "dicom" else header.format
-        suffixes = _ENCODED_AS.get(kind, (".png",))
-        own = posixpath.splitext(sample.name)[1]
-        suffix = own if own.lower() in suffixes else suffixes[0]
-    fresh = Header(
-        _FORMAT_OF[suffix.lower()], header.width, header.height, header.bits, recipe=header.recipe
-    )
-    return replace(sample, name=with_suffix(sample.name, suffix), header=replace(fresh, **changes))
+    suffix = suffix or suffix_to_write(sample.header, sample.name)
+    header = replace(sample.header.written_as(_FORMAT_OF[suffix.lower()]), **changes)
+    return replace(sample, name=with_suffix(sample.name, suffix), header=header)
 
 
 def unchanged(sample: Sample, layout: Format | None) -> Product:
     """Return a copy of an image: its own bytes, unless other programs would misread them."""
-    named_well = sample.name.lower().endswith(IMAGE_SUFFIXES)
-    dicom = sample.header.format == "dicom" and sample.header.pages == 1
-    # DICOM keeps its tags where no label tool has to open it.
-    if named_well and (
-        sample.header.plain or (dicom and (layout is None or layout.name == "coco"))
-    ):
+    labels = layout.name if layout else None
+    if can_copy(sample.header, sample.name, labels):
         return Product(place(sample, layout), copied=True)
-    return Product(place(rewritten(sample), layout), quality=100)
+    suffix = suffix_to_write(sample.header, sample.name, labels)
+    return Product(place(rewritten(sample, suffix), layout), quality=100)
 
 
 def moved(product: Product, name: str, transform: Transform, layout: Format | None) -> Product:

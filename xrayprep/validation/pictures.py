@@ -24,11 +24,7 @@ def check_pictures(seen: Survey, rules: Rules) -> Iterator[Finding]:
             message = f"{levels.saturated:.0%} of its pixels have its darkest or brightest value"
             yield finding("image-saturated", sample.path, message)
     yield from _odd_ones("mixed-depth", seen.samples, lambda s: f"{s.header.bits} bits")
-    yield from _odd_ones(
-        "mixed-polarity",
-        seen.samples,
-        lambda s: f"{'white' if s.header.inverted else 'black'} as zero",
-    )
+    yield from _odd_ones("mixed-polarity", seen.samples, lambda s: s.header.polarity)
 
 
 def _odd_ones(
