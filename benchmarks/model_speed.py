@@ -33,8 +33,8 @@ from msgspec.structs import replace
 
 from xrayprep.images.writer import encode_image
 from xrayprep.simulation import simulate_wheel
+from xrayprep_cli.tuning import keep_freed_memory
 from xrayprep_detector import Detector, ModelCard, detect
-from xrayprep_detector.backends.allocator import keep_freed_memory
 from xrayprep_detector.checkpoints.weights import pack
 from xrayprep_detector.exporting.export import export
 from xrayprep_detector.inference.preprocessing import Preprocessing
@@ -118,7 +118,7 @@ def peer_turn(size: int, *, bfloat16: bool = False, keep: bool = False) -> Calla
     fit_norms(model, model)
     image = torch.rand(1, 3, size, size)
     if keep:
-        keep_freed_memory()
+        keep_freed_memory(network=True)
 
     def turn() -> int:
         with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):

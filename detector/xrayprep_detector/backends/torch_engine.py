@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -12,14 +13,12 @@ from numpy.typing import NDArray
 
 from xrayprep.errors import InputError, UsageError
 from xrayprep.text import StrPath
-from xrayprep_detector.backends.allocator import keep_freed_memory
 from xrayprep_detector.backends.engine import Heatmap, Precision
 from xrayprep_detector.boxes import Detections
 from xrayprep_detector.checkpoints.card import ModelCard
 from xrayprep_detector.checkpoints.weights import read_checkpoint
 from xrayprep_detector.models import Network, Predictions, build_model, count_flops
 from xrayprep_detector.models.config import with_max_detections
-from xrayprep_detector.models.fast.rewrite import accelerate, can_accelerate
 from xrayprep_detector.models.gradcam import grad_cam
 
 
@@ -35,8 +34,16 @@ class Runtime:
         return torch.autocast(self.device.type, torch.bfloat16, self.precision == "bfloat16")
 
     def place(self, network: Network) -> Network:
-        """Move a network to the device, in the layout that convolutions are fastest in."""
-        return network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+        """Move a network to the device, and give it the fastest layout and kernels there."""
+        network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        try:
+            from xrayprep_detector.backends.acceleration.install import install
+
+            install(network, self.device)
+        except Exception as error:  # A new torch or Numba can fail in any way.
+            cause = str(error).strip().partition("\n")[0]
+            warnings.warn(f"running the plain network, which is slower: {cause}", stacklevel=2)
+        return network
 
 
 def choose_runtime(device: str = "auto", precision: Precision = "auto") -> Runtime:
@@ -70,15 +77,10 @@ def _has_bfloat16(device: torch.device) -> bool:
 
 @dataclass(frozen=True)
 class TorchEngine:
-    """An `Engine` around a network that is in evaluation mode and on the runtime's device.
-
-    Attributes:
-        fast: An equal of the network that has no gradients, to be run in its place.
-    """
+    """An `Engine` around a network that is in evaluation mode and on the runtime's device."""
 
     network: Network
     runtime: Runtime
-    fast: Network | None = None
 
     @property
     def description(self) -> str:
@@ -87,9 +89,8 @@ class TorchEngine:
 
     def run(self, images: NDArray[np.float32]) -> list[Detections]:
         """Return each image's detections, with boxes as fractions of its sides."""
-        network = self.fast or self.network
-        with torch.inference_mode() if self.fast else torch.no_grad(), self.runtime.autocast():
-            return _founds(network.predict(torch.from_numpy(images).to(self.runtime.device)))
+        with torch.inference_mode(), self.runtime.autocast():
+            return _founds(self.network.predict(torch.from_numpy(images).to(self.runtime.device)))
 
     def heat(
         self,
@@ -119,7 +120,7 @@ def _founds(predictions: Predictions) -> list[Detections]:
 def load_network(path: StrPath, max_detections: int | None) -> tuple[ModelCard, Network]:
     """Return a checkpoint's settings and its network, on the CPU and in evaluation mode."""
     card, weights = read_checkpoint(path)
-    # A fused activation can turn NaN into a number, and the model would then pass every part.
+    # An activation or a choice of maxima can turn NaN into a number, and so pass every part.
     if not all(each.sum().isfinite() for each in weights.values()):
         raise InputError(f"{path}: the checkpoint's weights are not finite, and so unusable")
     # Fewer queries would be another network, not fewer of the same detections.
@@ -142,9 +143,4 @@ def load_engine(
     """Return a checkpoint's settings and its network, in the fastest form that the device has."""
     runtime = choose_runtime(device, precision)
     card, network = load_network(path, max_detections)
-    folded = runtime.place(network.fold())
-    if runtime.device.type != "cpu":
-        return card, TorchEngine(folded, runtime)
-    keep_freed_memory()
-    fast = accelerate(folded) if can_accelerate(getattr(torch, runtime.precision)) else None
-    return card, TorchEngine(folded, runtime, fast)
+    return card, TorchEngine(runtime.place(network.fold()), runtime)

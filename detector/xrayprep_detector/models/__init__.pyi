@@ -7,8 +7,8 @@ from .config import DeimConfig as DeimConfig
 from .config import ModelConfig as ModelConfig
 from .config import StageConfig as StageConfig
 from .flops import count_flops as count_flops
-from .lmhd.config import LMHD_TINY as LMHD_TINY
-from .lmhd.config import LmhdConfig as LmhdConfig
+from .lmhd_config import LMHD_TINY as LMHD_TINY
+from .lmhd_config import LmhdConfig as LmhdConfig
 from .network import Network as Network
 from .network import ParameterGroup as ParameterGroup
 from .network import Predictions as Predictions

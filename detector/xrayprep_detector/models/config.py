@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from xrayprep.errors import UsageError
-from xrayprep_detector.models.lmhd.config import LMHD_N, LmhdConfig
+from xrayprep_detector.models.lmhd_config import LMHD_N, LmhdConfig
 
 STRIDE = 32
 """Both sides of a network's input are multiples of this."""

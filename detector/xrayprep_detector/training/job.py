@@ -22,7 +22,6 @@ from xrayprep.loading import load, refuse_bad
 from xrayprep.store import RunOptions, check_apart
 from xrayprep.text import StrPath
 from xrayprep.validation import Rules
-from xrayprep_detector.backends.allocator import keep_freed_memory
 from xrayprep_detector.backends.engine import Precision
 from xrayprep_detector.checkpoints.card import ModelCard, TrainingInfo, marks
 from xrayprep_detector.checkpoints.weights import read_checkpoint, unpack
@@ -147,8 +146,7 @@ def train(
         for line in (*remarks, *_choices(state, dataset, team)):
             watcher.note(line)
 
-        if on_cpu := team.runtime.device.type == "cpu":
-            keep_freed_memory()
+        on_cpu = team.runtime.device.type == "cpu"
         learner = Learner(state.plan, state.card.classes, team, fresh=not earlier)
         began = started - state.seconds
         workers = run.workers or max(1 if on_cpu else 2, run.runner.count // 2)

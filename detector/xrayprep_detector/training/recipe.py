@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from xrayprep.errors import UsageError, near_match
 from xrayprep_detector.models.config import DeimConfig, ModelConfig
-from xrayprep_detector.models.lmhd.config import LmhdConfig
+from xrayprep_detector.models.lmhd_config import LmhdConfig
 
 
 class Optimiser(msgspec.Struct, frozen=True, kw_only=True):

@@ -7,11 +7,9 @@ from msgspec.structs import replace
 
 from xrayprep import InputError, XrayprepError
 from xrayprep_detector import Detector, ModelCard
-from xrayprep_detector.backends.torch_engine import TorchEngine, choose_runtime
 from xrayprep_detector.checkpoints.weights import pack, read_checkpoint
 from xrayprep_detector.inference.preprocessing import Preprocessing
 from xrayprep_detector.models import TINY, build_model
-from xrayprep_detector.models.fast.rewrite import can_accelerate
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
@@ -77,17 +75,3 @@ def test_a_model_that_gives_nan_passes_nothing(tmp_path, weights):
     (path := tmp_path / "model").write_bytes(pack(CARD, weights | broken))
     with pytest.raises(XrayprepError, match="not finite"):
         Detector.load(path).detect(torch.rand(64, 64).numpy())
-
-
-@pytest.mark.skipif(not can_accelerate(torch.bfloat16), reason="needs AVX-512")
-def test_a_loaded_model_runs_fast_and_finds_what_the_plain_network_does(overfitted):
-    data, result = overfitted
-    fast = Detector.load(result.best, device="cpu", precision="bfloat16")
-    assert fast.engine.fast is not None
-    plain = Detector(fast.card, TorchEngine(fast.engine.network, choose_runtime("cpu", "float32")))
-    for number in (1, 2, 3):
-        image = data / f"val/wheel{number}.tif"
-        found, wanted = (each.detect(image, threshold=0)[0] for each in (fast, plain))
-        assert found.label == wanted.label
-        assert found.score == pytest.approx(wanted.score, abs=0.05)
-        assert found.bbox == pytest.approx(wanted.bbox, abs=0.5)

@@ -1,4 +1,3 @@
-import copy
 import os
 import subprocess
 import sys
@@ -8,6 +7,7 @@ import torch
 from msgspec.structs import replace
 from torch import distributed, nn
 
+from detector.networks import gradients, make_targets
 from xrayprep.errors import UsageError
 from xrayprep_detector.models import PRESETS, TINY, Target, build_model
 from xrayprep_detector.models.boxes import cxcywh_to_xyxy, iou_and_giou
@@ -17,17 +17,6 @@ VARIANTS = {
     "wheel": replace(TINY, mfdpn=("depthwise", "savss")),
     "baseline": replace(PRESETS["deim-n"], queries=20, denoising=0),
 }
-
-
-def make_targets(*counts):
-    return [Target(torch.randint(2, (n,)), 0.2 + 0.4 * torch.rand(n, 4)) for n in counts]
-
-
-def gradients(model, images, targets):
-    model.zero_grad()
-    losses = model(images, targets)
-    sum(losses.values()).backward()
-    return losses, [parameter.grad for parameter in model.parameters()]
 
 
 @pytest.mark.parametrize("name", VARIANTS)
@@ -52,21 +41,11 @@ def test_float16_autocast_and_boxes_without_area_give_finite_gradients():
 
 def test_every_parameter_learns(randomise):
     model = randomise(build_model(TINY, 2))
+    for norm in model.modules():
+        if isinstance(norm, nn.BatchNorm2d):
+            norm.eps = 0.1  # Else it undoes a gain before it, whose gradient is then mere rounding.
     gradients(model, torch.rand(2, 3, 64, 64), make_targets(2, 1))
     assert [name for name, value in model.named_parameters() if not value.grad.any()] == []
-
-
-def test_the_whole_step_is_the_same_without_the_cpu_kernels(randomise, monkeypatch):
-    model = randomise(build_model(TINY, 2))
-    batch, results = (torch.rand(2, 1, 96, 128), make_targets(2, 1)), []
-    for tracing in (False, True):
-        monkeypatch.setattr(torch.compiler, "is_compiling", lambda answer=tracing: answer)
-        torch.manual_seed(1)
-        twin = copy.deepcopy(model).to(memory_format=torch.channels_last)
-        losses, found = gradients(twin, *batch)
-        results.append((losses, torch.cat([gradient.flatten() for gradient in found])))
-    torch.testing.assert_close(results[0][0], results[1][0], rtol=1e-3, atol=1e-5)
-    assert (results[0][1] - results[1][1]).norm() < 0.02 * results[1][1].norm()
 
 
 def test_a_seed_fixes_the_step_bit_for_bit():

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from xrayprep_detector.models.kernels import sampling
 from xrayprep_detector.models.layers.conv import to_tokens
 from xrayprep_detector.models.layers.precision import full_precision, to_autocast
 
@@ -27,11 +27,15 @@ class Memory:
         self.tokens = torch.cat([to_tokens(x) for x in maps], 1)
         self.sizes = tuple((x.shape[2], x.shape[3]) for x in maps)
         self.points = list(points)
-        self._planes = None
-        if not sampling.fits(self.tokens, heads):
-            self._planes = [
-                x.float().contiguous().view(-1, x.shape[1] // heads, *x.shape[2:]) for x in maps
-            ]
+        self._maps, self._heads = maps, heads
+
+    @cached_property
+    def _planes(self) -> list[Tensor]:
+        """Each level as (B·heads, C / heads, H, W)."""
+        return [
+            x.float().contiguous().view(-1, x.shape[1] // self._heads, *x.shape[2:])
+            for x in self._maps
+        ]
 
     def sample(self, locations: Tensor, weights: Tensor) -> Tensor:
         """Return each head's weighted sum of bilinear samples, (B, Q, C); outside is zero.
@@ -41,8 +45,6 @@ class Memory:
                 are those of the first level, then those of the next.
             weights: (B, Q, heads, P).
         """
-        if self._planes is None:
-            return sampling.sample(self.tokens, self.sizes, self.points, locations, weights)
         batch, queries = weights.shape[:2]
         grids = torch.split((2 * locations - 1).transpose(1, 2).flatten(0, 1), self.points, 2)
         samples = [
@@ -61,6 +63,7 @@ class DeformableAttention(nn.Module):
     def __init__(self, width: int, heads: int, points: Sequence[int]) -> None:
         super().__init__()
         self.heads = heads
+        self.sample = Memory.sample
         self.offsets = nn.Linear(width, heads * sum(points) * 2)
         self.weights = nn.Linear(width, heads * sum(points))
         reach = torch.tensor([0.5 / count for count in points for _ in range(count)])
@@ -82,4 +85,4 @@ class DeformableAttention(nn.Module):
         weights = self.weights(queries).float().unflatten(-1, (self.heads, -1))
         with full_precision(queries):
             centre, size = boxes[:, :, None, None].chunk(2, -1)
-            return memory.sample(centre + offsets * (size * self.reach), weights.softmax(-1))
+            return self.sample(memory, centre + offsets * (size * self.reach), weights.softmax(-1))

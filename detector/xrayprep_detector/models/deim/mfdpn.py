@@ -81,10 +81,7 @@ class C2f(nn.Module):
 
     def forward(self, own: Tensor, resampled: Tensor) -> Tensor:
         """Return a map of that shape."""
-        return self.finish(self.mix(torch.cat([own, resampled], 1)))
-
-    def finish(self, mixed: Tensor) -> Tensor:
-        """Return the result for what the first convolution gave."""
+        mixed = self.mix(torch.cat([own, resampled], 1))
         second = mixed[:, self.half_width :].contiguous(memory_format=torch.channels_last)
         out: Tensor = self.out(torch.cat([mixed, second + self.refine(second)], 1))
         return out

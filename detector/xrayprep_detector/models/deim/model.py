@@ -44,7 +44,7 @@ class Deim(Network):
         self.noised_labels = nn.Embedding(classes + 1, config.width, padding_idx=classes)
         self.auxiliary = AuxiliaryHead(config.width, classes) if config.auxiliary else None
 
-    def _remember(self, images: Tensor) -> Memory:
+    def _encode(self, images: Tensor) -> Memory:
         check_images(images)
         return Memory(self.encoder(self.backbone(images)), self.config.heads, self.config.points)
 
@@ -52,7 +52,7 @@ class Deim(Network):
         """Return the terms that `losses` lists."""
         if len(targets) != len(images):
             raise UsageError(f"{len(images)} images came with {len(targets)} targets")
-        memory = self._remember(images)
+        memory = self._encode(images)
         proposals = self.selection(memory)
         truth = pad_targets(targets, images.device)
         noised = noise_truth(truth, self.classes, self.config.denoising)
@@ -74,7 +74,7 @@ class Deim(Network):
 
     def predict(self, images: Tensor) -> Predictions:
         """Return the best pairs of query and class, at most `config.queries` of them."""
-        memory = self._remember(images)
+        memory = self._encode(images)
         features, _, boxes = self.selection(memory)
         decoded = self.decoder(features, boxes, memory, last_only=True)
         pairs = decoded.logits[-1].flatten(1)

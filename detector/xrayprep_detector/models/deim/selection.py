@@ -79,7 +79,7 @@ class QuerySelection(nn.Module):
         boxes = torch.as_tensor(anchors(memory.sizes)[0], device=memory.tokens.device)
         return self.classify(self._embed(memory.tokens)), boxes
 
-    def best_logits(self, tokens: Tensor) -> Tensor:
+    def _best_logits(self, tokens: Tensor) -> Tensor:
         """Return each token's highest class logit, (B, S)."""
         # Detached weights keep autocast from caching a copy that has no gradient.
         weight, bias = self.project.weight.detach(), self.project.bias.detach()
@@ -92,7 +92,7 @@ class QuerySelection(nn.Module):
         tokens = memory.tokens
         # Only the chosen few get a gradient, so it is cheaper to embed those a second time.
         with torch.no_grad():
-            scores = self.best_logits(tokens)
+            scores = self._best_logits(tokens)
             scores = scores.masked_fill(~torch.as_tensor(valid, device=tokens.device), -math.inf)
             best = scores.topk(min(self.queries, int(valid.sum()))).indices
         features = self._embed(tokens.gather(1, best[..., None].expand(-1, -1, tokens.shape[2])))

@@ -4,10 +4,17 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from xrayprep_detector.models.kernels.summaries import summaries
 from xrayprep_detector.models.layers.conv import to_map, to_tokens
 from xrayprep_detector.models.layers.precision import full_precision
+
+
+def _extremes(tokens: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each token's largest and smallest channel."""
+    if tokens.requires_grad:  # These note where each one lay, which spares the backward pass.
+        return tokens.max(2).values, tokens.min(2).values
+    return tokens.amax(2), tokens.amin(2)
 
 
 class Casab(nn.Module):
@@ -31,11 +38,12 @@ class Casab(nn.Module):
         height, width = x.shape[2:]
         tokens = to_tokens(x)
         with full_precision(x):
-            by_channel, by_pixel = summaries(tokens)
-            per_channel = self.channel_gate(by_channel.sum(1))
+            peaks = functional.max_pool2d(x, (height, width)).flatten(1)
+            per_channel = self.channel_gate(tokens.mean(1).float() + peaks)
             # The published fourth map is the sum over hundreds of channels, which saturates the
             # gate from the first step. Divided by their number, it is the mean again.
-            summary = torch.cat([by_pixel, by_pixel[..., :1]], 2)
+            mean = tokens.mean(2).float()
+            summary = torch.stack([mean, *_extremes(tokens), mean], 2)
             per_pixel = to_tokens(self.pixel_gate(to_map(summary, height, width)))
         gate = per_channel[:, None].to(x.dtype) + per_pixel.to(x.dtype)
         return to_map(tokens * gate, height, width)

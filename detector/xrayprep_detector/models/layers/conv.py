@@ -8,8 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from xrayprep_detector.models.kernels import norm as fused
-from xrayprep_detector.models.kernels.depthwise import DepthwiseConv
 from xrayprep_detector.models.layers.folding import Foldable, absorb, absorb_norm
 from xrayprep_detector.models.layers.precision import autocast_type, full_precision
 
@@ -55,6 +53,14 @@ class BatchNorm(nn.BatchNorm2d):
         return super().forward(input)
 
 
+class GroupNorm(nn.GroupNorm):
+    """Group norm in the type of its weights; in bfloat16 the CPU is slow on small groups."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        """Return the normalised map, in the type that it came in."""
+        return super().forward(input.to(self.weight.dtype)).to(input.dtype)
+
+
 class ConvNorm(Foldable):
     """A convolution without bias, a batch norm and an activation.
 
@@ -77,11 +83,8 @@ class ConvNorm(Foldable):
         rows, columns = (kernel, kernel) if isinstance(kernel, int) else kernel
         if padding is None:
             padding = ((rows - 1) // 2, (columns - 1) // 2)
-        self.conv = (
-            DepthwiseConv(inputs, rows, stride)
-            if depthwise
-            else nn.Conv2d(inputs, outputs, kernel, stride, padding, bias=False)
-        )
+        groups = inputs if depthwise else 1
+        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, padding, groups=groups, bias=False)
         self.norm: nn.Module = BatchNorm(outputs)
         self.activation: nn.Module = nn.Identity()
         if activation != "none":
@@ -89,18 +92,16 @@ class ConvNorm(Foldable):
 
     def forward(self, x: Tensor) -> Tensor:
         """Return the activated map."""
+        if self.training and self.conv.groups > 1 and x.is_cpu:
+            # There, a depthwise backward pass is ten times faster in float32 than in bfloat16.
+            with full_precision(x):
+                filtered = self.conv(x.to(self.conv.weight.dtype))
+            return self.finish(filtered, autocast_type(x))
         return self.finish(self.conv(x))
 
     def finish(self, x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         """Normalise and activate the convolution's output; round to `dtype` after the norm."""
-        norm, activation, dtype = self.norm, self.activation, dtype or x.dtype
-        if isinstance(norm, BatchNorm) and dtype != torch.float16 and fused.fits(x, norm):
-            if isinstance(activation, AffineRelu):
-                affine = (activation.gain, activation.bias)
-                return fused.norm_activation(x, norm, fused.AFFINE_RELU, dtype, *affine)
-            kind = fused.SILU if isinstance(activation, nn.SiLU) else fused.IDENTITY
-            return fused.norm_activation(x, norm, kind, dtype)
-        out: Tensor = activation(norm(x).to(dtype))
+        out: Tensor = self.activation(self.norm(x).to(dtype or x.dtype))
         return out
 
     def folded(self) -> ConvNorm:

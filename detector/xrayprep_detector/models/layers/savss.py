@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from xrayprep_detector.models.kernels.group_norm import GroupNorm
-from xrayprep_detector.models.layers.conv import BatchNorm, to_map, to_tokens
+from xrayprep_detector.models.layers.conv import BatchNorm, GroupNorm, to_map, to_tokens
 from xrayprep_detector.models.layers.folding import Foldable, absorb_norm
 from xrayprep_detector.models.layers.precision import full_precision
 from xrayprep_detector.models.scan.operation import STATES, selective_scan
@@ -60,7 +59,8 @@ class GatedBottleneck(nn.Module):
         def unit(kernel: int, groups: int) -> nn.Module:
             return nn.Sequential(
                 Bottleneck(channels, channels, channels // 8, kernel),
-                GroupNorm(groups, channels, relu=True),
+                GroupNorm(groups, channels),
+                nn.ReLU(inplace=True),
             )
 
         self.local = nn.Sequential(unit(3, channels // 16), unit(3, channels // 16))
@@ -106,6 +106,7 @@ class ScanMixer(nn.Module):
         self.skip = nn.Parameter(torch.ones(inner))
         self.direction = nn.Parameter(nn.init.trunc_normal_(torch.empty(CODES, STATES), std=0.02))
         self.out = nn.Linear(inner, channels)
+        self.scan = selective_scan
 
         nn.init.uniform_(self.step.weight, -(self.rank**-0.5), self.rank**-0.5)
         steps = torch.empty(inner).uniform_(math.log(0.001), math.log(0.1)).exp()
@@ -128,7 +129,7 @@ class ScanMixer(nn.Module):
         with full_precision(tokens):
             low_rank, write, read = torch.split(selected.float(), [self.rank, STATES, STATES], -1)
             signal = signal.float()
-            scanned = selective_scan(
+            scanned = self.scan(
                 signal,
                 functional.softplus(apply(self.step, low_rank.contiguous())),
                 -self.log_rate.exp(),

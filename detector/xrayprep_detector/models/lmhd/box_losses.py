@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from xrayprep_detector.models.boxes import iou_and_giou, xyxy_to_cxcywh
-from xrayprep_detector.models.lmhd.config import BoxLoss
+from xrayprep_detector.models.lmhd_config import BoxLoss
 
 Loss: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from xrayprep_detector.models.layers.conv import ConvNorm, to_tokens
-from xrayprep_detector.models.lmhd.config import STRIDES, LmhdConfig
+from xrayprep_detector.models.lmhd_config import STRIDES, LmhdConfig
 
 BINS = 16
 """An edge lies 0 to 15 cells from its point."""

@@ -12,10 +12,10 @@ from xrayprep_detector.models.layers.precision import full_precision
 from xrayprep_detector.models.lmhd.assigner import assign, flatten_targets
 from xrayprep_detector.models.lmhd.backbone import RepVit
 from xrayprep_detector.models.lmhd.box_losses import choose_box_loss
-from xrayprep_detector.models.lmhd.config import LmhdConfig
 from xrayprep_detector.models.lmhd.head import Dense, Head, decode_boxes
 from xrayprep_detector.models.lmhd.losses import lmhd_losses
 from xrayprep_detector.models.lmhd.neck import Neck
+from xrayprep_detector.models.lmhd_config import LmhdConfig
 from xrayprep_detector.models.network import Network, Predictions, Target, check_images
 from xrayprep_detector.models.pretrained import TimmBackbone
 

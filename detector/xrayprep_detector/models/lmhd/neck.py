@@ -14,8 +14,8 @@ from torch.nn import functional
 
 from xrayprep_detector.models.layers.conv import ConvNorm, upsample
 from xrayprep_detector.models.lmhd.attention import Ela, ScConv, SimAm
-from xrayprep_detector.models.lmhd.config import Attention, Lateral, LmhdConfig, Node
 from xrayprep_detector.models.lmhd.nodes import DVoVGscspM, PlainNode
+from xrayprep_detector.models.lmhd_config import Attention, Lateral, LmhdConfig, Node
 
 _Maker = Callable[[int], nn.Module]
 _LATERALS: dict[Lateral, _Maker] = {"scconv": ScConv, "plain": lambda c: ConvNorm(c, c, 3)}

@@ -1,37 +1,33 @@
 """Mamba's selective scan (Gu and Dao) along several paths, as one torch operation.
 
 Being one registered operation, `xrayprep::selective_scan`, it stays one node in a traced graph.
-It keeps only its inputs for the backward pass, and every backend recomputes the states.
+It keeps only its inputs for the backward pass, which recomputes the states.
 """
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
-from functools import cache
-from typing import Any, Protocol, cast
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from xrayprep_detector.models.layers.precision import full_precision
+from xrayprep_detector.models.scan import portable
 
 STATES = 16
 """The size of each channel's state."""
 
 
-class Backend(Protocol):
-    """A module that computes the scan from contiguous inputs, given as in `selective_scan`."""
-
-    def forward(self, *inputs: Tensor) -> Tensor:
-        """Return the output for the six inputs."""
-
-    def backward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        """Return the five float inputs' gradients, for the output's gradient and the inputs."""
-
-
 def selective_scan(
-    signal: Tensor, step: Tensor, rate: Tensor, write: Tensor, read: Tensor, orders: Tensor
+    signal: Tensor,
+    step: Tensor,
+    rate: Tensor,
+    write: Tensor,
+    read: Tensor,
+    orders: Tensor,
+    *,
+    solve: Callable[..., Tensor] | None = None,
 ) -> Tensor:
     """Run a linear recurrence along each of K paths through L pixels, and add the results.
 
@@ -47,6 +43,7 @@ def selective_scan(
         write: B, which may differ between the paths, (B, K, L, 16).
         read: C, (B, L, 16).
         orders: A permutation of the pixels for each path, int64 (K, L).
+        solve: A faster equal of the operation. It gets these inputs, checked and contiguous.
 
     Returns:
         Float32 (B, L, E), computed in float32 whatever the inputs' types.
@@ -64,37 +61,25 @@ def selective_scan(
         (batch, length, STATES),
         (paths, length),
     ]
-    if given != expected:  # The kernels do not check their bounds.
+    if given != expected:  # A kernel does not check its bounds.
         raise ValueError(f"after the signal, the scan needs shapes {expected}, not {given}")
     floats = (tensor.float().contiguous() for tensor in (signal, step, rate, write, read))
-    out: Tensor = torch.ops.xrayprep.selective_scan(*floats, orders.long().contiguous())
-    return out
-
-
-@cache
-def backend(device_type: str) -> Backend:
-    """Return the fastest implementation for a type of device, importing it on first use."""
-    name = "scan.portable"
-    if device_type == "cpu":
-        name = "kernels.scan_cpu"
-    elif device_type == "cuda" and importlib.util.find_spec("triton"):
-        name = "kernels.scan_cuda"
-    return cast(Backend, importlib.import_module(f"xrayprep_detector.models.{name}"))
+    return (solve or torch.ops.xrayprep.selective_scan)(*floats, orders.long().contiguous())
 
 
 def _forward(*inputs: Tensor) -> Tensor:
     with full_precision(inputs[0]):
-        return backend(inputs[0].device.type).forward(*(tensor.detach() for tensor in inputs))
+        return portable.forward(*(tensor.detach() for tensor in inputs))
 
 
-def _remember(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+def _save_inputs(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
     ctx.save_for_backward(*inputs)
 
 
 def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     inputs = (tensor.detach() for tensor in (gradient.contiguous(), *ctx.saved_tensors))
     with full_precision(gradient):
-        return *backend(gradient.device.type).backward(*inputs), None
+        return *portable.backward(*inputs), None
 
 
 # `torch.library.custom_op` would be shorter, but its first call imports the whole compiler.
@@ -105,4 +90,4 @@ torch.library.define(
 )
 torch.library.impl(_NAME, "default", _forward)
 torch.library.register_fake(_NAME, lambda signal, *_: torch.empty_like(signal))
-torch.library.register_autograd(_NAME, _backward, setup_context=_remember)
+torch.library.register_autograd(_NAME, _backward, setup_context=_save_inputs)

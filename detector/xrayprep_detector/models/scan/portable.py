@@ -1,7 +1,6 @@
-"""The selective scan in plain torch, for devices without a kernel of their own.
+"""The selective scan in plain torch. Arguments are those of `selective_scan`.
 
-The paths are cut into chunks. A chunk is solved in a logarithmic number of whole-tensor steps,
-and only the state between chunks is kept. Arguments are those of `selective_scan`.
+The paths are cut into chunks, and only the state between chunks is kept, which bounds the memory.
 """
 
 from __future__ import annotations
@@ -25,14 +24,10 @@ class _Chunk(NamedTuple):
 
 
 def _recur(decay: Tensor, added: Tensor, start: Tensor) -> Tensor:
-    """Return every h_t = decay_t · h_(t-1) + added_t along axis 2, by Hillis and Steele's scan."""
-    decay, states = decay.clone(), added.clone()
-    states[:, :, 0] += decay[:, :, 0] * start
-    reach = 1
-    while reach < states.shape[2]:
-        states[:, :, reach:] += decay[:, :, reach:] * states[:, :, :-reach]
-        decay[:, :, reach:] = decay[:, :, reach:] * decay[:, :, :-reach]
-        reach *= 2
+    """Return every h_t = decay_t · h_(t-1) + added_t along axis 2."""
+    states = added.clone()
+    for state, kept in zip(states.unbind(2), decay.unbind(2), strict=True):
+        start = state.addcmul_(kept, start)
     return states
 
 

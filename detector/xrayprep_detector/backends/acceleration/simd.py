@@ -4,8 +4,8 @@
 
 Numba's own vectoriser gives up on short loops over several arrays, which is all that our kernels
 consist of. These few operations say what is meant, and LLVM maps them onto whatever registers the
-processor has. `+`, `-`, `*` and `/` take two vectors, or a vector and a number. Arrays must be
-contiguous; one of int16 is read and written as bfloat16. No index is checked.
+processor has. `+` and `*` take two vectors, or a vector and a number. Arrays must be
+contiguous; one of int16 is read as bfloat16. No index is checked.
 
 Numba renews a cached kernel when that kernel's file changes, not when this one does: after an
 edit here, delete the `__pycache__` folder beside it.
@@ -21,7 +21,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
-from xrayprep_detector.models.kernels.launch import kernel
+from xrayprep_detector.backends.acceleration.launch import kernel
 
 LANES = 16
 
@@ -94,37 +94,14 @@ def load(_, array, row):
 
 
 @intrinsic
-def load_from(_, array, start):
-    """Return the 16 numbers that follow the first `start` ones in an array of any shape."""
-
-    def generate(context, builder, signature, arguments):
-        data = context.make_array(array)(context, builder, arguments[0]).data
-        kind = _HALVES if array.dtype == types.int16 else _FLOATS
-        return _read(builder, builder.bitcast(builder.gep(data, [arguments[1]]), kind.as_pointer()))
-
-    return (_VECTOR(array, types.intp), generate) if _is_table(array) else None
-
-
-def _to_bfloat16(builder, value):
-    """Round to the nearest, and to even in a tie."""
-    bits, sixteen = builder.bitcast(value, _INTEGERS), _constant(16, _INTEGERS)
-    odd = builder.and_(builder.lshr(bits, sixteen), _constant(1, _INTEGERS))
-    rounded = builder.add(builder.add(bits, odd), _constant(0x7FFF, _INTEGERS))
-    bits = builder.select(builder.fcmp_unordered("uno", value, value), bits, rounded)
-    return builder.trunc(builder.lshr(bits, sixteen), _HALVES)
-
-
-@intrinsic
 def store(_, array, row, vector):
     """Overwrite the `row`-th run of 16 numbers."""
 
     def generate(context, builder, signature, arguments):
-        value = (
-            arguments[2] if array.dtype == types.float32 else _to_bfloat16(builder, arguments[2])
-        )
-        builder.store(value, _address(context, builder, signature, arguments), align=2)
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
 
-    return (types.void(array, row, _VECTOR), generate) if _is_table(array) else None
+    exact = _is_table(array, [types.float32])
+    return (types.void(array, row, _VECTOR), generate) if exact else None
 
 
 @intrinsic
@@ -146,34 +123,18 @@ def zeros(_):
     return _VECTOR(), lambda *_: _constant(0.0)
 
 
-def _larger(builder, left, right):
-    return builder.select(builder.fcmp_ordered(">", right, left), right, left)
-
-
 @intrinsic
-def maximum(_, left, right):
-    """Return the larger number in each lane; NaN stays NaN only if it is in `left`."""
-    return _VECTOR(_VECTOR, _VECTOR), lambda context, builder, _, given: _larger(builder, *given)
+def total(_, vector):
+    """Return the sum of the lanes, always added in the same order."""
 
+    def generate(context, builder, signature, arguments):
+        (value,) = arguments
+        for shift in (8, 4, 2, 1):
+            partners = ir.Constant(_INTEGERS, [lane ^ shift for lane in range(LANES)])
+            value = builder.fadd(value, builder.shuffle_vector(value, value, partners))
+        return builder.extract_element(value, ir.IntType(32)(0))
 
-def _reduction(combine):
-    @intrinsic
-    def reduce(_, vector):
-        def generate(context, builder, signature, arguments):
-            (value,) = arguments
-            for shift in (8, 4, 2, 1):
-                partners = ir.Constant(_INTEGERS, [lane ^ shift for lane in range(LANES)])
-                value = combine(builder, value, builder.shuffle_vector(value, value, partners))
-            return builder.extract_element(value, ir.IntType(32)(0))
-
-        return types.float32(_VECTOR), generate
-
-    return reduce
-
-
-# The sum of the lanes, always added in the same order, and the largest of them.
-total = _reduction(ir.IRBuilder.fadd)
-largest = _reduction(_larger)
+    return types.float32(_VECTOR), generate
 
 
 @intrinsic
@@ -200,7 +161,7 @@ def accumulate_totals(_, array, row, a, b, c, d):
     return (types.void(array, row, *[_VECTOR] * 4), generate) if exact else None
 
 
-def _exp(builder, x, degree=6):
+def _exp(builder, x):
     for comparison, limit in (("<", _constant(-40.0)), (">", _constant(40.0))):
         x = builder.select(builder.fcmp_ordered(comparison, x, limit), limit, x)
     # Adding this rounds to a whole number, and leaves that number's exponent in the low bits.
@@ -209,7 +170,7 @@ def _exp(builder, x, degree=6):
     biased = builder.fadd(x, magic)
     fraction = builder.fsub(x, builder.fsub(biased, magic))
     # Taylor's series for 2^fraction on [-1/2, 1/2].
-    powers = range(degree + 1)
+    powers = range(7)
     *terms, series = (_constant(math.log(2) ** power / math.factorial(power)) for power in powers)
     for term in reversed(terms):
         series = builder.fadd(builder.fmul(series, fraction, flags=_FUSABLE), term, flags=_FUSABLE)
@@ -224,68 +185,6 @@ def exp(_, vector):
     The floor keeps products clear of denormal numbers, which some processors take slowly.
     """
     return _VECTOR(_VECTOR), lambda context, builder, signature, given: _exp(builder, given[0])
-
-
-@intrinsic
-def rough_exp(_, vector):
-    """Return `exp` to about three digits; so too is its distance from 1."""
-    return _VECTOR(_VECTOR), lambda context, builder, signature, given: _exp(builder, given[0], 3)
-
-
-@intrinsic
-def pack(_, first, second):
-    """Return two vectors, rounded to bfloat16, in the bits of one; NaN may be lost."""
-
-    def generate(context, builder, signature, arguments):
-        half = _constant(0x8000, _INTEGERS)
-        high, low = (builder.add(builder.bitcast(each, _INTEGERS), half) for each in arguments)
-        high = builder.and_(high, _constant(-0x10000, _INTEGERS))
-        low = builder.lshr(low, _constant(16, _INTEGERS))
-        return builder.bitcast(builder.or_(high, low), _FLOATS)
-
-    return _VECTOR(_VECTOR, _VECTOR), generate
-
-
-@intrinsic
-def unpack(_, packed):
-    """Return the two vectors that `pack` was given."""
-
-    def generate(context, builder, signature, arguments):
-        bits = builder.bitcast(arguments[0], _INTEGERS)
-        high = builder.and_(bits, _constant(-0x10000, _INTEGERS))
-        low = builder.shl(bits, _constant(16, _INTEGERS))
-        halves = [builder.bitcast(half, _FLOATS) for half in (high, low)]
-        return context.make_tuple(builder, signature.return_type, halves)
-
-    return types.UniTuple(_VECTOR, 2)(_VECTOR), generate
-
-
-@intrinsic
-def sigmoid(_, vector):
-    """Return 1 / (1 + e^-x)."""
-
-    def generate(context, builder, signature, arguments):
-        one = _constant(1.0)
-        return builder.fdiv(one, builder.fadd(one, _exp(builder, builder.fneg(arguments[0]))))
-
-    return _VECTOR(_VECTOR), generate
-
-
-def _comparison(symbol):
-    @intrinsic
-    def compare(_, left, right):
-        def generate(context, builder, signature, arguments):
-            holds = builder.fcmp_ordered(symbol, *arguments)
-            return builder.select(holds, _constant(1.0), _constant(0.0))
-
-        return _VECTOR(_VECTOR, _VECTOR), generate
-
-    return compare
-
-
-# Each gives 1 in the lanes where it holds, and 0 in the others.
-above = _comparison(">")
-equal = _comparison("==")
 
 
 def _define(operation, instruction):
@@ -304,6 +203,4 @@ def _define(operation, instruction):
 
 
 _define(operator.add, "fadd")
-_define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
-_define(operator.truediv, "fdiv")

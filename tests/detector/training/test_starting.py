@@ -8,7 +8,7 @@ from helpers import texture
 from xrayprep_detector import Detector, TrainOptions
 from xrayprep_detector.checkpoints.weights import read_checkpoint
 from xrayprep_detector.models import TINY, build_model
-from xrayprep_detector.models.lmhd.config import LMHD_TINY
+from xrayprep_detector.models.lmhd_config import LMHD_TINY
 from xrayprep_detector.models.pretrained import TimmBackbone
 from xrayprep_detector.training.starting import load_first_weights
 

@@ -17,16 +17,6 @@ Kernel: TypeAlias = Callable[..., Any]
 _JOB = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
-def usable(x: Tensor) -> bool:
-    """Return whether a CPU kernel can take `x`: real data of a known type, and nobody tracing."""
-    return (
-        x.is_cpu
-        and x.dtype in (torch.float32, torch.bfloat16)
-        and not torch.compiler.is_compiling()
-        and torch._C._get_tracing_state() is None
-    )
-
-
 def kernel(function: Kernel) -> Kernel:
     """Compile `function` on first use, to run without the GIL and to be cached on disk."""
     compiled: Kernel
@@ -37,17 +27,12 @@ def kernel(function: Kernel) -> Kernel:
     return compiled
 
 
-def as_array(value: object) -> Any:
+def _as_array(value: object) -> Any:
     """Return a tensor's memory as an array, bfloat16 as int16; anything else as it is."""
     if not isinstance(value, Tensor):
         return value
     value = value.detach()
     return (value.view(torch.int16) if value.dtype == torch.bfloat16 else value).numpy()
-
-
-def pixels(x: Tensor) -> Tensor:
-    """Return a map (B, C, H, W) as contiguous (B, H, W, C); no copy if it is channels-last."""
-    return x.permute(0, 2, 3, 1).contiguous()
 
 
 def launch(function: Kernel, tasks: int, *arguments: object) -> None:
@@ -56,7 +41,7 @@ def launch(function: Kernel, tasks: int, *arguments: object) -> None:
     Tensors arrive as arrays. No two tasks may write to the same place; the result then does not
     depend on the number of threads.
     """
-    arrays = [as_array(argument) for argument in arguments]
+    arrays = [_as_array(argument) for argument in arguments]
     threads = min(torch.get_num_threads(), tasks)
     if threads <= 1:
         function(0, tasks, *arrays)

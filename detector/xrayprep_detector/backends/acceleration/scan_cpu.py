@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from xrayprep_detector.models.kernels.launch import kernel, launch
-from xrayprep_detector.models.kernels.simd import (
+from xrayprep_detector.backends.acceleration.launch import kernel, launch
+from xrayprep_detector.backends.acceleration.simd import (
     LANES,
     accumulate,
     accumulate_totals,

@@ -7,14 +7,13 @@ A task is one head of one image.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from xrayprep_detector.models.kernels.launch import kernel, launch, usable
-from xrayprep_detector.models.kernels.simd import LANES, accumulate, load, total, zeros
+from xrayprep_detector.backends.acceleration.launch import kernel, launch
+from xrayprep_detector.backends.acceleration.simd import LANES, accumulate, load, total, zeros
+from xrayprep_detector.models.deim.deformable import Memory
 
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
@@ -110,30 +109,14 @@ class _Sample(torch.autograd.Function):
         return d_tokens, None, *d_others
 
 
-def fits(tokens: Tensor, heads: int) -> bool:
-    """Return whether `sample` can take these tokens (B, S, C)."""
-    return usable(tokens) and tokens.shape[2] % (heads * LANES) == 0
-
-
-def point_levels(
-    sizes: Sequence[tuple[int, int]], points: Sequence[int]
-) -> list[tuple[int, int, int]]:
-    """Return the first token, the height and the width of each point's level."""
-    levels, start = [], 0
-    for (height, width), count in zip(sizes, points, strict=True):
+def sample(memory: Memory, locations: Tensor, weights: Tensor) -> Tensor:
+    """Return `memory.sample(locations, weights)`."""
+    tokens, heads = memory.tokens, weights.shape[2]
+    if tokens.shape[2] % (heads * LANES) or tokens.dtype not in (torch.float32, torch.bfloat16):
+        return memory.sample(locations, weights)
+    levels, start = [], 0  # The first token, the height and the width of each point's level.
+    for (height, width), count in zip(memory.sizes, memory.points, strict=True):
         levels += [(start, height, width)] * count
         start += height * width
-    return levels
-
-
-def sample(
-    tokens: Tensor,
-    sizes: Sequence[tuple[int, int]],
-    points: Sequence[int],
-    locations: Tensor,
-    weights: Tensor,
-) -> Tensor:
-    """Return `Memory.sample` for tokens of levels with these sizes and numbers of points."""
-    levels = torch.tensor(point_levels(sizes, points))
-    out: Tensor = _Sample.apply(tokens, levels, locations, weights)
+    out: Tensor = _Sample.apply(tokens, torch.tensor(levels), locations, weights)
     return out

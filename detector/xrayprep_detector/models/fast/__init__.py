@@ -1,1 +1,0 @@
-"""Faster forms of a folded network's layers, for inference on the CPU."""
