@@ -176,7 +176,7 @@ def test_size_and_pixel_work_are_bounded(tmp_path, monkeypatch):
     findings = [finding(code, s.path, quotes * 3) for code in RULES for s in samples[:100]]
     page = render_page(dataset, count(dataset), findings, Runner(1))
     assert len(page) < 10_000_000
-    assert len(set(decoded)) == len(decoded) <= sampling.MOST_IMAGES + 72
+    assert len(set(decoded)) == len(decoded) <= sampling.MAX_IMAGES + 72
     assert b"(seed 0) of 300 of 3,000 defects" in page
 
 

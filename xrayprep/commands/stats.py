@@ -109,7 +109,7 @@ def report_prepared(
         seed: Decides which defects are measured and shown.
         run: Workers, progress, and whether to replace a file that is not our own.
     """
-    from xrayprep.reporting.page import Before, render_page
+    from xrayprep.reporting.page import PreparedFrom, render_page
 
     # Lineage would not do as the link: it leads past a derived input, to that one's original.
     written = {sample.path: sample for sample in result.dataset.samples}
@@ -124,7 +124,9 @@ def report_prepared(
         samples=tuple(sample for sample, _ in pairs),
         findings=(*source.findings, *result.errors),
     )
-    before = Before(inputs, {(each.path, each.label_path): after for each, after in pairs})
+    made = {result.output / product.placed.image for task in tasks for product in task.products}
+    outputs = {(each.path, each.label_path): after for each, after in pairs}
+    before = PreparedFrom(inputs, outputs, whole=written.keys() <= made)
     # Findings count shapes as the written label files do, so they need the dataset as read back.
     dataset = replace(validation.dataset, classes=result.dataset.classes)
     runner = run.runner_for(dataset.samples)

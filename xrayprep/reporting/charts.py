@@ -14,7 +14,7 @@ from xrayprep.dataset.model import Dataset
 Floats = NDArray[np.float64]
 
 _BINS_PER_OCTAVE = 3
-_MOST_TICKS = 8
+_MAX_TICKS = 8
 _RATIO_TICKS = (0.1, 0.3, 1, 3, 10, 30, 100)
 
 
@@ -89,7 +89,7 @@ def _histogram(octaves: Sequence[Floats], low: int, labels: Sequence[str]) -> Hi
     ]
     return Histogram(
         [(100 * each / top).tolist() for each in shares],
-        x_ticks[:: math.ceil(len(labels) / _MOST_TICKS)],
+        x_ticks[:: math.ceil(len(labels) / _MAX_TICKS)],
         [Tick(100 * share / top, f"{share}%") for share in range(0, top + 1, step)],
     )
 

@@ -21,8 +21,8 @@ Mask = NDArray[np.bool_]
 
 _GAP = 2.0
 """Pixels between a defect and its ring, which keep its blurred edge out of the background."""
-_NARROWEST_RING = 6.0
-_FEWEST_RING_PIXELS = 30
+_MIN_RING_WIDTH = 6.0
+_MIN_RING_PIXELS = 30
 _GRID_SIDE = 160
 _OUTLIER = 3.5
 _MAX_EXTRAPOLATION = 25.0
@@ -47,7 +47,7 @@ def contrast_to_noise(
     area = defect_region(defect)
     if area.is_empty:
         return None
-    reach = _GAP + max(_NARROWEST_RING, math.sqrt(area.area / math.pi))
+    reach = _GAP + max(_MIN_RING_WIDTH, math.sqrt(area.area / math.pi))
     left, top, right, bottom = np.add(defect.box, (-reach, -reach, reach, reach))
     xs, ys = _grid(left, right, pixels.shape[1]), _grid(top, bottom, pixels.shape[0])
     values = pixels[np.ix_(ys, xs)].astype(np.float64)
@@ -64,7 +64,7 @@ def contrast_to_noise(
         if other is not defect and x0 < right and x1 > left and y0 < bottom and y1 > top:
             near = shapely.box(left - _GAP, top - _GAP, right + _GAP, bottom + _GAP)
             ring &= ~within(buffer(defect_region(other).intersection(near), _GAP))
-    if not inside.any() or np.count_nonzero(ring) < _FEWEST_RING_PIXELS:
+    if not inside.any() or np.count_nonzero(ring) < _MIN_RING_PIXELS:
         return None
     # In units of the local range, no float image is too large or too small to square.
     values = np.where(inside | ring, values - np.median(values[ring]), 0)

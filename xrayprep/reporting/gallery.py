@@ -9,24 +9,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xrayprep.reporting.sampling import View
+from xrayprep.reporting.sampling import Crop
 
-_MOST_PICTURES = 160
+_MAX_PICTURES = 160
 _PICTURES_PER_CLASS = 12
 
 
-class Seen(NamedTuple):
-    """One sampled defect: its image's path, and its view at each stage of the dataset."""
+class SampledDefect(NamedTuple):
+    """One sampled defect: its image's path, and its crop at each stage of the dataset."""
 
     name: str
     size: tuple[float, float]
-    views: tuple[View, ...]
+    crops: tuple[Crop, ...]
 
     @property
     def ratios(self) -> list[float]:
         """Its ratio at each stage; none unless all are known, so that the stages compare."""
-        known = [view.cnr for view in self.views if view.cnr is not None]
-        return known if len(known) == len(self.views) else []
+        known = [crop.cnr for crop in self.crops if crop.cnr is not None]
+        return known if len(known) == len(self.crops) else []
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class ClassSample:
 
     name: str
     ratios: list[tuple[float, ...]]
-    shown: list[Seen]
+    shown: list[SampledDefect]
 
     @property
     def medians(self) -> list[float]:
@@ -49,21 +49,21 @@ class ClassSample:
         return [statistics.median(stage) for stage in self.ratios]
 
 
-def class_samples(seen: dict[str, list[Seen]]) -> list[ClassSample]:
+def class_samples(by_class: dict[str, list[SampledDefect]]) -> list[ClassSample]:
     """Sum up each class, sharing the gallery's room equally among them."""
-    pictures = min(_PICTURES_PER_CLASS, _MOST_PICTURES // max(1, len(seen)))
+    pictures = min(_PICTURES_PER_CLASS, _MAX_PICTURES // max(1, len(by_class)))
     return [
         ClassSample(
             name,
             list(zip(*(each.ratios for each in defects if each.ratios), strict=True)),
-            _spread(defects, max(1, pictures // len(defects[0].views))),
+            _spread(defects, max(1, pictures // len(defects[0].crops))),
         )
-        for name, defects in seen.items()
+        for name, defects in by_class.items()
         if defects
     ]
 
 
-def _spread(defects: Sequence[Seen], count: int) -> list[Seen]:
+def _spread(defects: Sequence[SampledDefect], count: int) -> list[SampledDefect]:
     ordered = sorted(defects, key=lambda each: (not each.ratios, each.ratios))
     measured = sum(bool(each.ratios) for each in ordered)
     if measured <= count:

@@ -20,26 +20,28 @@ def shorten(text: str, length: int) -> str:
 
 
 class Paths:
-    """Writes paths from the folder that holds a dataset, so that its page can be passed around."""
+    """Writes paths from the folders that hold datasets, so that a page can be passed around."""
 
-    def __init__(self, dataset: Dataset) -> None:
-        files = (path for each in dataset.samples for path in (each.path, each.label_path) if path)
-        folders = {os.path.dirname(path) for path in files}
-        if dataset.scanned or not folders:
-            folders.add(str(dataset.root))
-        try:
-            base = os.path.commonpath(list(folders))
-        except ValueError:  # Several drives.
-            base = str(dataset.root)
-        self._base = Path(base)
-        self._prefix = re.compile(_WORD_START + re.escape(os.path.join(base, "")))
+    def __init__(self, *datasets: Dataset) -> None:
+        # One may lie inside another.
+        bases = sorted({_base(dataset) for dataset in datasets}, reverse=True)
+        self._prefix = re.compile(f"{_WORD_START}(?:{'|'.join(map(re.escape, bases))})")
 
     def name(self, path: str | Path) -> str:
-        """Return a relative path, or for a file outside the dataset its name alone."""
-        path = Path(path)
-        inside = path.is_relative_to(self._base)
-        return path.relative_to(self._base).as_posix() if inside else f"…/{path.name}"
+        """Return a relative path, or for a file outside the datasets its name alone."""
+        base = self._prefix.match(str(path))
+        return Path(str(path)[base.end() :]).as_posix() if base else f"…/{Path(path).name}"
 
     def within(self, message: str) -> str:
         """Return a message with its paths relative, and the folders of any others left out."""
         return _ABSOLUTE_FOLDERS.sub("…/", self._prefix.sub("", message))
+
+
+def _base(dataset: Dataset) -> str:
+    folders = {str(path.parent) for path in dataset.files}
+    if dataset.scanned or not folders:
+        folders.add(str(dataset.root))
+    try:
+        return os.path.join(os.path.commonpath(list(folders)), "")
+    except ValueError:  # Several drives.
+        return os.path.join(dataset.root, "")

@@ -5,6 +5,7 @@ Every list on the page has a fixed limit, which is what keeps it under 10 MB.
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,10 +17,10 @@ from xrayprep.drawing import class_colour
 from xrayprep.findings import Finding
 from xrayprep.parallel.runner import Runner
 from xrayprep.reporting import charts
-from xrayprep.reporting.findings import group_findings, ration_pictures
-from xrayprep.reporting.gallery import Seen, class_samples
+from xrayprep.reporting.findings import group_findings, limit_pictures
+from xrayprep.reporting.gallery import SampledDefect, class_samples
 from xrayprep.reporting.names import Paths
-from xrayprep.reporting.sampling import MOST_IMAGES, MOST_PER_CLASS, Spot, Views, choose_defects
+from xrayprep.reporting.sampling import MAX_IMAGES, MAX_PER_CLASS, Roi, choose_defects, crop_all
 from xrayprep.reporting.statistics import Stats, count
 from xrayprep.reporting.templating import template
 from xrayprep.store.files import BLANK_SEAL
@@ -29,21 +30,23 @@ _CLASSES_SAMPLED = 40
 
 
 @dataclass(frozen=True)
-class Before:
+class PreparedFrom:
     """What a prepared dataset was made from.
 
     Attributes:
         dataset: The input images, in their new splits, and the findings met in reading them.
         outputs: By an input's path and label path, its unmoved image in the output. That has
             the same defects in the same order.
+        whole: The output holds nothing from earlier batches, so their counts compare.
     """
 
     dataset: Dataset
     outputs: dict[tuple[Path, Path | None], Sample]
+    whole: bool
 
-    def after(self, spot: Spot) -> Spot:
+    def after(self, roi: Roi) -> Roi:
         """Return the same defect in the output."""
-        return spot._replace(sample=self.outputs[spot.sample.path, spot.sample.label_path])
+        return roi._replace(sample=self.outputs[roi.sample.path, roi.sample.label_path])
 
 
 def render_page(
@@ -53,7 +56,7 @@ def render_page(
     runner: Runner,
     *,
     seed: int = 0,
-    before: Before | None = None,
+    before: PreparedFrom | None = None,
 ) -> bytes:
     """Return the page, ready for `write_sealed`.
 
@@ -65,50 +68,52 @@ def render_page(
         seed: Decides the sample.
         before: The input to compare it with, if it was prepared.
     """
-    first = before.dataset if before else dataset
+    stages = [before.dataset, dataset] if before else [dataset]
+    first, whole = stages[0], bool(before and before.whole)
     ranked = sorted(dataset.classes, key=lambda name: -stats.classes[name])
     sampled = [name for name in ranked[:_CLASSES_SAMPLED] if stats.classes[name]]
     chosen = choose_defects(first.samples, sampled, seed)
-    tracks = [(spot, before.after(spot)) if before else (spot,) for spot in chosen]
-    groups = group_findings(findings, dataset)
-    input_groups = group_findings(first.findings, first) if before else []
-    illustrations = ration_pictures([*groups, *input_groups])
-    views = Views([*(s for track in tracks for s in track), *illustrations], first.encoding, runner)
+    tracks = [(roi, before.after(roi)) if before else (roi,) for roi in chosen]
+    groups = group_findings(findings, stages)
+    input_groups = group_findings(first.findings, [first]) if before else []
+    illustrations = limit_pictures([*groups, *input_groups])
+    crops = crop_all(itertools.chain(*tracks, illustrations), first.encoding, runner)
 
     paths = Paths(first)
-    seen: dict[str, list[Seen]] = {name: [] for name in sampled}
+    by_class: dict[str, list[SampledDefect]] = {name: [] for name in sampled}
     for track in tracks:
-        found = tuple(filter(None, map(views.get, track)))
-        if len(found) == len(track) and (defect := track[0].defect):
-            name = paths.name(track[0].sample.path)
-            seen[defect.label].append(Seen(name, defect.xywh[2:], found))
+        if all(roi.key in crops for roi in track) and (defect := track[0].defect):
+            name, own = paths.name(track[0].sample.path), tuple(crops[roi.key] for roi in track)
+            by_class[defect.label].append(SampledDefect(name, defect.xywh[2:], own))
     page = template("page.html").render(
         seal=BLANK_SEAL,
         version=__version__,
         stats=stats,
-        earlier=count(first) if before else None,
+        prepared=bool(before),
+        earlier=count(first) if whole else None,
         severities=Counter(item.severity for item in findings),
         classes=ranked[:_CLASSES_LISTED],
         colours={
             name: "#{:02x}{:02x}{:02x}".format(*class_colour(index))
             for index, name in enumerate(dataset.classes)
         },
-        samples=class_samples(seen),
+        samples=class_samples(by_class),
         sampling={
             "seed": seed,
             "defects": len(chosen),
-            "images": len({spot.sample.path for spot in chosen}),
-            "measured": sum(bool(each.ratios) for defects in seen.values() for each in defects),
+            "of": sum(len(sample.defects) for sample in first),
+            "images": len({roi.sample.path for roi in chosen}),
+            "measured": sum(bool(each.ratios) for defects in by_class.values() for each in defects),
             "classes": len(sampled),
             "classes_left_out": sum(map(bool, stats.classes.values())) - len(sampled),
-            "most_images": MOST_IMAGES,
-            "most_per_class": MOST_PER_CLASS,
+            "max_images": MAX_IMAGES,
+            "max_per_class": MAX_PER_CLASS,
         },
         groups=groups,
         input_groups=input_groups,
-        views=views,
+        crops=crops,
         ratio_ticks=charts.ratio_ticks(),
-        **(_shape_charts([first, dataset] if before else [dataset]) if stats.annotations else {}),
+        **(_shape_charts(stages if whole else [dataset]) if stats.annotations else {}),
     )
     return page.encode()
 

@@ -19,12 +19,12 @@ from xrayprep.images.pixels import Pixels
 from xrayprep.images.writer import encode_image
 
 _SIDE = 160
-_SMALLEST_CROP = 32
+_MIN_CROP = 32
 _CONTEXT = 1.8
 """A close-up's side, over the longer side of its defect."""
 _NEAR = 4
 _QUALITY = 85
-_MOST_VERTICES = 200
+_MAX_VERTICES = 200
 
 
 class Preview(NamedTuple):
@@ -67,7 +67,7 @@ def close_up(pixels: Pixels, defect: Annotation) -> Preview:
     thickness and leave a faint defect a grey level or two.
     """
     left, top, right, bottom = defect.box
-    side = max(_SMALLEST_CROP, math.ceil(_CONTEXT * max(right - left, bottom - top)))
+    side = max(_MIN_CROP, math.ceil(_CONTEXT * max(right - left, bottom - top)))
     height, width = (min(side, each) for each in pixels.shape)
     x = min(max(round((left + right - width) / 2), 0), pixels.shape[1] - width)
     y = min(max(round((top + bottom - height) / 2), 0), pixels.shape[0] - height)
@@ -97,7 +97,7 @@ def _outline(defect: Annotation, x: int, y: int, side: int) -> str:
         shapely.get_coordinates(shapely.LineString(ring).simplify(side / 300))
         for ring in rings_around(defect, max(1.5, side / 60))
     ]
-    if sum(map(len, rings)) > _MOST_VERTICES:
+    if sum(map(len, rings)) > _MAX_VERTICES:
         rings = [shapely.get_coordinates(shapely.box(*defect.box))]
     return "".join(
         "M" + " ".join(f"{px - x:.1f},{py - y:.1f}" for px, py in ring[:-1].tolist()) + "Z"

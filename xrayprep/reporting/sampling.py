@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import itertools
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from xrayprep.dataset.model import Annotation, Sample
 from xrayprep.findings import Finding
+from xrayprep.images.pixels import Pixels
 from xrayprep.loading.pixels import sample_pixels
 from xrayprep.parallel.runner import Runner
 from xrayprep.reporting.contrast import contrast_to_noise
 from xrayprep.reporting.previews import Preview, close_up, thumbnail
 
-MOST_IMAGES = 300
-MOST_PER_CLASS = 100
+MAX_IMAGES = 300
+MAX_PER_CLASS = 100
 
 
-class Spot(NamedTuple):
-    """One of an image's defects, by its position among them, or with None the whole image."""
+class Roi(NamedTuple):
+    """A region of interest: a defect, by its position in its sample, or with None the image."""
 
     sample: Sample
     position: int | None = None
@@ -31,67 +32,58 @@ class Spot(NamedTuple):
         return None if self.position is None else self.sample.defects[self.position]
 
     @property
-    def key(self) -> tuple[Path, Path | None, int | None]:
-        """What tells it from other spots; two label files may name one image."""
+    def key(self) -> Hashable:
+        """What tells it from others; two label files may name one image."""
         return self.sample.path, self.sample.label_path, self.position
 
 
-class View(NamedTuple):
-    """What a spot's pixels showed: a picture, and a defect's contrast-to-noise ratio."""
+class Crop(NamedTuple):
+    """A region's picture, and a defect's contrast-to-noise ratio."""
 
     preview: Preview
     cnr: float | None = None
 
 
-class Views:
-    """The views of some spots, for which each image is decoded once."""
+def crop_all(rois: Iterable[Roi], encoding: str | None, runner: Runner) -> dict[Hashable, Crop]:
+    """Return the regions' crops by key, decoding each image once."""
+    images: dict[Path, list[Roi]] = {}
+    for roi in rois:
+        images.setdefault(roi.sample.path, []).append(roi)
 
-    def __init__(self, spots: Iterable[Spot], encoding: str | None, runner: Runner) -> None:
-        images: dict[Path, dict[object, Spot]] = {}
-        for spot in spots:
-            images.setdefault(spot.sample.path, {})[spot.key] = spot
+    def crop_image(wanted: list[Roi]) -> dict[Hashable, Crop]:
+        pixels = sample_pixels(wanted[0].sample, encoding)
+        return {roi.key: _crop(pixels, roi) for roi in wanted}
 
-        def look(wanted: dict[object, Spot]) -> dict[object, View]:
-            pixels = sample_pixels(next(iter(wanted.values())).sample, encoding)
-            return {
-                key: View(thumbnail(pixels))
-                if (defect := spot.defect) is None
-                else View(
-                    close_up(pixels, defect),
-                    contrast_to_noise(pixels, defect, spot.sample.defects + spot.sample.reserved),
-                )
-                for key, spot in wanted.items()
-            }
-
-        self._views: dict[object, View] = {}
-        for outcome in runner.map("report", look, list(images.values())):
-            # Validation has already reported an image that cannot be decoded.
-            if not isinstance(outcome, Finding):
-                self._views |= outcome
-
-    def get(self, spot: Spot) -> View | None:
-        """Return a spot's view, or None if its image cannot be decoded."""
-        return self._views.get(spot.key)
+    results = runner.map("report", crop_image, list(images.values()))
+    # Validation has already reported an image that cannot be decoded.
+    return {k: v for each in results if not isinstance(each, Finding) for k, v in each.items()}
 
 
-def choose_defects(samples: Sequence[Sample], classes: Sequence[str], seed: int) -> list[Spot]:
-    """Return a uniform random sample of each class's defects, from at most `MOST_IMAGES` images.
+def _crop(pixels: Pixels, roi: Roi) -> Crop:
+    if not (defect := roi.defect):
+        return Crop(thumbnail(pixels))
+    others = roi.sample.defects + roi.sample.reserved
+    return Crop(close_up(pixels, defect), contrast_to_noise(pixels, defect, others))
+
+
+def choose_defects(samples: Sequence[Sample], classes: Sequence[str], seed: int) -> list[Roi]:
+    """Return a uniform random sample of each class's defects, from at most `MAX_IMAGES` images.
 
     The classes take turns, so that a rare one is measured as well as a common one.
     """
-    everything: dict[str, list[Spot]] = {name: [] for name in classes}
+    everything: dict[str, list[Roi]] = {name: [] for name in classes}
     for sample in samples:
         for position, defect in enumerate(sample.defects):
             if defect.label in everything:
-                everything[defect.label].append(Spot(sample, position))
+                everything[defect.label].append(Roi(sample, position))
     rng = random.Random(seed)
-    drawn = [rng.sample(spots, min(len(spots), MOST_PER_CLASS)) for spots in everything.values()]
-    chosen: list[Spot] = []
+    drawn = [rng.sample(rois, min(len(rois), MAX_PER_CLASS)) for rois in everything.values()]
+    chosen: list[Roi] = []
     images: set[Path] = set()
-    for spot in filter(None, itertools.chain.from_iterable(itertools.zip_longest(*drawn))):
-        images.add(spot.sample.path)
-        if len(images) > MOST_IMAGES:
+    for roi in filter(None, itertools.chain.from_iterable(itertools.zip_longest(*drawn))):
+        images.add(roi.sample.path)
+        if len(images) > MAX_IMAGES:
             # Going on with only the images in hand would favour those with many defects.
             break
-        chosen.append(spot)
+        chosen.append(roi)
     return chosen
