@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 import time
 from collections import defaultdict
@@ -43,8 +44,6 @@ def print_error(text: str) -> None:
 
 def short(text: str) -> str:
     """Return a path or message with paths below the working folder made relative to it."""
-    import re
-
     try:
         folder = os.path.join(os.getcwd(), "")
     except OSError:  # It was deleted.
@@ -69,16 +68,17 @@ def shortened(findings: Iterable[Finding]) -> list[Finding]:
 
 def print_findings(findings: Iterable[Finding]) -> None:
     """Print every error, and the first few warnings of each kind, with what to do about them."""
+    from xrayprep.findings import folded
+
     kinds: dict[tuple[bool, str], list[Finding]] = defaultdict(list)
     for item in shortened(findings):
         kinds[item.severity == "error", item.code].append(item)
-    for (is_error, code), items in sorted(kinds.items(), key=lambda kind: kind[0]):
+    for (is_error, code), items in sorted(kinds.items()):
         shown = items if is_error or len(items) <= _WARNINGS_SHOWN + 1 else items[:_WARNINGS_SHOWN]
-        for item in shown:
-            say(f"{item.severity}: {item} [{code}]")
-        more = f"{len(items) - len(shown)} more like this; --json lists all. " * (
-            len(shown) < len(items)
-        )
+        for line in folded(shown):
+            say(f"{items[0].severity}: {line} [{code}]")
+        hidden = len(items) - len(shown)
+        more = f"{hidden} more like this; --json lists all. " if hidden else ""
         say(f"  {more}{items[0].fix}")
 
 
