@@ -58,6 +58,7 @@ class Stats(Counts, frozen=True):
         format: The label format.
         image_sizes: Images by `WIDTHxHEIGHT`.
         bit_depths: Images by bits per sample.
+        polarities: Images by how their grey levels run, such as `thick metal bright`.
         sizes: Defects by `small`, `medium` and `large`.
         area: All defects' areas.
         by_class: Each class.
@@ -68,6 +69,7 @@ class Stats(Counts, frozen=True):
     format: str | None
     image_sizes: dict[str, int]
     bit_depths: dict[str, int]
+    polarities: dict[str, int]
     sizes: dict[str, int]
     area: Spread | None
     by_class: dict[str, ClassStats]
@@ -98,6 +100,7 @@ def count(dataset: Dataset) -> Stats:
         format=dataset.format,
         image_sizes=dict(Counter(f"{s.width}x{s.height}" for s in samples).most_common()),
         bit_depths=dict(Counter(str(sample.header.bits) for sample in samples).most_common()),
+        polarities=dict(Counter(sample.header.polarity for sample in samples).most_common()),
         sizes=_sizes(all_areas),
         area=_spread(all_areas),
         by_class={
