@@ -66,7 +66,13 @@ def simulate(
     sound = set(random.Random(seed).sample(range(count), round(count * sound_share)))
     header = Header("tiff", size, size, 16)
     blanks = [
-        Sample(name=name, path=absolute(output) / name, header=header, annotations=())
+        Sample(
+            name=name,
+            path=absolute(output) / name,
+            header=header,
+            annotations=(),
+            provenance=("simulated",),
+        )
         for name in names
     ]
     dataset = Dataset(

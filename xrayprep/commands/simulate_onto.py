@@ -9,6 +9,7 @@ import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 
 from xrayprep.commands.convert import copying_plan
 from xrayprep.dataset.manifest import digest_of
-from xrayprep.dataset.model import Annotation, Dataset, Sample
+from xrayprep.dataset.model import Annotation, Dataset, Provenance, Sample
 from xrayprep.dataset.shapes import annotate, make_shape
 from xrayprep.errors import InputError, UsageError
 from xrayprep.findings import Finding, finding
@@ -25,6 +26,7 @@ from xrayprep.formats.listing import fold
 from xrayprep.formats.read_options import ReadOptions, Src
 from xrayprep.formats.registry import format_named
 from xrayprep.images.pixels import Pixels
+from xrayprep.images.writer import suffix_to_write
 from xrayprep.loading.pixels import sample_pixels
 from xrayprep.loading.source import refuse_bad
 from xrayprep.parallel.runner import guarded, map_ordered
@@ -40,6 +42,7 @@ _MAX_COUNT = 1_000_000
 _MAX_DEFECTS = 1000
 # A copy that got no defect is tried again, since a few draws may all be too large for the part.
 _ROUNDS = 8
+_PLANTED: Provenance = "planted"
 
 
 def simulate_onto(
@@ -64,7 +67,7 @@ def simulate_onto(
         defects: The fewest and the most defects to try to add to a copy.
         moved_share: The share that are real defects, moved from any image that grows. By default
             half for a split dataset, and otherwise none, as they would leak across a later split.
-        negative: Thick metal is bright, as on film.
+        negative: Thick metal is bright, as on film. A DICOM file's intensity sign says so itself.
         seed: With the dataset and an image's name, this decides its copies.
         to: The label format to write; by default the source's.
         read: How to read the source.
@@ -82,21 +85,35 @@ def simulate_onto(
     if plan.format is None:
         # Nothing is labelled, which no format can hold; this says so.
         for_format(dataset, format_named("labelme"))
+    assert plan.format is not None
     hosts = _hosts(dataset)
     classes = dataset.classes
     if len(classes) != 1 and not any(map(kind_named, classes)):
         classes += DEFECT_KINDS
 
-    failures: dict[int, Finding] = {}
-    habits = learn_habits(_examples(hosts, dataset, failures, run), classes, negative=negative)
+    failures: dict[Path, Finding] = {}
+    # Grey levels that mean metal in a positive mean air in a negative, so each is learnt apart.
+    polarities = {each.path: negative or bool(each.header.negative) for each in hosts}
+    learnt = {}
+    for polarity in sorted(set(polarities.values())):
+        alike = [each for each in hosts if polarities[each.path] == polarity]
+        examples = _examples(alike, dataset, failures, run)
+        learnt[polarity] = learn_habits(examples, classes, negative=polarity)
     # Skipped files are reported when their originals fail to be written.
     refuse_bad(list(failures.values()), skip_bad=run.skip_bad)
-    hosts = [sample for index, sample in enumerate(hosts) if index not in failures]
+    hosts = [sample for sample in hosts if sample.path not in failures]
     if moved_share is None:
         moved_share = 0.5 if dataset.splits else 0.0
     outlined = [not each.box_only for sample in hosts for each in sample.defects]
+    habits = {path: learnt[polarity] for path, polarity in polarities.items()}
     planter = _Planter(
-        habits, classes, defects, moved_share, seed, 2 * sum(outlined) >= len(outlined)
+        habits,
+        classes,
+        defects,
+        moved_share,
+        seed,
+        2 * sum(outlined) >= len(outlined),
+        plan.format.name,
     )
 
     copies = list(_copies(hosts, dataset, count or len(hosts), seed))
@@ -140,13 +157,13 @@ def _boxes(annotations: Sequence[Annotation]) -> NDArray[np.float64]:
 
 
 def _examples(
-    hosts: Sequence[Sample], dataset: Dataset, failures: dict[int, Finding], run: RunOptions
+    hosts: Sequence[Sample], dataset: Dataset, failures: dict[Path, Finding], run: RunOptions
 ) -> Iterator[Example]:
-    """Yield each image with its single defects, and note by position those that do not decode."""
+    """Yield each image with its single defects, and note those that do not decode."""
     decode = guarded(functools.partial(sample_pixels, encoding=dataset.encoding))
     for index, pixels in enumerate(map_ordered(decode, hosts, workers=run.runner_for(hosts).count)):
         if isinstance(pixels, Finding):
-            failures[index] = pixels
+            failures[hosts[index].path] = pixels
         else:
             single = [each for each in hosts[index].defects if not each.crowd]
             labels = np.array([dataset.classes.index(each.label) for each in single], np.int64)
@@ -177,19 +194,20 @@ def _copies(hosts: Sequence[Sample], dataset: Dataset, count: int, seed: int) ->
 class _Planter:
     """Makes copies. Labels are needed before any file is written, so each is planted twice."""
 
-    habits: Habits
+    habits: dict[Path, Habits]
     classes: tuple[str, ...]
     defects: tuple[int, int]
     moved_share: float
     seed: int
     outlines: bool
+    labels: str
 
     def planted(self, copy: _Copy, pixels: Pixels) -> Planted:
         """Return a copy's pixels and new defects, which are the same at every call."""
         rng = np.random.default_rng(random.Random(f"{self.seed}:{copy.name}").getrandbits(128))
         count = int(rng.integers(*self.defects, endpoint=True))
         boxes = _boxes([*copy.host.defects, *copy.host.reserved])
-        habits = self.habits.for_whole(pixels)
+        habits = self.habits[copy.host.path].for_whole(pixels)
         for _ in range(_ROUNDS):
             result = plant(pixels, boxes, habits, rng, count=count, moved_share=self.moved_share)
             if len(result.boxes):
@@ -206,9 +224,11 @@ class _Planter:
         first = max((each.index + len(each.shapes) for each in old), default=0)
         new = [self._annotation(result, at, first + at) for at in range(len(result.boxes))]
         # A second round of JPEG would mark the whole copy, and wipe out faint defects.
-        sample = rewritten(
-            replace(host, name=copy.name, annotations=(*host.defects, *new)),
-            ".png" if host.header.format == "jpeg" else None,
+        lossy = host.header.format == "jpeg"
+        suffix = ".png" if lossy else suffix_to_write(host.header, copy.name, self.labels)
+        provenance = tuple(sorted({*host.provenance, _PLANTED}))
+        sample = replace(
+            host, name=copy.name, annotations=(*host.defects, *new), provenance=provenance
         )
         digest = digest_of(result.pixels.tobytes())
         record = {
@@ -225,7 +245,9 @@ class _Planter:
                 raise ValueError("it changed during the run")
             return again
 
-        return sample, Step({"simulate": record, "pixels": digest}, apply, lambda _: record)
+        return rewritten(sample, suffix), Step(
+            {"simulate": record, "pixels": digest}, apply, lambda _: record
+        )
 
     def _annotation(self, result: Planted, at: int, index: int) -> Annotation:
         """Return a new defect as the dataset draws them: as a box, or an outline as loose."""

@@ -1,4 +1,4 @@
-"""JPEG, PNG, BMP and WebP: Pillow reads all but plain headers, and strict decoders the pixels."""
+"""JPEG, PNG, BMP, WebP and PGM: Pillow reads the headers, and strict decoders the pixels."""
 
 from __future__ import annotations
 
@@ -6,24 +6,23 @@ import importlib
 import io
 import re
 import threading
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
+from PIL import Image
+from PIL.ImageFile import ImageFile
 
-from xrayprep.images import plain_headers
 from xrayprep.images.header import RECIPE_PREFIX, Header, Page, check_size, parse_notes
 from xrayprep.images.pixels import Pixels
-from xrayprep.images.plain_headers import Opened
-from xrayprep.images.signatures import format_of
+from xrayprep.images.signatures import START_BYTES, format_of
 
-if TYPE_CHECKING:
-    from PIL.ImageFile import ImageFile
-
-_PLUGINS = {"jpeg": "Jpeg", "png": "Png", "bmp": "Bmp", "webp": "WebP"}
-_PLAIN = {"jpeg": plain_headers.jpeg, "png": plain_headers.png}
+_PLUGINS = {"jpeg": "Jpeg", "png": "Png", "bmp": "Bmp", "webp": "WebP", "pnm": "Ppm"}
 _ENDINGS = {"jpeg": b"\xff\xd9", "png": b"IEND\xaeB`\x82"}
 _PNG_DEPTH_OFFSET = 24
 _WEBP_SIDES = (24, 27)
+_ORIENTATION_TAG = 274
+_EXIF_KEYS = ("exif", "Raw profile type exif")
+_LONGEST_EXIF = 2**16
 _LIMIT_LIFTED = threading.Lock()
 _JPEG_DAMAGE = re.compile("premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
 
@@ -41,79 +40,75 @@ def read_header(file: BinaryIO, page: Page) -> Header:
 
 def decode(data: bytes, page: Page, *, grey: bool) -> tuple[Header, Pixels]:
     """Return the header and the pixels as stored."""
-    header, channels = _open(io.BytesIO(data))
+    header, picture = _open(io.BytesIO(data))
     if header.format == "png":
         import imagecodecs  # Pillow would cut 16-bit colour to 8 bits.
 
         return header, np.asarray(imagecodecs.png_decode(data))
-    if header.format == "jpeg" and channels < 4:
+    if header.format == "pnm":
+        import cv2  # Pillow would stretch 12-bit values to 16.
+
+        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+        if pixels is None:
+            raise ValueError("it is damaged or cut short")
+        return header, pixels if pixels.ndim == 2 else pixels[..., ::-1]
+    if header.format == "jpeg" and picture.mode != "CMYK":
         import simplejpeg  # Other decoders fill a damaged stream with grey and say nothing.
 
-        space = "GRAY" if grey or channels == 1 else "RGB"
+        space = "GRAY" if grey or picture.mode == "L" else "RGB"
         try:
             return header, simplejpeg.decode_jpeg(data, space)
         except ValueError as error:
             # Cameras pad and mislabel sound streams, which Pillow accepts.
             if _JPEG_DAMAGE.search(str(error)):
                 raise
-    picture = _picture(io.BytesIO(data), header.format)
     return header, np.asarray(picture if picture.mode == "L" else picture.convert("RGB"))
 
 
-def _picture(file: BinaryIO, kind: str) -> ImageFile:
-    from PIL import Image
-
+def _open(file: BinaryIO) -> tuple[Header, ImageFile]:
+    start = file.read(START_BYTES)
+    kind = format_of(start)
+    assert kind is not None
+    if kind == "webp" and start[12:16] == b"VP8X":  # Opening it would take memory for its canvas.
+        check_size(*(int.from_bytes(start[at : at + 3], "little") + 1 for at in _WEBP_SIDES))
+    file.seek(0)
     plugin = importlib.import_module(f"PIL.{_PLUGINS[kind]}ImagePlugin")
-    # Pillow's pixel limit is below ours, and is the whole process's, so it is put back.
+    # Pillow's pixel limit is below ours, and is the whole process's, so it is put back at once.
     with _LIMIT_LIFTED:
         limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
         try:
             picture: ImageFile = getattr(plugin, f"{_PLUGINS[kind]}ImageFile")(file)
         finally:
             Image.MAX_IMAGE_PIXELS = limit
-    return picture
-
-
-def _open(file: BinaryIO) -> Opened:
-    start = file.read(32)
-    file.seek(0)
-    kind = format_of(start)
-    assert kind is not None
-    if kind in _PLAIN and (plain := _PLAIN[kind](file)):
-        return plain
-    if kind == "webp" and start[12:16] == b"VP8X":  # Opening it would take memory for its canvas.
-        check_size(*(int.from_bytes(start[at : at + 3], "little") + 1 for at in _WEBP_SIDES))
-    file.seek(0)
-    picture = _picture(file, kind)
     width, height = picture.size
     check_size(width, height)
     if getattr(picture, "n_frames", 1) > 1:
         raise ValueError("it is an animation; save each frame as a file")
-    orientation = _orientation(picture.info.get("exif"))
+    bits = 8
+    if kind == "png":
+        bits = max(bits, start[_PNG_DEPTH_OFFSET])
+    elif kind == "pnm" and int(re.sub(rb"#.*", b" ", start).split()[3]) > 255:
+        bits = 16
+    comment = picture.info.get("comment") or picture.info.get(RECIPE_PREFIX.rstrip(":"))
+    orientation = _orientation(picture, file)
     if orientation >= 5:
         width, height = height, width
-    comment = picture.info.get("comment") or picture.info.get(RECIPE_PREFIX.rstrip(":"))
-    header = Header(
-        kind,
-        width,
-        height,
-        bits=max(8, start[_PNG_DEPTH_OFFSET]) if kind == "png" else 8,
-        orientation=orientation,
-        turned=orientation > 1,
-        **parse_notes(comment),
-    )
-    return Opened(header, len(picture.getbands()))
+    turned = orientation > 1
+    notes = parse_notes(comment)
+    return Header(
+        kind, width, height, bits, orientation=orientation, turned=turned, **notes
+    ), picture
 
 
-def _orientation(block: bytes | None) -> int:
-    if not block:
-        return 1
-    from PIL import ExifTags, Image
-
-    exif = Image.Exif()
+def _orientation(picture: ImageFile, file: BinaryIO) -> int:
+    stated = any(key in picture.info for key in _EXIF_KEYS)
+    if picture.format == "PNG" and not stated:
+        # Pillow finds a block behind the pixels by decoding them, so look whether there is one.
+        file.seek(max(0, file.seek(0, io.SEEK_END) - _LONGEST_EXIF))
+        tail = file.read()
+        stated = b"eXIf" in tail or _EXIF_KEYS[1].encode() in tail
     try:
-        exif.load(block)
-        tag = exif.get(ExifTags.Base.Orientation, 1)
+        tag = picture.getexif().get(_ORIENTATION_TAG, 1) if stated else 1
     except (SyntaxError, ValueError, OSError):
         return 1  # Viewers, LabelMe among them, show such a file unturned.
     return int(tag) if tag in range(1, 9) else 1

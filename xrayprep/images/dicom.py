@@ -136,7 +136,9 @@ def _stored(tags: pydicom.Dataset, index: int, header: Header) -> Pixels:
     stream = get_frame(tags.PixelData, index, number_of_frames=header.pages)
     if b"\xff\xd9" not in stream[-16:]:  # The decoder would fill the rest with grey.
         raise ValueError("it is cut short: its compressed pixels have no end")
-    pixels: Pixels = getattr(imagecodecs, f"{codec}_decode")(stream)
+    # With room for the stated size only, a stream that claims more is refused at once.
+    room = bytearray(header.width * header.height * min(tags.get("SamplesPerPixel") or 1, 4) * 2)
+    pixels: Pixels = getattr(imagecodecs, f"{codec}_decode")(stream, out=room)
     if pixels.shape[:2] != (header.height, header.width):
         raise ValueError("its compressed pixels are not of the size that its tags state")
     if not tags.get("PixelRepresentation"):

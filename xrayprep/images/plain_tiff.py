@@ -1,7 +1,7 @@
 """The usual radiograph: a TIFF of one grey page in strips, read without tifffile.
 
-tifffile takes ten times as long over a header, which would be most of a conversion. Any file
-that holds something unusual or wrong is left to it.
+tifffile's import and its time over each header are a good part of a conversion, as
+`benchmarks/shortcuts.py` shows. Any file that holds something unusual or wrong is left to it.
 """
 
 from __future__ import annotations
@@ -83,6 +83,10 @@ def _inspect(file: BinaryIO) -> _Layout | None:
     ends = tuple(map(operator.add, offsets, counts))
     if not (len(offsets) == len(counts) == strips > 0 and all(offsets) and max(ends) <= size):
         return None
+    # ImageJ, tifffile and OME describe stacks there; tifffile gives a single picture's shape too.
+    single = b'{"shape": [%d, %d]}' % (height, width)
+    if description.startswith((b"ImageJ", b"{", b"shape=", b"<")) and description != single:
+        return None
     check_size(width, height)
     as_array = (
         numbers.get(_COMPRESSION, 1) == numbers.get(_PREDICTOR, 1) == 1
@@ -92,7 +96,7 @@ def _inspect(file: BinaryIO) -> _Layout | None:
         and sum(counts) == width * height * bits // 8
         and offsets[0] % (bits // 8) == 0
     )
-    notes = parse_notes(description.rstrip(b"\0"))
+    notes = parse_notes(description)
     header = Header("tiff", width, height, bits, inverted=inverted, **notes)
     return _Layout(header, dtype, offsets[0] if as_array else None)
 
@@ -133,7 +137,7 @@ def _directory(
             form = f"{order}{count}{_INTEGERS[kind]}"
             lists[tag] = struct.unpack(form, content(field, struct.calcsize(form)))
         elif tag == _DESCRIPTION and kind == _ASCII and not description:
-            description = content(field, count)
+            description = content(field, count).rstrip(b"\0")
         elif tag not in _REMARKS:
             raise ValueError
     return numbers, lists, description

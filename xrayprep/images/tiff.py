@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import io
-from typing import BinaryIO
+import itertools
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import tifffile
@@ -14,6 +16,15 @@ from xrayprep.images.pixels import Pixels, invert, mean_of
 
 _ORIENTATION_TAG = 274
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
+_USUAL_COMPRESSIONS = (1, 2, 3, 4, 5, 7, 8, 32773, 32946)
+"""None, fax, LZW, JPEG, Deflate and PackBits, which every reader has."""
+
+
+class _Frame(NamedTuple):
+    """One picture of a file. A page may stand for several, as ImageJ's large stacks do."""
+
+    page: TiffPage
+    place: int
 
 
 def read_header(file: BinaryIO, page: Page) -> Header:
@@ -26,8 +37,8 @@ def decode(data: bytes, page: Page, *, grey: bool) -> tuple[Header, Pixels]:
     """Return the header and the pixels, larger being brighter."""
     # tifffile's objects form cycles; closing the buffer frees the bytes without a collection.
     with io.BytesIO(data) as file, tifffile.TiffFile(file) as tiff:
-        header, pages = _inspect(tiff, page)
-        return header, mean_of((_pixels(each, data) for each in pages), len(pages))
+        header, frames = _inspect(tiff, page)
+        return header, mean_of(_pictures(frames, data), len(frames))
 
 
 def _stored_pages(tiff: tifffile.TiffFile) -> list[TiffPage]:
@@ -35,29 +46,63 @@ def _stored_pages(tiff: tifffile.TiffFile) -> list[TiffPage]:
     for each in tiff.pages:
         if each.offset in pages:  # tifffile would go round for ever.
             raise ValueError("its list of pages runs in a circle")
-        pages[each.offset] = each.aspage()
+        page = pages[each.offset] = each.aspage()
+        if page.is_reduced and page.pages:  # A thumbnail may hold its image as a child.
+            children = (page.pages[at].aspage() for at in range(len(page.subifds or ())))
+            pages |= {child.offset: child for child in children}
+    if not pages:
+        raise ValueError("it is cut short: no image directory is left")
     return list(pages.values())
 
 
-def _inspect(tiff: tifffile.TiffFile, page: Page) -> tuple[Header, list[TiffPage]]:
-    stored = _stored_pages(tiff)
-    if not stored:
-        raise ValueError("it is cut short: no image directory is left")
+def _frames(tiff: tifffile.TiffFile, stored: list[TiffPage]) -> list[_Frame]:
     # Thumbnails and transparency masks are not pages of a stack.
     full = [each for each in stored if not (each.is_reduced or each.is_mask)] or stored[:1]
-    pages = [full[index] for index in choose_pages(len(full), page)]
-    first = pages[0]
-    check_size(first.imagewidth, first.imagelength, len(pages))
-    for each in pages:
+    first = full[0]
+    packed = _packed(first)
+    if len(stored) == 1 and first.is_final and (first.is_imagej or first.is_shaped or first.is_stk):
+        # One directory may describe the first of many pictures, which follow it in the file.
+        stated = (tiff.imagej_metadata or {}).get("images", 1)
+        count = max(stated, tiff.series[0].size // first.size if first.size else 1)
+        if first.dataoffsets[0] + count * first.nbytes > tiff.filehandle.size:
+            raise ValueError("it is cut short: its pixels run past the end of the file")
+        return [_Frame(first, place) for place in range(count * packed)]
+    return [_Frame(each, place) for each in full for place in range(_packed(each))]
+
+
+def _packed(page: TiffPage) -> int:
+    """Return how many pictures a page holds as layers, or as planes that are not colours."""
+    planes, depth, height, width, _ = page.shaped
+    check_size(width, height, depth)
+    if depth > len(page.dataoffsets) * page.tiledepth:
+        raise ValueError("it states more layers than it holds")
+    return depth * (planes if page.photometric in _GREY and not any(page.extrasamples) else 1)
+
+
+def _inspect(tiff: tifffile.TiffFile, page: Page) -> tuple[Header, list[_Frame]]:
+    stored = _stored_pages(tiff)
+    frames = _frames(tiff, stored)
+    chosen = [frames[index] for index in choose_pages(len(frames), page)]
+    first = chosen[0].page
+    check_size(first.imagewidth, first.imagelength, max(len(chosen), _packed(first)))
+    for each in {frame.page.offset: frame.page for frame in chosen}.values():
         _check_page(each, first, tiff.filehandle.size)
     tag = first.tags.valueof(_ORIENTATION_TAG, 1)
     orientation = int(tag) if tag in range(1, 9) else 1
     bits = int(np.max(first.bitspersample))
-    # LabelMe turns only what Pillow opens for it, and labels refer to what it showed.
-    turned = orientation > 1 and bits <= 8
+    # LabelMe turns only what Pillow shows for it, and labels refer to what it showed.
+    deep_colour = first.photometric == PHOTOMETRIC.RGB and first.dtype == np.uint16
+    turned = orientation > 1 and (bits <= 8 or deep_colour)
     width, height = first.imagewidth, first.imagelength
     if turned and orientation >= 5:
         width, height = height, width
+    unusual = (
+        first is not stored[0]  # OpenCV would read the thumbnail.
+        or first.compression not in _USUAL_COMPRESSIONS
+        or bits not in (1, 8, 16, 32, 64)
+        # LabelMe takes a stack of one for a picture one pixel high.
+        or (bits > 8 and tiff.series[0].shape[:2] != (height, width))
+    )
     header = Header(
         "tiff",
         width,
@@ -66,10 +111,11 @@ def _inspect(tiff: tifffile.TiffFile, page: Page) -> tuple[Header, list[TiffPage
         inverted=_is_inverted(first),
         orientation=orientation,
         turned=turned,
-        pages=len(full),
+        pages=len(frames),
+        unusual=unusual,
         **parse_notes(first.description),
     )
-    return header, pages
+    return header, chosen
 
 
 def _is_inverted(page: TiffPage) -> bool:
@@ -88,11 +134,8 @@ def _check_page(page: TiffPage, first: TiffPage, file_size: int) -> None:
         name = getattr(page.compression, "name", page.compression)
         raise ValueError(f"compression {name} is not supported; save it with LZW, Deflate or none")
     colours = page.samplesperpixel - sum(extra != 0 for extra in page.extrasamples)
-    if (
-        page.imagedepth > 1
-        or page.samplesperpixel > 4
-        or (page.photometric in _GREY and colours > 1)
-    ):
+    planar = _packed(page) > page.imagedepth
+    if not planar and (page.samplesperpixel > 4 or (page.photometric in _GREY and colours > 1)):
         raise ValueError("it packs several pictures into one page; save each as a page or a file")
     as_rgb = page.photometric == PHOTOMETRIC.RGB or (
         page.photometric == PHOTOMETRIC.YCBCR and page.compression in (6, 7)
@@ -104,22 +147,31 @@ def _check_page(page: TiffPage, first: TiffPage, file_size: int) -> None:
         raise ValueError("it is cut short: its pixels run past the end of the file")
 
 
-def _pixels(page: TiffPage, data: bytes) -> Pixels:
-    assert page.dtype is not None
-    if (
-        page.is_final
-        and page.parent.byteorder == "<"
-        and page.dataoffsets[0] % page.dtype.itemsize == 0
-    ):
-        # The usual radiograph is stored raw: a view of the file's bytes spares a copy.
-        pixels = np.frombuffer(data, page.dtype, page.size, page.dataoffsets[0])
-    else:
-        pixels = page.asarray(maxworkers=1)
-    planes, _, height, width, samples = page.shaped
-    if planes > 1:
-        pixels = np.moveaxis(pixels.reshape(planes, height, width), 0, -1)
-    else:
-        pixels = pixels.reshape((height, width, samples) if samples > 1 else (height, width))
+def _pictures(frames: list[_Frame], data: bytes) -> Iterator[Pixels]:
+    for page, group in itertools.groupby(frames, lambda frame: frame.page):
+        assert page.dtype is not None
+        places, packed = [frame.place for frame in group], _packed(page)
+        planes, depth, height, width, samples = page.shaped
+        if page.is_final:
+            # The usual radiograph is stored raw: a view of the file's bytes spares a copy.
+            dtype = page.dtype.newbyteorder(page.parent.byteorder)
+            size = (places[-1] // packed + 1) * page.size
+            pixels = np.frombuffer(data, dtype, size, page.dataoffsets[0])
+        else:
+            pixels = page.asarray(maxworkers=1)
+        if planes > 1 and packed == depth:
+            pixels = np.moveaxis(pixels.reshape(-1, planes, depth, height, width), 1, -1)
+        else:
+            pixels = pixels.reshape(-1, height, width, samples)
+        pixels = pixels.reshape(-1, *pixels.shape[-3:])
+        for place in places:
+            yield _as_shown(
+                pixels[place, ..., 0] if page.samplesperpixel == 1 else pixels[place], page
+            )
+
+
+def _as_shown(pixels: Pixels, page: TiffPage) -> Pixels:
+    pixels = pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
     bits = int(np.max(page.bitspersample))
     if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
         table = page.colormap.T

@@ -63,6 +63,15 @@ def overview(pixels: Pixels) -> tuple[Field, int]:
     return to_unit(pixels[::step, ::step]), step
 
 
+def roughness(pixels: Pixels, step: int) -> float:
+    """Return the upper quartile of second differences along rows, at every `step`-th pixel."""
+    width = pixels.shape[1] - 2
+    if width < 1:
+        return 0.0
+    left, middle, right = (to_unit(pixels[::step, at : at + width : step]) for at in range(3))
+    return float(np.quantile(np.abs(left - 2 * middle + right), 0.75))
+
+
 def levels_of(cells: Field) -> Levels:
     """Return an overview's extremes, without lettering, dead pixels and other thin marks."""
     return Levels(float(cv2.dilate(cells, _SQUARE).min()), float(cv2.erode(cells, _SQUARE).max()))

@@ -15,6 +15,7 @@ from xrayprep.simulation.backdrop import (
     full_scale,
     levels_of,
     overview,
+    roughness,
     shrink,
     to_unit,
 )
@@ -32,6 +33,8 @@ _LEAST_STEPS = 4.0
 _LEAST_OVER_NOISE = 1.6
 # On a slope, it is at least this share of the rise across its own width.
 _OVER_SLOPE = 0.45
+# A place with less than this share of the image's roughness was not exposed: it is padding.
+_GRAINLESS = 0.05
 _ROW = np.ones((1, 6), np.uint8)
 
 
@@ -122,6 +125,7 @@ class _Canvas:
         low, high = self.metal = self.levels.metal(negative=habits.negative)
         self.sites = np.flatnonzero((cells > low) & (cells < high))
         self.columns = cells.shape[1]
+        self.least_noise = _GRAINLESS * roughness(pixels, self.stride)
 
     def place(self, depth: Field, outline: Points, *, dark: bool) -> Points | None:
         """Cast a shadow at the first of a few places that suits it, and return its outline."""
@@ -170,7 +174,7 @@ class _Canvas:
             return False
         grain = around - smooth
         noise = 1.25 * float(np.abs(grain).mean())
-        if _has_lettering(around):
+        if noise < self.least_noise or _has_lettering(around):
             return False
 
         # Thick metal stands further from the detector and scatters more.

@@ -1,4 +1,4 @@
-"""The short cuts for usual files must say what tifffile and Pillow say."""
+"""The short cut for usual TIFFs must say what tifffile says."""
 
 import io
 import itertools
@@ -8,11 +8,11 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image, PngImagePlugin
+from PIL import Image
 
 from helpers import texture
 from xrayprep import FileError
-from xrayprep.images import common, encode_image, plain_headers, plain_tiff, read_header, tiff
+from xrayprep.images import encode_image, plain_tiff, read_header, tiff
 
 RECIPE = {"alpha": 0.5}
 
@@ -88,39 +88,3 @@ def test_a_tiff_whose_pages_run_in_a_circle_is_refused():
     data[after : after + 4] = data[4:8]
     with pytest.raises(FileError, match="circle"):
         read_header("a.tif", data=bytes(data))
-
-
-def pictures():
-    grey, deep = texture(w=13, h=7, dtype=np.uint8), texture(w=13, h=7)
-    note = PngImagePlugin.PngInfo()
-    note.add_text("comment", "xrayprep-recipe:{}")
-    turned = Image.Exif()
-    turned[274] = 6
-    for kind, suffix in (("jpeg", ".jpg"), ("png", ".png")):
-        yield kind, True, encode_image(grey, suffix, recipe=RECIPE)
-        yield kind, True, pillow_bytes(grey, kind, "RGB", progressive=True, dpi=(90, 90))
-        yield kind, False, pillow_bytes(grey, kind, exif=turned)
-    yield "jpeg", False, pillow_bytes(grey, "jpeg", "CMYK")
-    yield "png", True, encode_image(deep, ".png")
-    yield "png", False, pillow_bytes(grey, "png", "P")
-    yield "png", False, pillow_bytes(grey, "png", pnginfo=note)
-    yield (
-        "png",
-        False,
-        pillow_bytes(grey, "png", save_all=True, append_images=[Image.fromarray(~grey)]),
-    )
-
-
-@pytest.mark.parametrize(
-    ("kind", "plain", "data"), list(pictures()), ids=lambda value: str(value)[:5]
-)
-@pytest.mark.filterwarnings("ignore::UserWarning")
-def test_jpeg_and_png_headers_read_as_pillow_reads_them(kind, plain, data, monkeypatch):
-    assert bool(getattr(plain_headers, kind)(io.BytesIO(data))) == plain
-    files = [data, *(changed(data, random.Random(seed), 200) for seed in range(60))]
-    ours = [outcome(common.decode, each, None, grey=False) for each in files]
-    monkeypatch.setattr(common, "_PLAIN", {})
-    theirs = [outcome(common.decode, each, None, grey=False) for each in files]
-    assert ours[0] == theirs[0]
-    # Pillow also refuses oddities that do the decoder no harm.
-    assert all(other in (one, "refused") for one, other in zip(ours, theirs, strict=True))

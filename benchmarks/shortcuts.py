@@ -1,0 +1,53 @@
+"""Time whole commands with and without the hand-written parts of `xrayprep.images`.
+
+A short cut stays while it saves a tenth of some command. Times are CPU seconds.
+
+Usage: python benchmarks/shortcuts.py FOLDER
+"""
+
+import statistics
+import sys
+from pathlib import Path
+
+from timing import claim, compile_sources, make_input, measure, print_table, remove_output
+
+ROUNDS = 5
+MAIN = "from xrayprep_cli.main import main; main()"
+WITHOUT = {
+    "`plain_tiff`": "from xrayprep.images import decoding; decoding._MODULES['tiff'] = 'tiff'",
+    "`writer._colour_png`": (
+        "from xrayprep.images import writer; "
+        "writer._colour_png = lambda pixels: writer._opencv('.png', pixels)"
+    ),
+}
+COMMANDS = (
+    ("`plain_tiff`", "convert-labelme-to-coco polygons -o out.json"),
+    ("`plain_tiff`", "enhance wheels/wheel_0001.tif -o out"),
+    ("`writer._colour_png`", "draw wheels -o out"),
+)
+
+
+def row(shortcut, line, work):
+    # Both start alike, so that the patch's own imports do not count.
+    patch = WITHOUT[shortcut]
+    programs = (f"{patch.partition(';')[0]}; {MAIN}", f"{patch}; {MAIN}")
+    rounds = [
+        [measure([sys.executable, "-c", each, *line.split()], work).cpu for each in programs]
+        for _ in range(ROUNDS)
+    ]
+    kept, dropped = map(statistics.median, zip(*rounds, strict=True))
+    return [shortcut, f"`{line}`", f"{kept:.2f}", f"{dropped:.2f}", f"{1 - kept / dropped:.0%}"]
+
+
+def main(folder):
+    work = claim(Path(folder))
+    compile_sources()
+    make_input(work, "wheels", "wheels", 12)
+    make_input(work, "polygons", "polygons", work / "wheels", 2318)
+    rows = (row(shortcut, line, work) for shortcut, line in COMMANDS)
+    print_table(["Short cut", "Command", "With", "Without", "Saved"], rows)
+    remove_output(work)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
