@@ -17,3 +17,6 @@ from .training.job import TrainResult as TrainResult
 from .training.job import train as train
 from .training.recipe import TrainingRecipe as TrainingRecipe
 from .training.settings import TrainOptions as TrainOptions
+from .training.state import Callbacks as Callbacks
+from .training.tensors import TorchDataset as TorchDataset
+from .training.tensors import torch_dataset as torch_dataset
