@@ -14,7 +14,7 @@ from xrayprep_cli.console import print_findings, print_json, say, short, show
 if TYPE_CHECKING:
     from xrayprep.parallel.runner import Progress
     from xrayprep_detector import TrainResult
-    from xrayprep_detector.training.record import Epoch, Watcher
+    from xrayprep_detector.training.state import Callbacks, Epoch
 
 _BAR_STEPS = 1000
 
@@ -146,7 +146,7 @@ def command(
             rules=replace(rules, group_by=group_by or rules.group_by),
             read=read,
             run=run,
-            watcher=_watcher(run.progress),
+            callbacks=_callbacks(run.progress),
             started=started,
         )
     if result:
@@ -154,8 +154,8 @@ def command(
         (print_json if as_json else _print_result)(result)
 
 
-def _watcher(bar: "Progress | None") -> "Watcher":
-    from xrayprep_detector.training.record import Watcher
+def _callbacks(bar: "Progress | None") -> "Callbacks":
+    from xrayprep_detector.training.state import Callbacks
 
     begun = False
 
@@ -166,12 +166,12 @@ def _watcher(bar: "Progress | None") -> "Watcher":
             bar("train", max(2, round(progress * _BAR_STEPS)) if begun else 1, _BAR_STEPS)
             begun = True
 
-    return Watcher(note=lambda line: say(short(line)), step=step, epoch=_print_epoch)
+    return Callbacks(note=lambda line: say(short(line)), step=step, epoch=_print_epoch)
 
 
 def _print_epoch(epoch: "Epoch", left: float) -> None:
     scores = "" if epoch.ap50 is None else f"  AP50 {epoch.ap50:.3f}  AP {epoch.ap:.3f}"
-    skipped = f"  {counted(epoch.skipped, 'step')} skipped" * bool(epoch.skipped)
+    skipped = f"  {counted(epoch.skipped, 'step')} skipped" if epoch.skipped else ""
     say(f"epoch {epoch.epoch:>3}  {_clock(left)} left  loss {epoch.loss:.2f}{scores}{skipped}")
 
 

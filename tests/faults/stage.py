@@ -53,14 +53,14 @@ def warm_detector(source, output):
     """Add the preset `tiny`, and train it for a step. Scoring starts threads that no fork has."""
     import xrayprep_detector.evaluation.plots
     from xrayprep_detector.models.config import PRESETS, TINY
-    from xrayprep_detector.training.record import Watcher
+    from xrayprep_detector.training.state import Callbacks
 
     def stop(*_):
         raise InterruptedError
 
     PRESETS["tiny"] = TINY
     options = xrayprep_detector.TrainOptions(model="tiny", epochs=1, batch=3)
-    settings = {"device": "cpu", "precision": "float32", "watcher": Watcher(step=stop)}
+    settings = {"device": "cpu", "precision": "float32", "callbacks": Callbacks(step=stop)}
     with contextlib.suppress(InterruptedError):
         xrayprep_detector.train(source, output, options, **settings)
     xrayprep_detector.evaluation.plots.training_curves([])

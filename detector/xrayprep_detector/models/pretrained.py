@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from types import ModuleType
 from typing import Any
 
@@ -45,8 +44,7 @@ class TimmBackbone(nn.Module):
     def __init__(self, architecture: str, levels: int) -> None:
         super().__init__()
         strides = [STRIDE >> level for level in range(levels - 1, 0, -1)]
-        self._indices = tuple(range(-levels, -1))
-        self.features = _create(architecture, out_indices=self._indices)
+        self.features = _features(architecture, tuple(range(-levels, -1)))
         found = self.features.feature_info.reduction()
         if found != strides or getattr(self.features, "output_fmt", "NCHW") != "NCHW":
             raise UsageError(
@@ -65,20 +63,14 @@ class TimmBackbone(nn.Module):
 
     def load(self, name: str, file: str | None) -> None:
         """Take the weights that timm publishes under a name, or those in a safetensors file."""
-        overlay = None if file is None else {"state_dict": _read(file, name)}
+        # timm lets a backbone take whichever weights fit, even none. A whole classifier is strict.
+        whole = _downloaded(name) if file is None else _from_file(name, file)
+        weights = {_plain_name(key): value for key, value in whole.state_dict().items()}
         try:
-            source = _create(
-                name, out_indices=self._indices, pretrained=True, pretrained_cfg_overlay=overlay
-            )
-        except UsageError:
-            raise
-        except Exception as error:  # The hub's client raises many unrelated kinds.
-            cause = str(error).strip().partition("\n")[0]
-            raise InputError(
-                f"cannot get the weights {name}: {cause}; without a network, "
-                "give their model.safetensors as --pretrained-file"
-            ) from None
-        self.features.load_state_dict(source.state_dict())
+            own = {key: weights[_plain_name(key)] for key in self.features.state_dict()}
+        except KeyError as error:
+            raise UsageError(f"{name} cannot serve as a backbone: it lacks {error}") from None
+        self.features.load_state_dict(own)
 
     def early_layers(self, stride: int) -> list[nn.Module]:
         """Return the layers up to the one that gives the map at a stride."""
@@ -112,27 +104,40 @@ def _timm() -> ModuleType:
     return timm
 
 
-def _create(name: str, **options: Any) -> Any:
+def _features(name: str, indices: tuple[int, ...]) -> Any:
     timm = _timm()
     # A checkpoint names its architecture, and must not be able to name a hub's repository.
     if ":" in name or not timm.is_model(name):
         raise UsageError(f"timm has no model {name!r}{near_match(name, timm.list_models())}")
     try:
-        return timm.create_model(name, features_only=True, in_chans=1, **options)
+        return timm.create_model(name, features_only=True, in_chans=1, out_indices=indices)
     except (RuntimeError, AssertionError, IndexError, TypeError) as error:
-        if options.get("pretrained"):
-            raise
         raise UsageError(f"{name} cannot serve as a backbone: {error}") from None
 
 
-def _read(file: str, name: str) -> dict[str, Tensor]:
-    """Return a file's weights, if they are all of the named model's, for any number of classes."""
+def _plain_name(key: str) -> str:
+    """Return a weight's name as a classifier and the backbone that timm cuts from it share it."""
+    return key.removeprefix("model.").replace("_", ".")
+
+
+def _downloaded(name: str) -> Any:
     try:
-        weights = safetensors.torch.load_file(os.fspath(file))
+        return _timm().create_model(name, pretrained=True, in_chans=1)
+    except Exception as error:  # The hub's client raises many unrelated kinds.
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"cannot get the weights {name}: {cause}; without a network, "
+            "give their model.safetensors as --pretrained-file"
+        ) from None
+
+
+def _from_file(name: str, file: str) -> Any:
+    """Return the named classifier with all of a file's weights, for any number of classes."""
+    try:
+        weights = safetensors.torch.load_file(file)
     except (OSError, safetensors.SafetensorError) as error:
         raise UsageError(f"{file}: cannot read it as a safetensors file: {error}") from None
-    # timm lets a backbone take whichever weights fit, even none. A whole classifier is strict.
-    timm, overlay = _timm(), dict[str, Any](state_dict=dict(weights))
+    timm, overlay = _timm(), dict[str, Any](state_dict=weights)
     try:
         published = timm.models.resolve_pretrained_cfg(name)
     except RuntimeError as error:
@@ -140,11 +145,9 @@ def _read(file: str, name: str) -> dict[str, Tensor]:
     if (head := weights.get(f"{published.classifier}.weight")) is not None:
         overlay["num_classes"] = len(head)
     try:
-        with torch.random.fork_rng(devices=[]):
-            timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay)
+        return timm.create_model(name, pretrained=True, in_chans=1, pretrained_cfg_overlay=overlay)
     except (RuntimeError, LookupError, AssertionError):
         raise InputError(
             f"{file}: these are not weights of {name}; name their timm model with "
             "--pretrained-name, or give a checkpoint of yours as --weights"
         ) from None
-    return weights

@@ -16,23 +16,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xrayprep import geometry
+from xrayprep.dataset import Sample
 from xrayprep.geometry import Boxes, Transform
 from xrayprep.simulation import learn_habits, plant
-from xrayprep_detector.inference.preprocessing import boxes_of, fractions
+from xrayprep_detector.inference.preprocessing import Prepared, boxes_of, fractions
 from xrayprep_detector.models.config import STRIDE
 from xrayprep_detector.training.exposure import noised, toned
-from xrayprep_detector.training.images import ImageStore
-from xrayprep_detector.training.settings import Plan
+from xrayprep_detector.training.image_store import ImageStore
+from xrayprep_detector.training.settings import TrainingPlan
 
 _ORDER, _BATCH, _IMAGE = range(3)
-_LEAST_VISIBLE = 0.2
+_MIN_VISIBLE = 0.2
 """The share of a box that must stay in view for its label to stay."""
-_LEAST_SIDE = 1.0
+_MIN_SIDE = 1.0
 _CELL_JITTER = 0.3
 _MIXUP_SHARES = (0.45, 0.55)
 _LARGE_IN_CELL = (0.5, 0.85)
 """The share of a cell's side to which a larger defect is shrunk."""
-_LEAST_PLANTED_ZOOM = 0.6
+_MIN_PLANTED_ZOOM = 0.6
 _PIXELS_PER_PLANTED = 128**2
 
 
@@ -44,23 +45,29 @@ class Example(NamedTuple):
     labels: NDArray[np.int64]
 
 
+def defects_in(
+    image: Prepared, sample: Sample, classes: Sequence[str]
+) -> tuple[Boxes, NDArray[np.int64]]:
+    """Return a sample's boxes in its prepared image, and their class indices; crowds give none."""
+    single = np.array([not each.crowd for each in sample.defects], bool)
+    labels = np.array([classes.index(each.label) for each in sample.defects], np.int64)
+    boxes = geometry.scale_boxes(boxes_of(sample), image.original, image.size)
+    return boxes[single], labels[single]
+
+
 class Batches:
     """The batches of one run. They go through the images again and again, in new orders."""
 
-    def __init__(self, store: ImageStore, classes: Sequence[str], plan: Plan) -> None:
+    def __init__(self, store: ImageStore, classes: Sequence[str], plan: TrainingPlan) -> None:
         self._store = store
         self._plan = plan
         self._settings = plan.recipe.augmentation
         self._per_pass = math.ceil(len(store) / plan.batch)
         # Small defects get finer grids, and whole images show too little of them.
         self._mosaic_share = 1 - (1 - self._settings.mosaic) ** (plan.grid - 1)
-        self._defects = []
-        for index, sample in enumerate(store.samples):
-            single = np.array([not each.crowd for each in sample.defects], bool)
-            labels = np.array([classes.index(each.label) for each in sample.defects], np.int64)
-            image = store[index]
-            boxes = geometry.scale_boxes(boxes_of(sample), image.original, image.size)
-            self._defects.append((boxes[single], labels[single]))
+        self._defects = [
+            defects_in(store[index], sample, classes) for index, sample in enumerate(store.samples)
+        ]
         # However rare defects are, about half of a mosaic's other cells have one.
         flawed = [index for index, (boxes, _) in enumerate(self._defects) if len(boxes)]
         extra = max(0, len(store) - 2 * len(flawed))
@@ -112,7 +119,7 @@ class Batches:
         habits = self._habits if self._habits and rng.random() < settings.planted else None
         focus = settings.planted_focus if habits else settings.focus
         (pixels, boxes, labels), zoom = self._cut(index, size, zoom, stretch, focus, rng)
-        if habits and zoom > _LEAST_PLANTED_ZOOM:
+        if habits and zoom > _MIN_PLANTED_ZOOM:
             count = 1 + rng.poisson(math.prod(size) / _PIXELS_PER_PLANTED)
             new = plant(
                 pixels,
@@ -216,8 +223,8 @@ def _in_view(example: Example) -> Example:
     before, after = (each[:, 2:] - each[:, :2] for each in (example.boxes, clipped))
     # A defect larger than the view is measured against the view.
     most = np.minimum(before, (width, height))
-    kept = after.prod(1) > _LEAST_VISIBLE * most.prod(1)
-    kept &= (after >= np.minimum(before, _LEAST_SIDE)).all(1)
+    kept = after.prod(1) > _MIN_VISIBLE * most.prod(1)
+    kept &= (after >= np.minimum(before, _MIN_SIDE)).all(1)
     return Example(example.pixels, clipped[kept], example.labels[kept])
 
 

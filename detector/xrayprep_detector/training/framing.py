@@ -19,12 +19,12 @@ _USABLE_DEFECT = 4
 """Pixels across below which a network seldom finds a defect, and hardly ever its box."""
 _CLEAR_DEFECT = 16
 """Pixels across at which a network sees a defect well: two cells of its finest level."""
-_LEAST_SIZE = 192
-_MOST_SIZE = {True: 512, False: 640}
-_TILE = {True: 256, False: 640}
+_MIN_SIZE = 192
+_MAX_SIZE_CPU, _MAX_SIZE_GPU = 512, 640
+_TILE_CPU, _TILE_GPU = 256, 640
 _TOLERATED_SHRINK = 1.25
-_LEAST_OVERLAP = 32
-_MOST_REDUCTION = 1 / 3
+_MIN_OVERLAP = 32
+_MAX_REDUCTION = 1 / 3
 
 
 class Framing(msgspec.Struct, frozen=True):
@@ -90,14 +90,19 @@ def choose_framing(
     native = float(np.median(longs))
     shares = np.concatenate([_sides(s) / long for s, long in zip(samples, longs, strict=True)])
     needed = _CLEAR_DEFECT / np.quantile(np.sqrt(shares.prod(1)), 0.1)
-    most = _MOST_SIZE[on_cpu]
+    max_size = _MAX_SIZE_CPU if on_cpu else _MAX_SIZE_GPU
     if tile is None:
-        tile = min(needed, native) > _TOLERATED_SHRINK * (image_size or most)
+        tile = min(needed, native) > _TOLERATED_SHRINK * (image_size or max_size)
     if tile:
-        return _tiled(samples, image_size or _TILE[on_cpu], native)
-    wanted = round_up(int(np.clip(needed, _LEAST_SIZE, most))) if on_cpu else most
+        return _tiled(samples, image_size or (_TILE_CPU if on_cpu else _TILE_GPU), native)
+    wanted = round_up(int(np.clip(needed, _MIN_SIZE, max_size))) if on_cpu else max_size
     size = image_size or min(wanted, max(2, round(native / STRIDE)) * STRIDE)
-    return Framing(_holding(samples, [size / long for long in longs], size))
+    return whole_images(samples, size)
+
+
+def whole_images(samples: Sequence[Sample], size: int) -> Framing:
+    """Return the framing that scales each image until its long side is `size`."""
+    return Framing(_holding(samples, [size / max(s.width, s.height) for s in samples], size))
 
 
 def _tiled(samples: Sequence[Sample], size: int, native: float) -> Framing:
@@ -106,9 +111,9 @@ def _tiled(samples: Sequence[Sample], size: int, native: float) -> Framing:
     spare = np.quantile(np.sqrt(sides.prod(1)), 0.02) / _CLEAR_DEFECT
     scale = 0.5 ** math.floor(math.log2(max(1, spare)))
     lengths = sides.max(1) * scale
-    overlap = min(max(_LEAST_OVERLAP, math.ceil(np.quantile(lengths, 0.95))), size // 4)
+    overlap = min(max(_MIN_OVERLAP, math.ceil(np.quantile(lengths, 0.95))), size // 4)
     # The longest defect is to be whole in a reduced tile too, but one tile is reduced enough.
-    reduction = min(_MOST_REDUCTION, max(overlap / lengths.max(), size / (native * scale)))
+    reduction = min(_MAX_REDUCTION, max(overlap / lengths.max(), size / (native * scale)))
     most = max(300, 2 * max(len(each.defects) for each in samples))
     tiling = Tiling(scale=scale, overlap=overlap, reduction=float(reduction), max_detections=most)
     return Framing(_holding(samples, [scale] * len(samples), size), tiling)

@@ -29,14 +29,14 @@ from xrayprep_detector.evaluation.metrics import Scores, ground_truth
 from xrayprep_detector.evaluation.reports import json_bytes
 from xrayprep_detector.inference.preprocessing import check_one_recipe, preprocessing_for
 from xrayprep_detector.inspection.prelabels import is_model_labelled
-from xrayprep_detector.training import folder as files
-from xrayprep_detector.training.images import DEFAULT_CACHE_BYTES, ImageStore
-from xrayprep_detector.training.learner import Learner
+from xrayprep_detector.training import run_folder as files
+from xrayprep_detector.training.distributed import Distributed, join_processes
+from xrayprep_detector.training.image_store import DEFAULT_CACHE_BYTES, ImageStore
 from xrayprep_detector.training.loop import Loop
-from xrayprep_detector.training.record import RunState, Watcher
-from xrayprep_detector.training.settings import Plan, TrainOptions, make_plan
+from xrayprep_detector.training.settings import TrainingPlan, TrainOptions, make_plan
 from xrayprep_detector.training.splits import check_trainable, divide, in_split
-from xrayprep_detector.training.team import Team, join_team
+from xrayprep_detector.training.state import Callbacks, RunState
+from xrayprep_detector.training.trainer import Trainer
 
 _FEW_STEPS = 100
 
@@ -60,7 +60,7 @@ class TrainResult(msgspec.Struct, frozen=True, kw_only=True):
 
     best: Path
     last: Path
-    plan: Plan
+    plan: TrainingPlan
     epochs: int
     steps: int
     skipped: int
@@ -83,7 +83,7 @@ def train(
     rules: Rules | None = None,
     read: ReadOptions | None = None,
     run: RunOptions | None = None,
-    watcher: Watcher | None = None,
+    callbacks: Callbacks | None = None,
     started: float | None = None,
 ) -> TrainResult | None:
     """Train a detector and write `output/best.safetensors`.
@@ -99,7 +99,7 @@ def train(
         rules: What counts as a leak, and which images show one part.
         read: How to read the source.
         run: Workers, progress, and what to do about bad input and existing files.
-        watcher: Callbacks that follow the run.
+        callbacks: Callbacks that follow the run.
         started: The `time.monotonic()` from which a time limit counts; by default, now.
 
     Returns:
@@ -116,17 +116,20 @@ def train(
         raise UsageError(f"{options.weights} would be replaced; fine-tune into another folder")
     dataset = load(source, read, skip_bad=True)
     with (
-        join_team(device, precision) as team,
-        files.open_run(root, resume=resume, run=run) if team.leads else nullcontext() as folder,
+        join_processes(device, precision) as distributed,
+        files.open_run(root, resume=resume, run=run)
+        if distributed.is_main
+        else nullcontext() as folder,
         torch.random.fork_rng(devices=[]),
     ):
-        watcher = watcher if watcher and team.leads else Watcher()
-        saved = team.share(folder.saved_state() if folder and resume else b"")
+        callbacks = callbacks if callbacks and distributed.is_main else Callbacks()
+        saved = distributed.broadcast_bytes(folder.saved_state() if folder and resume else b"")
         earlier, tensors = unpack(saved, RunState, root / files.RESUME) if saved else (None, {})
         options = options.continuing(earlier.plan.options) if earlier else options
         if earlier and precision == "auto":
-            team = dataclasses.replace(
-                team, runtime=dataclasses.replace(team.runtime, precision=earlier.precision)
+            distributed = dataclasses.replace(
+                distributed,
+                runtime=dataclasses.replace(distributed.runtime, precision=earlier.precision),
             )
         dataset, remarks = divide(
             dataset,
@@ -135,22 +138,22 @@ def train(
             rules=rules or Rules(),
             run=run,
         )
-        plan = earlier.plan if earlier else _plan(options, dataset, team)
+        plan = earlier.plan if earlier else _plan(options, dataset, distributed)
         state, stores, findings = _start(dataset, plan, cache_bytes, run)
         if earlier:
-            state = _continued(earlier, state, root, team)
+            state = _continued(earlier, state, root, distributed)
             remarks.append(f"resuming after step {state.steps}, at {state.progress:.0%}")
         elif resume:
             remarks.append(f"there is nothing to resume in {root}; starting anew")
-        state.precision = team.runtime.precision
-        for line in (*remarks, *_choices(state, dataset, team)):
-            watcher.note(line)
+        state.precision = distributed.runtime.precision
+        for line in (*remarks, *_choices(state, dataset, distributed)):
+            callbacks.note(line)
 
-        on_cpu = team.runtime.device.type == "cpu"
-        learner = Learner(state.plan, state.card.classes, team, fresh=not earlier)
+        on_cpu = distributed.runtime.device.type == "cpu"
+        trainer = Trainer(state.plan, state.card.classes, distributed, fresh=not earlier)
         began = started - state.seconds
         workers = run.workers or max(1 if on_cpu else 2, run.runner.count // 2)
-        loop = Loop(state, learner, stores, team, folder, watcher, workers, began)
+        loop = Loop(state, trainer, stores, distributed, folder, callbacks, workers, began)
         if earlier:
             loop.restore(tensors)
         del saved, tensors
@@ -158,9 +161,9 @@ def train(
         if not (folder and state.best):
             return None
         if options.time and state.steps < _FEW_STEPS and not options.epochs:
-            watcher.note(f"warning: --time left room for only {counted(state.steps, 'step')}")
+            callbacks.note(f"warning: --time left room for only {counted(state.steps, 'step')}")
         if not state.best.scores.ap50:
-            watcher.note("warning: the model found no validation defect; do not rely on it")
+            callbacks.note("warning: the model found no validation defect; do not rely on it")
         result = TrainResult(
             best=root / files.BEST,
             last=root / files.LAST,
@@ -180,18 +183,18 @@ def train(
         return result
 
 
-def _plan(options: TrainOptions, dataset: Dataset, team: Team) -> Plan:
+def _plan(options: TrainOptions, dataset: Dataset, distributed: Distributed) -> TrainingPlan:
     return make_plan(
         options,
         in_split(dataset, "train"),
-        on_cpu=team.runtime.device.type == "cpu",
-        processes=team.size,
+        on_cpu=distributed.runtime.device.type == "cpu",
+        processes=distributed.world_size,
         start=read_checkpoint(options.weights)[0] if options.weights else None,
     )
 
 
 def _start(
-    dataset: Dataset, plan: Plan, cache_bytes: int, run: RunOptions
+    dataset: Dataset, plan: TrainingPlan, cache_bytes: int, run: RunOptions
 ) -> tuple[RunState, dict[str, ImageStore], tuple[Finding, ...]]:
     """Read every image, and return the state before the first step."""
     check_one_recipe(dataset.samples)
@@ -243,13 +246,15 @@ def _has_scored_defects(store: ImageStore, classes: Sequence[str]) -> bool:
     return any(not ground_truth(sample, classes).ignored.all() for sample in store.samples)
 
 
-def _continued(earlier: RunState, fresh: RunState, root: Path, team: Team) -> RunState:
+def _continued(
+    earlier: RunState, fresh: RunState, root: Path, distributed: Distributed
+) -> RunState:
     if (earlier.data, earlier.card.classes) != (fresh.data, fresh.card.classes):
         raise InputError(
             f"cannot resume {root}: its images, labels or splits have changed since; "
             "repeat any --group-by, --rename or other reading flags that it began with"
         )
-    if earlier.plan.batch % team.size:
+    if earlier.plan.batch % distributed.world_size:
         raise InputError(f"cannot resume {root}: the processes cannot share its batch evenly")
     return earlier
 
@@ -264,20 +269,20 @@ def _jpeg_quality(sample: Sample) -> int:
     return JPEG_QUALITY
 
 
-def _choices(state: RunState, dataset: Dataset, team: Team) -> list[str]:
+def _choices(state: RunState, dataset: Dataset, distributed: Distributed) -> list[str]:
     """Describe the run for whoever watches it."""
     plan, card, options = state.plan, state.card, state.plan.options
     width, height = card.preprocessing.canvas
     counts = ", ".join(f"{len(in_split(dataset, split))} {split}" for split in dataset.splits)
     kind = "enhanced" if card.preprocessing.enhancement else "raw"
     limits = (options.epochs and f"{options.epochs} epochs", options.time and f"{options.time:g} s")
-    processes = f", {team.size} processes" * (team.size > 1)
+    processes = f", {distributed.world_size} processes" if distributed.world_size > 1 else ""
     lines = [
         f"images: {counts}; {kind}; {counted(len(card.classes), 'class')}",
         f"model: {plan.name}, {width}×{height}, at most "
         f"{(plan.framing.tiling or plan.config).max_detections} detections per image",
         *plan.framing.describe(in_split(dataset, "train")),
-        f"device: {team.runtime.device}, {team.runtime.precision}{processes}",
+        f"device: {distributed.runtime.device}, {distributed.runtime.precision}{processes}",
         f"recipe: {plan.recipe.name}, batch {plan.batch}, learning rate {options.learning_rate:g}, "
         + " or ".join(str(limit) for limit in limits if limit),
     ]

@@ -18,11 +18,11 @@ from xrayprep_detector.backends.torch_engine import TorchEngine
 from xrayprep_detector.evaluation.metrics import Scores, ground_truth, score
 from xrayprep_detector.inference.detector import Detector
 from xrayprep_detector.training.batches import Batches, Example
-from xrayprep_detector.training.folder import RunFolder
-from xrayprep_detector.training.images import ImageStore
-from xrayprep_detector.training.learner import Learner, prefixed, under
-from xrayprep_detector.training.record import Epoch, RunState, Validated, Watcher
-from xrayprep_detector.training.team import Team
+from xrayprep_detector.training.distributed import Distributed
+from xrayprep_detector.training.image_store import ImageStore
+from xrayprep_detector.training.run_folder import RunFolder
+from xrayprep_detector.training.state import Callbacks, Epoch, RunState, Validated
+from xrayprep_detector.training.trainer import Trainer, prefixed, under
 
 MAX_SKIPPED_IN_A_ROW = 10
 
@@ -32,7 +32,7 @@ pass, so validation stays near 5% of a run, by a rule that does not depend on th
 _SAVING_SHARE = 0.02
 _DRAWING_SECONDS = 60
 _LONGEST_UNSAVED_SECONDS = 600
-_MOST_GUESSED = 0.25
+_MAX_GUESSED = 0.25
 _CLOSING_SECONDS = 2.5
 """Time for the last plot and for the process to end."""
 
@@ -43,21 +43,21 @@ class Loop:
 
     Attributes:
         state: What is done; it is updated in place.
-        learner: The network.
+        trainer: The network and its optimisers.
         stores: The `train`, `val` and `test` images.
-        team: The processes.
+        distributed: The processes.
         folder: Where to save; None in all but the first process.
-        watcher: Whom to tell.
+        callbacks: Whom to tell.
         workers: Threads that make batches ahead of time.
         began: The `monotonic` time at which the run would have begun had it never stopped.
     """
 
     state: RunState
-    learner: Learner
+    trainer: Trainer
     stores: Mapping[str, ImageStore]
-    team: Team
+    distributed: Distributed
     folder: RunFolder | None
-    watcher: Watcher
+    callbacks: Callbacks
     workers: int
     began: float
     _best: dict[str, Tensor] = field(default_factory=dict)
@@ -78,7 +78,7 @@ class Loop:
 
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
         """Take up the tensors that were saved with the state."""
-        self.learner.restore(tensors)
+        self.trainer.restore(tensors)
         self._best = under("best", tensors)
 
     def run(self) -> Scores | None:
@@ -92,16 +92,18 @@ class Loop:
         with closing(self._ahead(batches, total)) as ahead:
             while state.progress < 1:
                 before = monotonic()
-                terms = self.learner.step(next(ahead), state.steps + 1, state.progress)
+                terms = self.trainer.step(next(ahead), state.steps + 1, state.progress)
                 failures = 0 if terms else failures + 1
                 self._count(terms, failures)
                 now = monotonic()
                 self._step_seconds = min(1.05 * self._step_seconds, now - before)
                 # The first step may compile kernels. Counted, it would use up the warm-up.
-                state.progress = self.team.agree(self._paced(total, paced_at or now, now))
+                state.progress = self.distributed.broadcast(
+                    self._paced(total, paced_at or now, now)
+                )
                 paced_at = now
                 left = self._left(now - start, state.progress - start_progress)
-                self.watcher.step(state.progress, left)
+                self.callbacks.step(state.progress, left)
                 if state.steps % plan.per_epoch == 0 or state.progress >= 1:
                     self._end_epoch(-(-state.steps // plan.per_epoch), left)
                 elif now - self._saved_at > _LONGEST_UNSAVED_SECONDS:
@@ -112,7 +114,7 @@ class Loop:
         self.folder.draw(state)
         if not (len(self.stores["test"]) and state.best):
             return None
-        self.learner.average.load_state_dict(self._best)
+        self.trainer.average.load_state_dict(self._best)
         return self._score(self.stores["test"], state.best.scores.threshold)
 
     def _ahead(self, batches: Batches, total: int | None) -> Generator[list[Example], None, None]:
@@ -123,7 +125,7 @@ class Loop:
                 yield step, max(timed, step / total if total else 0.0)
 
         def make(place: tuple[int, float]) -> list[Example]:
-            return batches.make(*place, self.team.rank, self.team.size)
+            return batches.make(*place, self.distributed.rank, self.distributed.world_size)
 
         yield from map_ordered(make, places(), workers=self.workers)
 
@@ -156,9 +158,9 @@ class Loop:
         """Estimate the time from the last step to the end, with a margin."""
         validated, tested = self._views["val"], self._views["test"]
         if self._validating_seconds is None:
-            batches = (validated + tested) * self.team.size / self.state.plan.batch
+            batches = (validated + tested) * self.distributed.world_size / self.state.plan.batch
             # A guess from a few slow steps must not end the run.
-            work = min((batches / 2 + 1) * self._step_seconds, limit * _MOST_GUESSED)
+            work = min((batches / 2 + 1) * self._step_seconds, limit * _MAX_GUESSED)
         else:
             work = 1.5 * self._validating_seconds * (1 + tested / validated) + self._step_seconds
         return work + 2 * self._saving_seconds + _CLOSING_SECONDS
@@ -181,7 +183,7 @@ class Loop:
             epoch=number,
             steps=state.steps,
             seconds=round(monotonic() - self.began, 1),
-            learning_rate=self.learner.rate(state.steps, state.progress),
+            learning_rate=self.trainer.rate(state.steps, state.progress),
             loss=sum(terms.values()),
             terms=terms,
             skipped=state.skipped,
@@ -197,24 +199,24 @@ class Loop:
             if monotonic() - self._drawn_at > _DRAWING_SECONDS:
                 self.folder.draw(state)
                 self._drawn_at = monotonic()
-        self.watcher.epoch(epoch, left)
+        self.callbacks.epoch(epoch, left)
 
     def _validate(self) -> Scores:
         state, start = self.state, monotonic()
         scores = self._score(self.stores["val"], None)
         state.latest = Validated(state.steps, scores)
-        if state.best is None or _merit(scores) >= _merit(state.best.scores):
+        if state.best is None or _fitness(scores) >= _fitness(state.best.scores):
             state.best = state.latest
-            weights = self.learner.average.state_dict()
+            weights = self.trainer.average.state_dict()
             self._best = {name: each.to("cpu", copy=True) for name, each in weights.items()}
         self._validating_seconds = monotonic() - start
         return scores
 
     def _score(self, store: ImageStore, threshold: float | None) -> Scores:
         card = self.state.card
-        detector = Detector(card, TorchEngine(self.learner.average, self.team.runtime))
+        detector = Detector(card, TorchEngine(self.trainer.average, self.distributed.runtime))
         images = map(store.__getitem__, range(len(store)))
-        founds = list(detector.find(images, self.state.plan.batch // self.team.size))
+        founds = list(detector.find(images, self.state.plan.batch // self.distributed.world_size))
         truths = [ground_truth(sample, card.classes) for sample in store.samples]
         return score(truths, founds, card.classes, threshold)[0]
 
@@ -222,11 +224,11 @@ class Loop:
         start = monotonic()
         if self.folder:
             self.state.seconds = start - self.began
-            self.folder.save(self.state, self.learner.state() | prefixed("best", self._best))
+            self.folder.save(self.state, self.trainer.state() | prefixed("best", self._best))
         self._saved_at = monotonic()
         self._saving_seconds = self._saved_at - start
 
 
-def _merit(scores: Scores) -> float:
+def _fitness(scores: Scores) -> float:
     """Rank checkpoints by both APs: AP50 alone saturates, and AP alone is noisy on loose boxes."""
     return scores.ap50 + scores.ap

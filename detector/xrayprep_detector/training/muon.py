@@ -17,12 +17,12 @@ _ITERATIONS = 5
 _COEFFICIENTS = (3.4445, -4.7750, 2.0315)
 _ADAM_SIZE = 0.2
 """The typical size of AdamW's update, which ours is scaled to so that both take one rate."""
-_LEAST_SIDE = 16
+_MIN_SIDE = 16
 
 
 def suits_muon(parameter: Tensor) -> bool:
     """Tell matrices that mix many channels from depthwise filters and the outermost layers."""
-    return parameter.ndim >= 2 and min(parameter.shape[:2]) >= _LEAST_SIDE
+    return parameter.ndim >= 2 and min(parameter.shape[:2]) >= _MIN_SIDE
 
 
 class Muon(torch.optim.Optimizer):

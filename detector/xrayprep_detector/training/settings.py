@@ -31,7 +31,7 @@ _UNITS = {"h": 3600, "m": 60, "s": 1}
 _DURATION = r"(\d+(?:\.\d+)?)([hms])"
 _DEFAULT_STEPS = 6000
 _DEFAULT_EPOCHS = (24, 300)
-_LEAST_QUERIES = 50
+_MIN_QUERIES = 50
 _FEW_DENOISING = 20
 _QUICK = {"dense": 4.0, "auxiliary": 2.0, "nms_iou": 0.5}
 _ENOUGH_BOXES = 10
@@ -83,10 +83,8 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True):
                 raise UsageError(f"{_flag(name)} must be above 0, not {value}")
         if self.seed is not None and not 0 <= self.seed < 2**63:
             raise UsageError(f"--seed must be from 0 to 2^63 - 1, not {self.seed}")
-        size = self.image_size
-        if size is not None and (size % STRIDE or not STRIDE <= size <= MAX_IMAGE_SIZE):
-            limits = f"a multiple of {STRIDE} from {STRIDE} to {MAX_IMAGE_SIZE}"
-            raise UsageError(f"--image-size must be {limits}, not {size}")
+        if self.image_size is not None:
+            check_image_size(self.image_size)
         if self.weights and (self.model or self.pretrained):
             raise UsageError("--weights decides the model; leave out --model and --pretrained")
         if self.pretrained_file and not self.pretrained:
@@ -102,7 +100,7 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True):
         return earlier
 
 
-class Plan(msgspec.Struct, frozen=True, kw_only=True):
+class TrainingPlan(msgspec.Struct, frozen=True, kw_only=True):
     """A run's options with every choice made.
 
     Attributes:
@@ -128,6 +126,13 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     per_epoch: int
 
 
+def check_image_size(size: int) -> None:
+    """Raise `UsageError` unless a network takes inputs with this long side."""
+    if size % STRIDE or not STRIDE <= size <= MAX_IMAGE_SIZE:
+        limits = f"a multiple of {STRIDE} from {STRIDE} to {MAX_IMAGE_SIZE}"
+        raise UsageError(f"--image-size must be {limits}, not {size}")
+
+
 def parse_duration(text: str) -> float:
     """Return the seconds in a text such as `90s`, `15m` or `1h30m`."""
     if not re.fullmatch(f"(?:{_DURATION})+", text):
@@ -142,7 +147,7 @@ def make_plan(
     on_cpu: bool,
     processes: int = 1,
     start: ModelCard | None = None,
-) -> Plan:
+) -> TrainingPlan:
     """Choose whatever the options leave open, from the training images and the model to tune."""
     model = None if start else options.model or ("wheel-n" if on_cpu else "wheel-s")
     name, config = _model(model, options.pretrained) if model else _tuned(start)
@@ -166,7 +171,7 @@ def make_plan(
     crowd = framing.most_in_view(samples)
     if recipe.quick and isinstance(config, DeimConfig):
         few = min(config.denoising, _FEW_DENOISING) if on_cpu else config.denoising
-        queries = min(config.queries, max(_LEAST_QUERIES, 2 * crowd))
+        queries = min(config.queries, max(_MIN_QUERIES, 2 * crowd))
         config = replace(config, queries=queries, denoising=few, **_QUICK)
     # An image with more defects than detections could never be learnt or found in full.
     config = with_max_detections(config, max(config.max_detections, crowd))
@@ -188,7 +193,7 @@ def make_plan(
         seed=seed,
         allow_leaks=bool(options.allow_leaks),
     )
-    return Plan(
+    return TrainingPlan(
         options=chosen,
         name=name,
         config=config,

@@ -167,7 +167,7 @@ def train_as_one_of_two_ranks(rank, meeting_point):
 
 
 def test_two_ranks_share_their_normalisers_though_one_has_no_boxes(tmp_path):
-    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, __file__, (tmp_path / "meeting").as_uri()]
     ranks = [subprocess.Popen([*command, rank], env=environment) for rank in "01"]
     try:

@@ -10,7 +10,7 @@ from xrayprep_detector.inference.tiling import Tiling
 from xrayprep_detector.models import TINY
 from xrayprep_detector.training.batches import Batches
 from xrayprep_detector.training.exposure import noised
-from xrayprep_detector.training.images import ImageStore
+from xrayprep_detector.training.image_store import ImageStore
 from xrayprep_detector.training.recipe import Augmentation, recipe_for
 from xrayprep_detector.training.settings import make_plan
 

@@ -12,9 +12,9 @@ from helpers import opened, texture
 from xrayprep import UsageError
 from xrayprep_detector import Detector, TrainOptions, train
 from xrayprep_detector.models import LMHD_TINY
-from xrayprep_detector.training.learner import Learner
 from xrayprep_detector.training.recipe import Augmentation, recipe_for
-from xrayprep_detector.training.record import Watcher
+from xrayprep_detector.training.state import Callbacks
+from xrayprep_detector.training.trainer import Trainer
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
@@ -47,7 +47,7 @@ def test_the_command_takes_the_preset(cli, data, tmp_path):
 
 
 def test_the_papers_recipe_sums_batches_and_warms_up(quick, data, monkeypatch):
-    updates, update = [], Learner._update
+    updates, update = [], Trainer._update
 
     def spy(self, *arguments):
         update(self, *arguments)
@@ -56,7 +56,7 @@ def test_the_papers_recipe_sums_batches_and_warms_up(quick, data, monkeypatch):
         decay = max(group["weight_decay"] for group in groups)
         updates.append((rates[False], rates[True], groups[0]["momentum"], decay))
 
-    monkeypatch.setattr(Learner, "_update", spy)
+    monkeypatch.setattr(Trainer, "_update", spy)
     quick(data, model=LMHD_TINY, recipe="paper", batch=10, image_size=32, epochs=24)
     assert len(updates) == 1 + 24 // 6
     assert updates[0] == pytest.approx((1e-4, 0.0991, 0.80137, 5e-4 * 60 / 64))
@@ -73,7 +73,7 @@ def test_a_resumed_run_keeps_the_gradients_that_were_waiting(quick, data):
     whole = quick(data, "whole", **options)
     with pytest.raises(KeyboardInterrupt), pytest.MonkeyPatch.context() as patch:
         patch.setattr("xrayprep_detector.training.loop._SAVING_SHARE", np.inf)
-        quick(data, watcher=Watcher(epoch=interrupt), **options)
+        quick(data, callbacks=Callbacks(epoch=interrupt), **options)
     assert quick(data, resume=True, **options).last.read_bytes() == whole.last.read_bytes()
 
 

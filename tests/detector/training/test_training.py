@@ -16,10 +16,10 @@ from xrayprep import InputError, OutputError, RunOptions, UsageError, XrayprepEr
 from xrayprep_detector import TrainOptions, evaluate
 from xrayprep_detector.checkpoints.weights import read_checkpoint, unpack
 from xrayprep_detector.models.deim.model import Deim
-from xrayprep_detector.training.learner import Learner
 from xrayprep_detector.training.muon import orthogonalise
-from xrayprep_detector.training.record import RunState, Watcher
 from xrayprep_detector.training.settings import parse_duration
+from xrayprep_detector.training.state import Callbacks, RunState
+from xrayprep_detector.training.trainer import Trainer
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
@@ -28,22 +28,22 @@ import os, signal, sys
 from xrayprep_detector import evaluate, TrainOptions, train
 from xrayprep_detector.models import TINY
 from xrayprep_detector.training import loop
-from xrayprep_detector.training.record import Watcher
+from xrayprep_detector.training.state import Callbacks
 
 def die(epoch, left):
     os.kill(os.getpid(), signal.SIGKILL)
 
 def run(self, inner=loop.Loop.run):
     result = inner(self)
-    total = sum(each.double().sum().item() for each in self.learner.network.parameters())
-    with open(f"{sys.argv[2]}.{self.team.rank}", "w") as file:
+    total = sum(each.double().sum().item() for each in self.trainer.network.parameters())
+    with open(f"{sys.argv[2]}.{self.distributed.rank}", "w") as file:
         file.write(repr((self.state.steps, total)))
     return result
 
 loop.Loop.run = run
-watcher = Watcher(epoch=die) if sys.argv[3] == "die" else None
+callbacks = Callbacks(epoch=die) if sys.argv[3] == "die" else None
 options = TrainOptions(model=TINY, epochs=4, batch=3)
-train(sys.argv[1], sys.argv[2], options, device="cpu", resume=True, watcher=watcher)
+train(sys.argv[1], sys.argv[2], options, device="cpu", resume=True, callbacks=callbacks)
 """
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}
 
@@ -91,7 +91,7 @@ def test_resuming_after_a_kill_gives_the_same_bytes(quick, data, tmp_path):
 
 def test_an_unfinished_run_is_kept_and_resumes_only_as_it_was(quick, data, tmp_path):
     with pytest.raises(KeyboardInterrupt):
-        quick(data, epochs=2, watcher=Watcher(epoch=interrupt))
+        quick(data, epochs=2, callbacks=Callbacks(epoch=interrupt))
     before = contents(tmp_path / "run")
     with pytest.raises(OutputError, match="--resume"):
         quick(data, epochs=2)
@@ -133,7 +133,7 @@ def test_a_time_limit_covers_the_whole_schedule(quick, data, tmp_path, monkeypat
         rates.append(self.rate(number, progress) / 1e-3)
         return {"loss": 1.0}
 
-    monkeypatch.setattr(Learner, "step", step)
+    monkeypatch.setattr(Trainer, "step", step)
     for module in ("loop", "job"):
         monkeypatch.setattr(f"xrayprep_detector.training.{module}.monotonic", lambda: clock[0])
     result = quick(data, epochs=None, batch=1, time=300, learning_rate=1e-3, started=-40)
@@ -144,7 +144,7 @@ def test_a_time_limit_covers_the_whole_schedule(quick, data, tmp_path, monkeypat
 def test_time_that_is_already_up_still_gives_a_model(quick, data):
     notes = []
     late = time.monotonic() - 5
-    result = quick(data, epochs=None, time=1, started=late, watcher=Watcher(note=notes.append))
+    result = quick(data, epochs=None, time=1, started=late, callbacks=Callbacks(note=notes.append))
     assert result.steps == 1 and result.best.exists() and "only 1 step" in " ".join(notes)
 
 
@@ -204,7 +204,7 @@ def test_the_enhancement_is_carried_and_may_not_be_mixed(quick, data, tmp_path):
 
 
 def test_a_step_that_is_not_finite_changes_nothing(quick, data, monkeypatch):
-    step = Learner.step
+    step = Trainer.step
 
     def spoilt(self, batch, number, progress):
         if number != 2:
@@ -215,7 +215,7 @@ def test_a_step_that_is_not_finite_changes_nothing(quick, data, monkeypatch):
         torch.testing.assert_close(self.state(), before, rtol=0, atol=0)
         return terms
 
-    monkeypatch.setattr(Learner, "step", spoilt)
+    monkeypatch.setattr(Trainer, "step", spoilt)
     assert quick(data, batch=2).skipped == 1
 
 
@@ -278,16 +278,18 @@ def test_a_model_outlives_a_dataset_and_a_failed_run_in_its_folder(quick, data, 
     with pytest.raises(OutputError, match="no resume"):
         quick(data, resume=True)
     with pytest.raises(KeyboardInterrupt):
-        quick(data, epochs=9, seed=1, watcher=Watcher(epoch=interrupt))
+        quick(data, epochs=9, seed=1, callbacks=Callbacks(epoch=interrupt))
     assert best.read_bytes() == model
 
 
 def test_resuming_keeps_the_precision(quick, data):
     for precision in ("float32", "bfloat16"):
         with pytest.raises(KeyboardInterrupt):
-            quick(data, precision, epochs=2, precision=precision, watcher=Watcher(epoch=interrupt))
+            quick(
+                data, precision, epochs=2, precision=precision, callbacks=Callbacks(epoch=interrupt)
+            )
         notes = []
-        quick(data, precision, epochs=2, resume=True, watcher=Watcher(note=notes.append))
+        quick(data, precision, epochs=2, resume=True, callbacks=Callbacks(note=notes.append))
         assert f"device: cpu, {precision}" in notes
 
 

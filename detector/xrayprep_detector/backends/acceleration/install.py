@@ -24,7 +24,8 @@ def install(network: nn.Module, device: torch.device) -> None:
     """
     mixers = [each for each in network.modules() if isinstance(each, ScanMixer)]
     attentions = [each for each in network.modules() if isinstance(each, DeformableAttention)]
-    scan, sample = selective_scan, Memory.sample
+    scan = selective_scan
+    sample: Callable[..., Tensor] = Memory.sample
     has_triton = device.type == "cuda" and importlib.util.find_spec("triton")
     if mixers and (device.type == "cpu" or has_triton):
         scan = partial(selective_scan, solve=_Scan.apply)

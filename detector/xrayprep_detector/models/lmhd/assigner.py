@@ -21,8 +21,8 @@ from xrayprep_detector.models.network import Target
 
 _PER_BOX = 10
 _SCORE_POWER, _OVERLAP_POWER = 0.5, 6.0
-_LEAST_OVERLAP = 1e-6  # Keeps the logarithm finite.
-_LEAST_TARGET = 0.1
+_MIN_OVERLAP = 1e-6  # Keeps the logarithm finite.
+_MIN_TARGET = 0.1
 
 
 class Truths(NamedTuple):
@@ -79,7 +79,7 @@ def assign(dense: Dense, truths: Truths, *, tiny_defects: bool = True) -> Positi
     image = truths.images[box]
     found = decode_boxes(dense.edges, dense.points, dense.strides)[image, cell]
     # A NaN must get through to the loss, and not upset the choice of cells on its way.
-    overlap = (1 - ciou(found, truths.boxes[box])).nan_to_num(0).clamp(min=_LEAST_OVERLAP)
+    overlap = (1 - ciou(found, truths.boxes[box])).nan_to_num(0).clamp(min=_MIN_OVERLAP)
     score = functional.logsigmoid(dense.logits[image, cell, truths.labels[box]]).nan_to_num(0)
     # As logarithms, since a sixth power of a small overlap is lost in float32.
     alignment = _SCORE_POWER * score + _OVERLAP_POWER * overlap.log()
@@ -93,7 +93,7 @@ def assign(dense: Dense, truths: Truths, *, tiny_defects: bool = True) -> Positi
 
     top_overlap, top_alignment = (_largest(v, box, len(table)) for v in (overlap, alignment))
     if tiny_defects:
-        scores = (alignment - top_alignment).exp() * top_overlap.clamp(min=_LEAST_TARGET)
+        scores = (alignment - top_alignment).exp() * top_overlap.clamp(min=_MIN_TARGET)
     else:
         scores = alignment.exp() * top_overlap / (top_alignment.exp() + 1e-9)
     return Positives(Truths(*(part[box] for part in truths)), cell, scores)

@@ -14,9 +14,9 @@ from xrayprep.dataset import Record
 from xrayprep.errors import OutputError
 from xrayprep.store import OutputFolder, RunOptions, open_folder
 from xrayprep_detector.checkpoints.weights import pack, unpack
-from xrayprep_detector.evaluation.plots import training_curves
-from xrayprep_detector.training.learner import under
-from xrayprep_detector.training.record import RunState
+from xrayprep_detector.training.curves import training_curves
+from xrayprep_detector.training.state import RunState
+from xrayprep_detector.training.trainer import under
 
 BEST = "best.safetensors"
 LAST = "last.safetensors"

@@ -13,16 +13,16 @@ from torch.nn.parallel import DistributedDataParallel
 
 from xrayprep_detector.backends.torch_engine import Runtime
 from xrayprep_detector.models import Network, Target, build_model
-from xrayprep_detector.models.boxes import xyxy_to_cxcywh
 from xrayprep_detector.models.pretrained import TimmBackbone
 from xrayprep_detector.training.batches import Example
+from xrayprep_detector.training.distributed import Distributed
+from xrayprep_detector.training.first_weights import load_first_weights
 from xrayprep_detector.training.muon import Muon, suits_muon
-from xrayprep_detector.training.settings import Plan
-from xrayprep_detector.training.starting import load_first_weights
-from xrayprep_detector.training.team import Team
+from xrayprep_detector.training.settings import TrainingPlan
+from xrayprep_detector.training.tensors import TorchDataset, to_tensors
 
 
-class Learner:
+class Trainer:
     """A network and all that changes as it learns.
 
     Attributes:
@@ -30,9 +30,11 @@ class Learner:
         average: Their running average, which is what gets validated and saved.
     """
 
-    def __init__(self, plan: Plan, classes: Sequence[str], team: Team, *, fresh: bool) -> None:
+    def __init__(
+        self, plan: TrainingPlan, classes: Sequence[str], distributed: Distributed, *, fresh: bool
+    ) -> None:
         self._plan = plan
-        self._team = team
+        self._distributed = distributed
         torch.manual_seed(plan.seed)
         network = build_model(plan.config, len(classes)).train()
         if fresh:
@@ -40,15 +42,15 @@ class Learner:
         if isinstance(network.backbone, TimmBackbone):
             for layer in network.backbone.early_layers(plan.recipe.optimiser.frozen_stride):
                 layer.requires_grad_(False).eval()
-        self.network = team.runtime.place(network)
+        self.network = distributed.runtime.place(network)
         self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
-        self._optimisers = _optimisers(self.network, plan, team.runtime)
+        self._optimisers = _optimisers(self.network, plan, distributed.runtime)
         self._parameters = list(self.network.parameters())
         self._buffers = list(self.network.buffers())
         self._spare_buffers = [each.clone() for each in self._buffers]
         self._live, self._averaged = _floats(self.network), _floats(self.average)
         self._forward: nn.Module = self.network
-        if team.size > 1:
+        if distributed.world_size > 1:
             self._forward = DistributedDataParallel(self.network)
 
     def rate(self, step: int, progress: float) -> float:
@@ -63,30 +65,30 @@ class Learner:
         the weights, the norms' statistics, the optimisers and the average as they were. Any
         gradients that were waiting for an update are dropped.
         """
-        recipe, team = self._plan.recipe, self._team
-        seeds = np.random.SeedSequence([self._plan.seed, step, team.rank])
-        _seed(team.runtime.device, int(seeds.generate_state(1)[0]))
+        recipe, distributed = self._plan.recipe, self._distributed
+        seeds = np.random.SeedSequence([self._plan.seed, step, distributed.rank])
+        _seed(distributed.runtime.device, int(seeds.generate_state(1)[0]))
         torch._foreach_copy_(self._spare_buffers, self._buffers)
-        with team.runtime.autocast():
-            terms: dict[str, Tensor] = self._forward(*_tensors(batch, team.runtime.device))
+        with distributed.runtime.autocast():
+            terms: dict[str, Tensor] = self._forward(*_tensors(batch, distributed.runtime.device))
         losses = torch.stack(list(terms.values()))
         scale = self._plan.batch if recipe.optimiser.summed_images else 1
         (scale * losses.sum()).backward()  # type: ignore[no-untyped-call]
-        losses = team.mean(losses.detach())
+        losses = distributed.mean(losses.detach())
         warmth = recipe.schedule.warmth(step, progress)
         batches = round(1 + warmth * (_batches_per_update(self._plan) - 1))
         due, total = step % batches == 0, losses.sum()
         if due:
             total += nn.utils.clip_grad_norm_(self._parameters, recipe.optimiser.clip, foreach=True)
-        sound = bool(total.isfinite())
-        if not sound:
+        finite = bool(total.isfinite())
+        if not finite:
             torch._foreach_copy_(self._buffers, self._spare_buffers)
         elif due:
             self._update(self.rate(step, progress), warmth, recipe.schedule.decay(step // batches))
-        if due or not sound:
+        if due or not finite:
             for parameter in self._parameters:
                 parameter.grad = None
-        return dict(zip(terms, losses.tolist(), strict=True)) if sound else None
+        return dict(zip(terms, losses.tolist(), strict=True)) if finite else None
 
     def _update(self, rate: float, warmth: float, decay: float) -> None:
         settings, cold = self._plan.recipe.optimiser, 1 - warmth
@@ -153,20 +155,17 @@ def _seed(device: torch.device, seed: int) -> None:
 
 
 def _tensors(batch: Sequence[Example], device: torch.device) -> tuple[Tensor, list[Target]]:
-    images = torch.from_numpy(np.stack([each.pixels for each in batch])[:, None])
-    sides = np.tile(batch[0].pixels.shape[::-1], 2)
-    targets = [
-        Target(torch.from_numpy(labels), xyxy_to_cxcywh(torch.from_numpy(boxes / sides).float()))
-        for _, boxes, labels in batch
-    ]
+    images, targets = TorchDataset.collate([to_tensors(each) for each in batch])
     return images.to(device), targets
 
 
-def _batches_per_update(plan: Plan) -> int:
+def _batches_per_update(plan: TrainingPlan) -> int:
     return max(1, round((plan.recipe.optimiser.summed_images or 0) / plan.batch))
 
 
-def _optimisers(network: Network, plan: Plan, runtime: Runtime) -> list[torch.optim.Optimizer]:
+def _optimisers(
+    network: Network, plan: TrainingPlan, runtime: Runtime
+) -> list[torch.optim.Optimizer]:
     settings = plan.recipe.optimiser
     rate, decay = settings.learning_rate, settings.weight_decay
     if settings.summed_images:

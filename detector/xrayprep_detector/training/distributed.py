@@ -9,67 +9,68 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 import torch
-from torch import Tensor, distributed
+import torch.distributed as dist
+from torch import Tensor
 
 from xrayprep_detector.backends.engine import Precision
 from xrayprep_detector.backends.torch_engine import Runtime, choose_runtime
 
-_PATIENCE = timedelta(hours=2)
+_TIMEOUT = timedelta(hours=2)
 """How long the others wait while the first process validates and saves."""
 
 
 @dataclass(frozen=True)
-class Team:
-    """This process's place among `size`. The first one keeps time, validates and writes."""
+class Distributed:
+    """This process's place among `world_size`. The first one keeps time, validates and writes."""
 
     runtime: Runtime
     rank: int = 0
-    size: int = 1
+    world_size: int = 1
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         """Whether this is the first process."""
         return self.rank == 0
 
     def mean(self, values: Tensor) -> Tensor:
         """Return the mean of every process's values."""
-        if self.size > 1:
-            distributed.all_reduce(values)
-        return values / self.size
+        if self.world_size > 1:
+            dist.all_reduce(values)
+        return values / self.world_size
 
-    def agree(self, value: float) -> float:
+    def broadcast(self, value: float) -> float:
         """Return the first process's value."""
-        return self._broadcast(torch.tensor(value, dtype=torch.float64)).item()
+        return self._from_main(torch.tensor(value, dtype=torch.float64)).item()
 
-    def share(self, data: bytes) -> bytes:
+    def broadcast_bytes(self, data: bytes) -> bytes:
         """Return the first process's bytes, so that machines need no common disk."""
-        if self.size == 1 or not (length := int(self.agree(len(data)))):
+        if self.world_size == 1 or not (length := int(self.broadcast(len(data)))):
             return data
-        buffer = bytearray(data if self.leads else length)
-        return self._broadcast(torch.frombuffer(buffer, dtype=torch.uint8)).numpy().tobytes()
+        buffer = bytearray(data if self.is_main else length)
+        return self._from_main(torch.frombuffer(buffer, dtype=torch.uint8)).numpy().tobytes()
 
-    def _broadcast(self, tensor: Tensor) -> Tensor:
-        if self.size > 1:
+    def _from_main(self, tensor: Tensor) -> Tensor:
+        if self.world_size > 1:
             tensor = tensor.to(self.runtime.device)
-            distributed.broadcast(tensor, 0)
+            dist.broadcast(tensor, 0)
         return tensor.cpu()
 
 
 @contextmanager
-def join_team(device: str, precision: Precision) -> Iterator[Team]:
+def join_processes(device: str, precision: Precision) -> Iterator[Distributed]:
     """Yield this process's place. Alone, it opens no process group and no socket."""
     runtime = choose_runtime(device, precision)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
-        yield Team(runtime)
+        yield Distributed(runtime)
         return
     on_cuda = runtime.device.type == "cuda"
     if on_cuda:
         runtime = choose_runtime(f"cuda:{os.environ.get('LOCAL_RANK', 0)}", precision)
         torch.cuda.set_device(runtime.device)
-    if ours := not distributed.is_initialized():
-        distributed.init_process_group("nccl" if on_cuda else "gloo", timeout=_PATIENCE)
+    if ours := not dist.is_initialized():
+        dist.init_process_group("nccl" if on_cuda else "gloo", timeout=_TIMEOUT)
     try:
-        yield Team(runtime, distributed.get_rank(), distributed.get_world_size())
+        yield Distributed(runtime, dist.get_rank(), dist.get_world_size())
     finally:
         if ours:
-            distributed.destroy_process_group()
+            dist.destroy_process_group()

@@ -10,7 +10,7 @@ import msgspec
 from xrayprep_detector.backends.engine import Precision
 from xrayprep_detector.checkpoints.card import ModelCard
 from xrayprep_detector.evaluation.metrics import Scores
-from xrayprep_detector.training.settings import Plan
+from xrayprep_detector.training.settings import TrainingPlan
 
 
 class Epoch(msgspec.Struct, frozen=True, kw_only=True):
@@ -69,7 +69,7 @@ class RunState(msgspec.Struct, kw_only=True):
         best: The best one.
     """
 
-    plan: Plan
+    plan: TrainingPlan
     card: ModelCard
     data: str
     precision: Precision = "auto"
@@ -89,7 +89,7 @@ def _ignore(*_: object) -> None:
 
 
 @dataclass(frozen=True)
-class Watcher:
+class Callbacks:
     """Callbacks that follow a run. Under `torchrun`, only the first process calls them.
 
     Attributes:

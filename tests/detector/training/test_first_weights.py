@@ -10,7 +10,7 @@ from xrayprep_detector.checkpoints.weights import read_checkpoint
 from xrayprep_detector.models import TINY, build_model
 from xrayprep_detector.models.lmhd_config import LMHD_TINY
 from xrayprep_detector.models.pretrained import TimmBackbone
-from xrayprep_detector.training.starting import load_first_weights
+from xrayprep_detector.training.first_weights import load_first_weights
 
 NAME = "resnet10t.c3_in1k"
 
