@@ -22,6 +22,7 @@ _SIDE = 800
 _THUMBNAIL_SIDE = 240
 _THUMBNAILS = 12
 _MAX_ZOOM = 4
+_QUALITY = 85
 
 
 def annotated_png(
@@ -30,20 +31,9 @@ def annotated_png(
     classes: Sequence[str],
     *,
     captions: Sequence[str] | None = None,
-    side: int = _SIDE,
 ) -> bytes:
-    """Return a PNG of at most `side` pixels a side, as `draw_annotations` draws it.
-
-    The image is scaled first, so that outlines and names stay legible on a large one.
-    """
-    height, width = pixels.shape[:2]
-    scale = min(side / max(width, height), _MAX_ZOOM)
-    size = max(1, round(width * scale)), max(1, round(height * scale))
-    scaled = [_scaled(each, scale) for each in annotations]
-    drawn = draw_annotations(scale_image(window(pixels), size), scaled, classes, captions=captions)
-    file = io.BytesIO()
-    Image.fromarray(drawn).save(file, "png", compress_level=1)
-    return file.getvalue()
+    """Return what `draw_annotations` draws, as a PNG of a size that suits a notebook."""
+    return _picture(pixels, annotations, classes, captions, _SIDE, "png")
 
 
 def sample_png(sample: Sample) -> bytes:
@@ -62,11 +52,28 @@ def dataset_html(dataset: Dataset) -> str:
             figures.append((sample, None, error.finding.message))
             continue
         unnamed = [""] * len(sample.defects)
-        png = annotated_png(
-            pixels, sample.defects, dataset.classes, captions=unnamed, side=_THUMBNAIL_SIDE
-        )
-        figures.append((sample, data_uri(png, "png"), sample.summary))
+        jpeg = _picture(pixels, sample.defects, dataset.classes, unnamed, _THUMBNAIL_SIDE, "jpeg")
+        figures.append((sample, data_uri(jpeg), sample.summary))
     return template("notebook.html").render(dataset=dataset, figures=figures, side=_THUMBNAIL_SIDE)
+
+
+def _picture(
+    pixels: Pixels,
+    annotations: Sequence[Annotation],
+    classes: Sequence[str],
+    captions: Sequence[str] | None,
+    side: int,
+    format: str,
+) -> bytes:
+    """Scale an image and then draw on it, so that outlines and names stay legible."""
+    height, width = pixels.shape[:2]
+    scale = min(side / max(width, height), _MAX_ZOOM)
+    size = max(1, round(width * scale)), max(1, round(height * scale))
+    scaled = [_scaled(each, scale) for each in annotations]
+    drawn = draw_annotations(scale_image(window(pixels), size), scaled, classes, captions=captions)
+    file = io.BytesIO()
+    Image.fromarray(drawn).save(file, format, quality=_QUALITY, subsampling=0)
+    return file.getvalue()
 
 
 def _scaled(defect: Annotation, scale: float) -> Annotation:

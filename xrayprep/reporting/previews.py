@@ -47,12 +47,12 @@ class Preview(NamedTuple):
     @property
     def uri(self) -> str:
         """The file as a data URI."""
-        return data_uri(self.jpeg, "jpeg")
+        return data_uri(self.jpeg)
 
 
-def data_uri(image: bytes, format: str) -> str:
-    """Return an image file as a page holds it."""
-    return f"data:image/{format};base64,{base64.b64encode(image).decode()}"
+def data_uri(jpeg: bytes) -> str:
+    """Return a JPEG file as a page holds it."""
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
 
 
 def thumbnail(pixels: Pixels) -> Preview:
