@@ -1,11 +1,16 @@
 import io
 import json
+import os
 import sys
 from typing import NamedTuple
 
 import pytest
 
 from xrayprep_cli.main import run
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # The other workers hold the other cores.
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ.setdefault(name, "1")
 
 
 class Outcome(NamedTuple):

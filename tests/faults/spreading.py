@@ -1,5 +1,6 @@
 """Uses of the runner, for the server to call: the test process may have threads of its own."""
 
+import multiprocessing
 import os
 import threading
 
@@ -33,13 +34,25 @@ def spread_beside_a_thread():
         thread.join()
 
 
-def spread_where_no_process_may_start():
-    def refuse():
-        raise BlockingIOError
+def spread_where_no_process_may_start(allowed=0):
+    turns = iter(range(allowed))
+
+    def limited(fork=os.fork):
+        if next(turns, None) is None:
+            raise BlockingIOError
+        return fork()
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(os, "fork", refuse)
+        patch.setattr(os, "fork", limited)
         return spread()
+
+
+def spread_where_one_process_may_start():
+    outcome = spread_where_no_process_may_start(allowed=1)
+    for process in multiprocessing.active_children():
+        process.join(30)
+    assert not multiprocessing.active_children()
+    return outcome
 
 
 def fail():

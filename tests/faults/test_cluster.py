@@ -19,6 +19,7 @@ from xrayprep.errors import WorkerError
 from xrayprep.parallel import cluster as cluster_module
 
 distributed = pytest.importorskip("distributed")
+pytestmark = pytest.mark.xdist_group("cluster")
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -29,6 +30,7 @@ class Cluster:
 
     def start(self):
         file = self.folder / "scheduler.json"
+        file.unlink(missing_ok=True)
         self.scheduler = self._launch("dask_scheduler", "--port", "0", "--scheduler-file", file)
         while not (file.exists() and file.read_text().endswith("}")):
             assert self.scheduler.poll() is None
@@ -58,6 +60,7 @@ class Cluster:
         for process in self.processes:
             process.kill()
             process.wait()
+        self.processes.clear()
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +75,9 @@ def started(tmp_path_factory):
 
 @pytest.fixture
 def cluster(started):
+    if started.scheduler.poll() is not None:  # A test killed it.
+        started.stop()
+        started.start()
     started.two_workers()
     return started
 
@@ -204,7 +210,6 @@ def test_a_missing_extra_says_how_to_install_it(source, cli, monkeypatch):
 
 
 def test_a_cluster_that_is_lost_ends_the_run(cluster, source, tmp_path, monkeypatch):
-    """This leaves no cluster, so it comes last."""
     monkeypatch.setattr(cluster_module, "PATIENCE_SECONDS", 0.0)
     monkeypatch.setattr(cluster_module, "_POLL_SECONDS", 0.05)
     monkeypatch.setattr(cluster_module, "CONNECT_SECONDS", 2.0)

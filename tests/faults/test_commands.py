@@ -155,7 +155,13 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module", params=CASES)
+def on_one_worker(name):
+    """Under pytest-xdist, have a scene rehearsed once, and the model trained once."""
+    group = "faults of the detector" if name in DETECTOR else f"faults of {name}"
+    return pytest.param(name, marks=pytest.mark.xdist_group(group))
+
+
+@pytest.fixture(scope="module", params=[on_one_worker(name) for name in CASES])
 def scene(request, folder, server):
     if request.param in DETECTOR and not (folder / MODEL).exists():
         server(stage.warm_detector, folder / "in", folder / "warm")

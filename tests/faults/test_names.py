@@ -9,6 +9,8 @@ import xrayprep
 from faults import stage
 from helpers import contents, labelled, shape
 
+pytestmark = pytest.mark.xdist_group("faults of the detector")
+
 ESCAPE = "\x1b[31m"
 CLASSES = ("=SUM(1)", "[bold]x[/red]", f"two\nlines{ESCAPE}")
 STEMS = ("=1+1", "[red]a[1]", "new\nline", f"colour{ESCAPE}", "-dash", "{a}%s*", "plain")

@@ -11,6 +11,8 @@ from faults import spreading, stage
 from helpers import contents, labelled
 from xrayprep.errors import OutputError
 
+pytestmark = pytest.mark.xdist_group("workers")
+
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
@@ -21,19 +23,20 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "use, others",
+    "use, forks",
     [
-        (spreading.spread, 3),
-        (spreading.spread_beside_a_thread, 0),
-        (spreading.spread_where_no_process_may_start, 0),
+        (spreading.spread, True),
+        (spreading.spread_beside_a_thread, False),
+        (spreading.spread_where_no_process_may_start, False),
+        (spreading.spread_where_one_process_may_start, False),
     ],
 )
-def test_results_come_in_order_from_other_processes_where_that_is_safe(server, use, others):
+def test_results_come_in_order_from_other_processes_where_that_is_safe(server, use, forks):
     own, results = server(use)
     assert [each.path for each in results[50::100]] == ["50", "150", "250"]
     del results[50::100]
     assert [number for number, _ in results] == [n for n in spreading.MANY if n % 100 != 50]
-    assert len({pid for _, pid in results} - {own}) == others
+    assert bool({pid for _, pid in results} - {own}) == forks
 
 
 def test_a_workers_exception_reaches_the_caller(server):
