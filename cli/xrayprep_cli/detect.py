@@ -104,6 +104,8 @@ def _announced() -> Iterator[str]:
 
 def _line(outcome: "xrayprep_detector.Outcome") -> dict[str, object]:
     verdict, picture, labels = outcome.verdict, outcome.picture, outcome.labels
+    # The first finding of an image that was not read is its error.
+    findings = outcome.findings if outcome.error is None else outcome.findings[1:]
     line = {
         "path": outcome.sent or short(str(outcome.path)),
         "detections": outcome.detections,
@@ -113,7 +115,7 @@ def _line(outcome: "xrayprep_detector.Outcome") -> dict[str, object]:
         "reasons": verdict and verdict.reasons,
         "picture": picture and short(str(picture)),
         "labels": labels and short(str(labels)),
-        "findings": shortened(outcome.findings[outcome.error is not None :]) or None,
+        "findings": shortened(findings) or None,
     }
     return {key: value for key, value in line.items() if value is not None}
 

@@ -9,9 +9,8 @@ from .inspection.acceptance import ClassLimits as ClassLimits
 from .inspection.acceptance import Limits as Limits
 from .inspection.acceptance import Verdict as Verdict
 from .inspection.acceptance import load_limits as load_limits
-from .inspection.detect import Outcome as Outcome
+from .inspection.outcome import Outcome as Outcome
 from .inspection.detect import detect as detect
-from .inspection.measuring import Measured as Measured
 from .inspection.measuring import Scale as Scale
 from .training.job import TrainResult as TrainResult
 from .training.job import train as train

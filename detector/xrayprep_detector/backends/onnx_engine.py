@@ -28,10 +28,7 @@ OUTPUTS = ("scores", "labels", "boxes")
 
 _CUDA = "CUDAExecutionProvider"
 _FATAL_ONLY = 4
-
-# Left alone, ONNX Runtime reports its use over the network. It reads this once, as it is
-# imported, which the exporter's libraries may do before we do.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+_NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 
 
 class _Versioned(msgspec.Struct, frozen=True):
@@ -84,9 +81,16 @@ class OnnxEngine:
         return self.metadata.parameters, self.metadata.flops
 
 
-def _onnxruntime() -> Any:
-    import onnxruntime
-
+def import_onnxruntime() -> Any:
+    """Return the library. Left alone, it would report its use over the network."""
+    # It reads the variable once, as it is imported.
+    if unset := _NO_TELEMETRY not in os.environ:
+        os.environ[_NO_TELEMETRY] = "1"
+    try:
+        import onnxruntime
+    finally:
+        if unset:
+            del os.environ[_NO_TELEMETRY]
     return onnxruntime
 
 
@@ -96,13 +100,13 @@ def _providers(device: str) -> list[Any]:
         return ["CPUExecutionProvider"]
     if device != "auto" and (kind != "cuda" or (colon and not number.isdecimal())):
         raise UsageError(f"--device {device} is not available: an ONNX model runs on cpu or cuda")
-    if _CUDA not in _onnxruntime().get_available_providers():
+    if _CUDA not in import_onnxruntime().get_available_providers():
         return _providers("cpu")
     return [(_CUDA, {"device_id": int(number or 0), "use_tf32": 0}), *_providers("cpu")]
 
 
 def _session(data: bytes, providers: list[Any]) -> Any:
-    onnxruntime = _onnxruntime()
+    onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     # The variable that limits torch's threads. 0 is one per core.

@@ -8,6 +8,7 @@ from typing import Annotated
 import msgspec
 
 from xrayprep.dataset import Sample
+from xrayprep.errors import UsageError
 from xrayprep_detector.inference.preprocessing import Preprocessing
 from xrayprep_detector.models.config import ModelConfig
 
@@ -70,3 +71,9 @@ class ModelCard(msgspec.Struct, frozen=True, kw_only=True):
     preprocessing: Preprocessing
     threshold: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.5
     training: TrainingInfo = TrainingInfo()
+
+    def threshold_or_own(self, asked: float | None) -> float:
+        """Return the threshold that was asked for, or else its own, or raise `UsageError`."""
+        if asked is not None and not 0 <= asked <= 1:
+            raise UsageError(f"--threshold must be from 0 to 1, not {asked}")
+        return self.threshold if asked is None else float(asked)

@@ -24,7 +24,6 @@ from xrayprep_detector.evaluation.operating import Calls, OperatingCurves, SizeR
 from xrayprep_detector.evaluation.reports import json_bytes
 from xrayprep_detector.inference.detector import Detector
 from xrayprep_detector.inference.images import LoadedImage, load_image
-from xrayprep_detector.inspection.prelabels import is_model_labelled
 
 REPORT = "evaluation.json"
 CURVES = "precision_recall.png"
@@ -117,7 +116,7 @@ def evaluate(
         raise UsageError(f"--target-recall must be above 0 and at most 1, not {target_recall}")
     run = run or RunOptions()
     detector = model if isinstance(model, Detector) else Detector.load(model)
-    card, threshold = detector.card, detector.threshold(threshold)
+    card, threshold = detector.card, detector.card.threshold_or_own(threshold)
     if output is not None:
         check_apart(source, output)
     dataset = load(source, read, skip_bad=True)
@@ -154,11 +153,11 @@ def evaluate(
     if not scored:
         raise InputError(f"{dataset.root}: no usable image", findings)
 
-    truths, founds = [each.truth for each in scored], [each.found for each in scored]
-    calls = Calls(truths, founds)
+    truths, detections = [each.truth for each in scored], [each.found for each in scored]
+    calls = Calls(truths, detections)
     if target_recall is not None:
         threshold = calls.threshold_for(target_recall) or threshold
-    scores, curves = score(truths, founds, classes, threshold)
+    scores, curves = score(truths, detections, classes, threshold)
     there = calls.curves([threshold])
     views = sum(len(card.preprocessing.views((s.width, s.height))) for s, _, _ in scored)
     parameters, flops = detector.engine.cost(*card.preprocessing.canvas)
@@ -182,7 +181,7 @@ def evaluate(
         max_detections=detector.max_detections,
         seen_in_training=repeats,
         allow_leaks=card.training.allow_leaks,
-        model_labelled=sum(is_model_labelled(each.sample) for each in scored),
+        model_labelled=sum("model-labelled" in each.sample.provenance for each in scored),
         findings=tuple(findings),
     )
     if output is not None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from xrayprep.dataset import Sample
 from xrayprep.geometry import Boxes
-from xrayprep_detector.boxes import Detections
+from xrayprep_detector.boxes import Detections, box_iou
 
 MATCH_IOU = 0.5
 """The overlap from which a detection has found a defect, in every figure but AP."""
@@ -102,7 +102,7 @@ def ground_truth(sample: Sample, classes: Sequence[str]) -> GroundTruth:
 
 def score(
     truths: Sequence[GroundTruth],
-    founds: Sequence[Detections],
+    detections: Sequence[Detections],
     classes: Sequence[str],
     threshold: float | None = None,
 ) -> tuple[Scores, Curves]:
@@ -110,11 +110,11 @@ def score(
 
     Args:
         truths: Each image's defects.
-        founds: Each image's detections, best first.
+        detections: Each image's detections, best first.
         classes: The name of each class index.
         threshold: The score from which a detection counts; by default the one with the best F1.
     """
-    calls = [_calls(truth, found) for truth, found in zip(truths, founds, strict=True)]
+    calls = [_calls(truth, found) for truth, found in zip(truths, detections, strict=True)]
     scores, labels, hits = (np.concatenate(column) for column in zip(*calls, strict=True))
     wanted = np.concatenate([truth.labels[~truth.ignored] for truth in truths])
     if threshold is None:
@@ -124,7 +124,7 @@ def score(
         np.bincount(each, minlength=len(classes)).tolist()
         for each in (wanted, labels[counted & hits], labels[counted & ~hits])
     )
-    table = _precision_table(truths, founds, len(classes))
+    table = _precision_table(truths, detections, len(classes))
     by_class = {
         name: ClassScores(
             defects[index],
@@ -149,7 +149,7 @@ def score(
         precision=sum(right) / max(1, sum(right) + sum(wrong)),
         false_calls_per_image=sum(wrong) / len(truths),
         classes=by_class,
-        confusion=_confusion(truths, founds, len(classes), threshold),
+        confusion=_confusion(truths, detections, len(classes), threshold),
     )
     return result, {name: table[0, :, at, 0] for at, name in enumerate(classes) if defects[at]}
 
@@ -161,7 +161,7 @@ def _mean(precisions: NDArray[np.float64]) -> float | None:
 
 
 def _precision_table(
-    truths: Sequence[GroundTruth], founds: Sequence[Detections], classes: int
+    truths: Sequence[GroundTruth], detections: Sequence[Detections], classes: int
 ) -> NDArray[np.float64]:
     """Return COCO's precisions by IoU, recall, class and size."""
 
@@ -184,11 +184,11 @@ def _precision_table(
 
     evaluator = hotcoco.COCOeval(
         coco(truths, "iscrowd", [truth.ignored.astype(int) for truth in truths]),
-        coco(founds, "score", [found.scores for found in founds]),
+        coco(detections, "score", [found.scores for found in detections]),
         "bbox",
     )
     evaluator.params.area_rng = [list(limits) for limits in _AREAS.values()]
-    evaluator.params.max_dets = [max(1, *(len(found.scores) for found in founds))]
+    evaluator.params.max_dets = [max(1, *(len(found.scores) for found in detections))]
     evaluator.evaluate()
     evaluator.accumulate()
     assert evaluator.eval is not None
@@ -197,12 +197,7 @@ def _precision_table(
 
 def box_overlaps(found: Detections, truth: GroundTruth) -> NDArray[np.float64]:
     """Return IoUs (detections, defects); for an ignored region, the share that lies inside it."""
-    ours, theirs = found.boxes[:, None], truth.boxes[None]
-    sides = np.minimum(ours[..., 2:], theirs[..., 2:]) - np.maximum(ours[..., :2], theirs[..., :2])
-    shared = sides.clip(0).prod(-1)
-    own, other = ((each[..., 2:] - each[..., :2]).prod(-1) for each in (ours, theirs))
-    whole = np.where(truth.ignored, own, own + other - shared)
-    return np.asarray(shared / np.maximum(whole, 1e-12))
+    return box_iou(found.boxes[:, None], truth.boxes, truth.ignored)
 
 
 def _pair(overlaps: NDArray[np.float64]) -> NDArray[np.int64]:
@@ -242,10 +237,10 @@ def _best_threshold(scores: NDArray[np.float64], hits: NDArray[np.bool_], defect
 
 
 def _confusion(
-    truths: Sequence[GroundTruth], founds: Sequence[Detections], classes: int, threshold: float
+    truths: Sequence[GroundTruth], detections: Sequence[Detections], classes: int, threshold: float
 ) -> list[list[int]]:
     counts = np.zeros((classes + 1, classes + 1), np.int64)
-    for truth, every in zip(truths, founds, strict=True):
+    for truth, every in zip(truths, detections, strict=True):
         found = every.where(every.scores >= threshold)
         paired, scored = match(truth, found)
         # Right classes are paired first, so that the diagonal agrees with the recall.

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xrayprep.errors import UsageError
-from xrayprep_detector.boxes import Detections
+from xrayprep_detector.boxes import Detections, sides
 from xrayprep_detector.evaluation.metrics import GroundTruth, match
 
 _SIZES = (0, 4, 8, 16, 32, 64, 128, 256, math.inf)
@@ -77,22 +77,21 @@ class Calls:
         defective: The best score in each image with a defect.
     """
 
-    def __init__(self, truths: Sequence[GroundTruth], founds: Sequence[Detections]) -> None:
-        hits, sides, false = [], [], []
-        for truth, found in zip(truths, founds, strict=True):
+    def __init__(self, truths: Sequence[GroundTruth], detections: Sequence[Detections]) -> None:
+        hits, lengths, false = [], [], []
+        for truth, found in zip(truths, detections, strict=True):
             scores, wrong = judge_image(truth, found)
-            boxes = truth.boxes[~truth.ignored]
             hits.append(scores[~truth.ignored])
-            sides.append((boxes[:, 2:] - boxes[:, :2]).max(1).round(6))
+            lengths.append(sides(truth.boxes[~truth.ignored]).max(1).round(6))
             false.append(found.scores[wrong])
         self._hits, self._false = np.concatenate(hits), np.concatenate(false)
-        self._images, side = len(truths), np.concatenate(sides)
+        self._images, side = len(truths), np.concatenate(lengths)
         self._by_size = {
             (int(least), None if below == math.inf else int(below)): own
             for least, below in itertools.pairwise(_SIZES)
             if (own := self._hits[(least <= side) & (side < below)]).size
         }
-        best = np.array([found.scores.max(initial=NEVER) for found in founds])
+        best = np.array([found.scores.max(initial=NEVER) for found in detections])
         self.sound = best[[not truth.labels.size for truth in truths]]
         self.defective = best[[not truth.ignored.all() for truth in truths]]
 

@@ -16,7 +16,7 @@ from xrayprep.geometry import scale_image
 from xrayprep.store import check_sealed, write_sealed
 from xrayprep.text import StrPath
 from xrayprep_detector.backends.engine import Engine
-from xrayprep_detector.backends.onnx_engine import FORMAT_VERSION, Metadata, open_engine
+from xrayprep_detector.backends.onnx_engine import FORMAT_VERSION, Metadata, import_onnxruntime, open_engine
 from xrayprep_detector.boxes import Detections
 from xrayprep_detector.checkpoints.files import is_onnx
 from xrayprep_detector.extras import require
@@ -82,16 +82,14 @@ def export(
         raise UsageError(f"{os.fspath(weights)} is an ONNX model already; name its checkpoint")
     if path.suffix.lower() != ".onnx":
         raise UsageError(f"{path}: name a file that ends in .onnx")
-    if threshold is not None and not 0 <= threshold <= 1:
-        raise UsageError(f"--threshold must be from 0 to 1, not {threshold}")
     check_sealed(path, inputs=[Path(weights)], force=force)
     require("export", "exporting")
+    import_onnxruntime()  # Or the exporter's libraries would, with its telemetry on.
     from xrayprep_detector.backends import torch_engine as runtime
     from xrayprep_detector.exporting import onnx_graph
 
     card, network = runtime.load_network(weights, max_detections)
-    if threshold is not None:
-        card = replace(card, threshold=float(threshold))
+    card = replace(card, threshold=card.threshold_or_own(threshold))
     canvas, on_cpu = card.preprocessing.canvas, runtime.choose_runtime("cpu", "float32")
     folded = network.fold()
     metadata = Metadata(FORMAT_VERSION, card, *runtime.TorchEngine(folded, on_cpu).cost(*canvas))

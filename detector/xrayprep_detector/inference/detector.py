@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from xrayprep.dataset import Box
+from xrayprep.dataset import BoxXYWH
 from xrayprep.errors import UsageError, XrayprepError
 from xrayprep.geometry import (
     Transform,
@@ -27,9 +27,9 @@ from xrayprep.images import Page, Pixels, drop_channels, read_image
 from xrayprep.text import StrPath
 from xrayprep_detector.backends.engine import Engine, Heatmap, Precision
 from xrayprep_detector.backends.loading import load_engine
-from xrayprep_detector.boxes import Detections, suppress
+from xrayprep_detector.boxes import Detections, centred_in, sides, suppress
 from xrayprep_detector.checkpoints.card import ModelCard
-from xrayprep_detector.inference.merging import SAME_IOU, join_tiles, vote
+from xrayprep_detector.inference.merging import SAME_IOU, average_mirrors, join_tiles
 from xrayprep_detector.inference.preprocessing import Prepared
 from xrayprep_detector.inference.tiling import Size, View
 
@@ -39,18 +39,20 @@ _SHARE = 0.9
 """Of a detection's score. The network that gives gradients rounds differently."""
 
 
-class Detection(msgspec.Struct, frozen=True):
+class Detection(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     """One defect that a model found.
 
     Attributes:
         label: The class name.
         score: From 0 to 1.
         bbox: Left, top, width and height, in the pixels of the image that was given.
+        size_mm: The width and height of its box, if the pixel size is known.
     """
 
     label: str
     score: float
-    bbox: Box
+    bbox: BoxXYWH
+    size_mm: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ class Detector:
             FileError: The file cannot be read.
             UsageError: The array is no image, or the threshold is not from 0 to 1.
         """
-        threshold = self.threshold(threshold)
+        threshold = self.card.threshold_or_own(threshold)
         [found] = self.find([self.prepare(image, enhanced=enhanced, page=page)])
         return self.describe(found, threshold)
 
@@ -143,15 +145,15 @@ class Detector:
         """
         if kind not in get_args(Heatmap):
             raise UsageError(f"a heat map is {' or '.join(get_args(Heatmap))}, not {kind!r}")
-        least, preprocessing = self.threshold(threshold), self.card.preprocessing
+        least, preprocessing = self.card.threshold_or_own(threshold), self.card.preprocessing
         views = preprocessing.views(image.original)
         outputs = self._run(preprocessing.inputs(image, views), 1)
-        founds = [self._in_view(outputs, view, _MIRRORS[:1]) for view in views]
-        joined = self._joined(founds, views, image.original)
+        by_view = [self._in_view(outputs, view, _MIRRORS[:1]) for view in views]
+        joined = self._joined(by_view, views, image.original)
         top = joined.scores.max(initial=0)
         shown = joined.where(joined.scores >= min(least, top))
         heat = np.zeros(image.original[::-1], np.float32)
-        for found, view in zip(founds, views, strict=True):
+        for found, view in zip(by_view, views, strict=True):
             if _part_of(found, view, shown, image.original).any():
                 self._add_heat(heat, image, view, shown, kind)
         peak = min(1, top / least) if least else 1
@@ -170,18 +172,12 @@ class Detector:
             return kept[_part_of(found, view, shown, image.original)]
 
         [pixels] = self.card.preprocessing.inputs(image, [view])
-        own = self.engine.heat(pixels, choose, kind)
-        own = own[: view.size[1] - view.top, : view.size[0] - view.left]
-        window = np.add((0, 0, *own.shape[::-1]), (view.left, view.top) * 2)
-        left, top, right, bottom = map(round, scale_boxes(window, view.size, image.original))
+        width, height = view.remaining
+        own = self.engine.heat(pixels, choose, kind)[:height, :width]
+        window = view.to_image(np.array((0, 0, *own.shape[::-1])), image.original)
+        left, top, right, bottom = map(round, window)
         if (part := heat[top:bottom, left:right]).size:
             np.maximum(part, scale_image(own, (part.shape[1], part.shape[0])), out=part)
-
-    def threshold(self, asked: float | None) -> float:
-        """Return the threshold that was asked for, or else the model's own."""
-        if asked is not None and not 0 <= asked <= 1:
-            raise UsageError(f"--threshold must be from 0 to 1, not {asked}")
-        return self.card.threshold if asked is None else asked
 
     def find(self, images: Iterable[Prepared], batch: int = 1) -> Iterator[Detections]:
         """Yield all of each image's detections, whatever their score, in its original pixels."""
@@ -200,8 +196,8 @@ class Detector:
             )
             outputs = self._run(inputs, batch)
             for image, views in planned:
-                founds = [self._in_view(outputs, view, mirrors) for view in views]
-                yield self._joined(founds, views, image.original)
+                by_view = [self._in_view(outputs, view, mirrors) for view in views]
+                yield self._joined(by_view, views, image.original)
 
     def _run(self, inputs: Iterator[NDArray[np.float32]], batch: int) -> Iterator[Detections]:
         while chunk := list(itertools.islice(inputs, batch)):
@@ -211,8 +207,8 @@ class Detector:
         self, outputs: Iterator[Detections], view: View, mirrors: Sequence[Transform]
     ) -> Detections:
         """Return a view's detections, from the next output for each mirror image."""
-        founds = [self._select(next(outputs), view, mirror)[0] for mirror in mirrors]
-        return vote(founds) if len(founds) > 1 else founds[0]
+        found = [self._select(next(outputs), view, mirror)[0] for mirror in mirrors]
+        return average_mirrors(found) if len(found) > 1 else found[0]
 
     def _select(
         self, candidates: Detections, view: View, mirror: Transform = _MIRRORS[0]
@@ -225,22 +221,22 @@ class Detector:
         if mirror != _MIRRORS[0]:
             boxes = transform_boxes(boxes, mirror, 1, 1)
         boxes = scale_boxes(boxes, (1, 1), self.card.preprocessing.canvas)
-        boxes = clip_boxes(boxes, view.size[0] - view.left, view.size[1] - view.top)
+        boxes = clip_boxes(boxes, *view.remaining)
         found = candidates._replace(boxes=boxes)
-        (kept,) = np.nonzero(((boxes[:, 2:] - boxes[:, :2]).min(1) > 0.01) & (found.scores > 0))
+        (kept,) = np.nonzero((sides(boxes).min(1) > 0.01) & (found.scores > 0))
         if config.nms_iou is not None:
             kept = kept[suppress(found.where(kept), config.nms_iou, config.max_detections)]
         return found.where(kept), kept
 
     def _joined(
-        self, founds: Sequence[Detections], views: Sequence[View], original: Size
+        self, by_view: Sequence[Detections], views: Sequence[View], original: Size
     ) -> Detections:
         preprocessing, limit = self.card.preprocessing, self.max_detections
         if len(views) == 1:
-            found = founds[0]._replace(boxes=scale_boxes(founds[0].boxes, views[0].size, original))
+            found = by_view[0]._replace(boxes=views[0].to_image(by_view[0].boxes, original))
             kept = np.arange(min(limit, len(found.scores)))
         else:
-            found = join_tiles(founds, views, preprocessing, original, limit)
+            found = join_tiles(by_view, views, preprocessing, original, limit)
             kept = suppress(found, self.card.config.nms_iou or SAME_IOU, limit)
         return found._replace(boxes=clip_boxes(found.boxes, *original)).where(kept)
 
@@ -248,7 +244,7 @@ class Detector:
         """Return the detections that reach the threshold, with their class names."""
         boxes, scores, labels = found.where(found.scores >= threshold)
         corners = boxes.round(2)
-        corners[:, 2:] = (corners[:, 2:] - corners[:, :2]).round(2)
+        corners[:, 2:] = sides(corners).round(2)
         return [
             Detection(self.card.classes[label], round(score, 6), tuple(box))
             for box, score, label in zip(corners.tolist(), scores.tolist(), labels, strict=True)
@@ -257,9 +253,7 @@ class Detector:
 
 def _part_of(found: Detections, view: View, shown: Detections, original: Size) -> NDArray[np.bool_]:
     """Return which of a view's detections have a share in those that an image shows."""
-    boxes = scale_boxes(found.boxes + (view.left, view.top) * 2, view.size, original)
-    centres = boxes.reshape(-1, 1, 2, 2).mean(2)
-    within = ((shown.boxes[:, :2] <= centres) & (centres <= shown.boxes[:, 2:])).all(2)
+    within = centred_in(view.to_image(found.boxes, original)[:, None], shown.boxes)
     return np.asarray((within & (found.scores[:, None] >= _SHARE * shown.scores)).any(1))
 
 

@@ -13,13 +13,17 @@ from xrayprep_detector.inference.preprocessing import Prepared, Preprocessing
 
 
 class LoadedImage(NamedTuple):
-    """An image as read and as prepared, the hash of its file, and any warnings about it."""
+    """An image as read and as prepared, the hash of its file, and any warnings about it.
+
+    With `doubts`, it cannot pass an inspection whatever is found in it.
+    """
 
     sample: Sample
     pixels: Pixels
     prepared: Prepared
     digest: str
     findings: list[Finding]
+    doubts: tuple[str, ...] = ()
 
 
 def load_image(sample: Sample, preprocessing: Preprocessing, encoding: str | None) -> LoadedImage:

@@ -1,20 +1,20 @@
-"""One detection per defect, from several looks at an image.
+"""One detection per defect, from several views of an image.
 
-Two looks are compared only in the area that both of them see. There the pieces of a defect on a
+Two views are compared only in the area that both of them show. There the pieces of a defect on a
 seam coincide, while a neighbour, or a small defect inside a large one, does not.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from xrayprep.geometry import Boxes, scale_boxes
-from xrayprep_detector.boxes import Detections
+from xrayprep.geometry import Boxes
+from xrayprep_detector.boxes import Detections, box_iou, centred_in, inside, intersection, sides
 from xrayprep_detector.inference.preprocessing import Preprocessing
 from xrayprep_detector.inference.tiling import Size, View
 
@@ -22,6 +22,7 @@ SAME_IOU = 0.5
 """Two boxes of a class show one defect if they overlap by more."""
 
 _INWARD = np.array([1, 1, -1, -1])
+_EVERYWHERE = _INWARD * -np.inf
 _AT_EDGE = 4
 """Network pixels from a tile's edge within which a box counts as cut by it."""
 _MARGIN = 3 / 8
@@ -34,7 +35,7 @@ _CANDIDATES_PER_DETECTION = 8
 
 
 def join_tiles(
-    founds: Sequence[Detections],
+    by_view: Sequence[Detections],
     views: Sequence[View],
     preprocessing: Preprocessing,
     original: Size,
@@ -44,125 +45,118 @@ def join_tiles(
 
     They are best first, and may be more than the `limit` that the caller wants.
     """
-    canvas, overlap = preprocessing.canvas, preprocessing.overlap
-    margin = _MARGIN * min(overlap, *(side // 2 for side in canvas))
-    parts, sights, cuts = [], [], []
-    for found, view in zip(founds, views, strict=True):
-        corner = np.tile((view.left, view.top), 2)
-        window = np.minimum(np.add(corner, (0, 0, *canvas)), np.tile(view.size, 2))
-        seams = window != (0, 0, *view.size)
-        boxes = found.boxes + corner
-        inner, core = (
-            np.where(seams, window + _INWARD * inset, _INWARD * -np.inf)
-            for inset in (_AT_EDGE, margin)
-        )
-        kept = _inside(_centres(boxes), core)
+    parts, cuts, regions = [], [], []
+    for found, view in zip(by_view, views, strict=True):
+        window, inner, core = _regions(view, preprocessing)
+        kept = centred_in(found.boxes, core)
         if view.reduced:
             # What the tiles see whole, they see better.
-            longest = (boxes[:, 2:] - boxes[:, :2]).max(1) * max(views[0].size) / max(view.size)
-            kept &= longest > overlap
-        cuts.append(~_inside(boxes, inner)[kept])
-        parts.append(found._replace(boxes=scale_boxes(boxes, view.size, original)).where(kept))
-        sights.append(scale_boxes(np.array([window, inner, core]), view.size, original))
-    windows, inners, cores = np.stack(sights, 1)
-    found, looks, order = _pooled(parts, _CANDIDATES_PER_DETECTION * limit)
+            longest = sides(found.boxes).max(1) * max(views[0].size) / max(view.size)
+            kept &= longest > preprocessing.overlap
+        cuts.append(~inside(found.boxes, inner)[kept])
+        parts.append(found._replace(boxes=view.to_image(found.boxes, original)).where(kept))
+        regions.append(view.to_image(np.array([window, inner, core]), original))
+    windows, inners, cores = np.stack(regions, 1)
+    found, view_of, order = _pooled(parts, _CANDIDATES_PER_DETECTION * limit)
     cut = np.concatenate(cuts)[order]
-    groups = _groups(found, looks, windows)
-    joined = found.where(np.array([group[0] for group in groups], np.intp))
-    for box, group in zip(joined.boxes, groups, strict=True):
-        if cut[group[0]]:
-            least = _CREDIBLE * found.scores[group[0]]
-            pieces = [each for each in sorted(group) if found.scores[each] >= least]
-            whole = [each for each in pieces if not cut[each]]
-            boxes = found.boxes[whole[:1] or pieces]
-            box[:] = *boxes[:, :2].min(0), *boxes[:, 2:].max(0)
+    groups = _groups(found, view_of, windows)
+    boxes = np.array([_whole_box(found, group, cut) for group in groups]).reshape(-1, 4)
 
-    # What one tile finds and its neighbour does not is mostly noise.
+    # What one tile finds and its neighbour does not is mostly noise, so the neighbour votes too.
+    voters = [{view_of[at] for at in group if at == group[0] or not cut[at]} for group in groups]
     tiles = np.flatnonzero([not view.reduced for view in views])
-    defect, tile = _overlapping(joined.boxes, windows[tiles])
-    boxes, tile = joined.boxes[defect], tiles[tile]
-    held = _inside(boxes, inners[tile]) & _inside(_centres(boxes), cores[tile])
-    voters = [
-        {looks[each] for each in group if each == group[0] or not cut[each]} for group in groups
-    ]
-    for at, look in zip(defect[held].tolist(), tile[held].tolist(), strict=True):
-        voters[at].add(look)
-    joined.scores[:] = [
-        sum(found.scores[each] for each in group if looks[each] in own) / len(own)
-        for group, own in zip(groups, voters, strict=True)
-    ]
-    return joined.where(np.argsort(-joined.scores, kind="stable"))
+    defect, tile = _touching(boxes, windows[tiles])
+    tile = tiles[tile]
+    held = inside(boxes[defect], inners[tile]) & centred_in(boxes[defect], cores[tile])
+    for at, voter in zip(defect[held].tolist(), tile[held].tolist(), strict=True):
+        voters[at].add(voter)
+    return _voted(found, view_of, groups, boxes, voters)
 
 
-def vote(founds: Sequence[Detections]) -> Detections:
-    """Return the mean of several looks at the same pixels; a look that misses a defect gives 0."""
-    found, looks, _ = _pooled(founds)
-    groups = _groups(found, looks, np.tile((-np.inf, -np.inf, np.inf, np.inf), (len(founds), 1)))
-    voted = found.where(np.array([group[0] for group in groups], np.intp))
-    for at, group in enumerate(groups):
-        scores = found.scores[group]
-        voted.boxes[at] = scores @ found.boxes[group] / scores.sum()
-        voted.scores[at] = scores.sum() / len(founds)
-    return voted.where(np.argsort(-voted.scores, kind="stable"))
+def average_mirrors(by_mirror: Sequence[Detections]) -> Detections:
+    """Return the mean of the detections in several mirror images of the same pixels."""
+    found, view_of, _ = _pooled(by_mirror)
+    groups = _groups(found, view_of, np.tile(_EVERYWHERE, (len(by_mirror), 1)))
+    means = [found.scores[each] @ found.boxes[each] / found.scores[each].sum() for each in groups]
+    voters = [range(len(by_mirror))] * len(groups)
+    return _voted(found, view_of, groups, np.array(means).reshape(-1, 4), voters)
+
+
+def _regions(view: View, preprocessing: Preprocessing) -> tuple[Boxes, Boxes, Boxes]:
+    """Return a view's window, the part in which boxes are uncut, and the part it answers for."""
+    canvas = preprocessing.canvas
+    margin = _MARGIN * min(preprocessing.overlap, *(side // 2 for side in canvas))
+    window = np.array((0, 0, *np.minimum(canvas, view.remaining)), np.float64)
+    seams = window != (-view.left, -view.top, *view.remaining)
+    inner = np.where(seams, window + _INWARD * _AT_EDGE, _EVERYWHERE)
+    return window, inner, np.where(seams, window + _INWARD * margin, _EVERYWHERE)
 
 
 def _pooled(
-    founds: Sequence[Detections], most: int | None = None
+    by_view: Sequence[Detections], most: int | None = None
 ) -> tuple[Detections, NDArray[np.intp], NDArray[np.intp]]:
-    """Return the detections best first, the look that each is from, and its place before."""
-    pooled = Detections(*map(np.concatenate, zip(*founds, strict=True)))
-    looks = np.repeat(np.arange(len(founds)), [len(each.scores) for each in founds])
-    order = np.argsort(-pooled.scores, kind="stable")[:most]
-    return pooled.where(order), looks[order], order
+    """Return the detections best first, the view that each is from, and its place before."""
+    pooled = Detections.concatenate(by_view)
+    view_of = np.repeat(np.arange(len(by_view)), [len(each.scores) for each in by_view])
+    order = pooled.ranking()[:most]
+    return pooled.where(order), view_of[order], order
 
 
-def _groups(found: Detections, looks: NDArray[np.intp], windows: Boxes) -> list[list[int]]:
-    """Return the detections of each defect: its best one first, and at most one per look."""
-    one, other = _overlapping(found.boxes, found.boxes)
-    rivals = (looks[one] != looks[other]) & (found.labels[one] == found.labels[other])
+def _groups(found: Detections, view_of: NDArray[np.intp], windows: Boxes) -> list[list[int]]:
+    """Return the detections of each defect: its best one first, and at most one per view."""
+    one, other = _touching(found.boxes, found.boxes)
+    rivals = (view_of[one] != view_of[other]) & (found.labels[one] == found.labels[other])
     one, other = one[rivals], other[rivals]
-    shared = _common(windows[looks[one]], windows[looks[other]])
-    first, second = _common(found.boxes[one], shared), _common(found.boxes[other], shared)
-    both = _area(_common(first, second))
-    same = both > SAME_IOU * (_area(first) + _area(second) - both)
+    shared = intersection(windows[view_of[one]], windows[view_of[other]])
+    first, second = intersection(found.boxes[one], shared), intersection(found.boxes[other], shared)
+    same = box_iou(first, second) > SAME_IOU
     matches = defaultdict(list)
     for index, match in sorted(zip(one[same].tolist(), other[same].tolist(), strict=True)):
         matches[index].append(match)
 
     groups, taken = [], set()
-    for best in range(len(looks)):
+    for best in range(len(view_of)):
         if best in taken:
             continue
-        group, used = [best], {looks[best]}
+        group, used = [best], {view_of[best]}
         taken.add(best)
         for member in group:  # It grows, so a crack is followed from tile to tile.
             for match in matches[member]:
-                if match not in taken and looks[match] not in used:
+                if match not in taken and view_of[match] not in used:
                     group.append(match)
-                    used.add(looks[match])
+                    used.add(view_of[match])
                     taken.add(match)
         groups.append(group)
     return groups
 
 
-def _overlapping(first: Boxes, second: Boxes) -> NDArray[np.intp]:
+def _whole_box(found: Detections, group: list[int], cut: NDArray[np.bool_]) -> Boxes:
+    """Return the best box of a group that no seam cuts, or else the span of its pieces."""
+    if not cut[group[0]]:
+        return np.asarray(found.boxes[group[0]])
+    least = _CREDIBLE * found.scores[group[0]]
+    pieces = [at for at in sorted(group) if found.scores[at] >= least]
+    boxes = found.boxes[[at for at in pieces if not cut[at]][:1] or pieces]
+    return np.concatenate([boxes[:, :2].min(0), boxes[:, 2:].max(0)])
+
+
+def _voted(
+    found: Detections,
+    view_of: NDArray[np.intp],
+    groups: list[list[int]],
+    boxes: Boxes,
+    voters: Sequence[Collection[int]],
+) -> Detections:
+    """Return each group with the mean score of its voting views; one that missed it gives 0."""
+    scores = [
+        sum(found.scores[at] for at in group if view_of[at] in own) / len(own)
+        for group, own in zip(groups, voters, strict=True)
+    ]
+    voted = Detections(boxes, np.array(scores), found.labels[[group[0] for group in groups]])
+    return voted.where(voted.ranking())
+
+
+def _touching(first: Boxes, second: Boxes) -> NDArray[np.intp]:
     """Return the indices, (2, N), of the pairs of boxes that touch."""
     tree = shapely.STRtree(np.asarray(shapely.box(*second.T)))
     return np.asarray(tree.query(np.asarray(shapely.box(*first.T))), np.intp)
-
-
-def _centres(boxes: Boxes) -> Boxes:
-    return np.tile((boxes[:, :2] + boxes[:, 2:]) / 2, 2)
-
-
-def _inside(boxes: Boxes, windows: Boxes) -> NDArray[np.bool_]:
-    return np.asarray(((boxes - windows) * _INWARD >= 0).all(1))
-
-
-def _common(first: Boxes, second: Boxes) -> Boxes:
-    near, far = np.maximum(first[:, :2], second[:, :2]), np.minimum(first[:, 2:], second[:, 2:])
-    return np.concatenate([near, far], 1)
-
-
-def _area(boxes: Boxes) -> NDArray[np.float64]:
-    return np.asarray((boxes[:, 2:] - boxes[:, :2]).clip(min=0).prod(1))

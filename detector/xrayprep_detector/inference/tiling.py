@@ -8,6 +8,8 @@ from typing import Annotated, NamedTuple, TypeAlias
 import msgspec
 import numpy as np
 
+from xrayprep.geometry import Boxes, scale_boxes
+
 Size: TypeAlias = tuple[int, int]
 """Width and height."""
 
@@ -45,6 +47,15 @@ class View(NamedTuple):
     left: int = 0
     top: int = 0
     reduced: bool = False
+
+    @property
+    def remaining(self) -> Size:
+        """The width and height of the scaled image from the window's corner on."""
+        return self.size[0] - self.left, self.size[1] - self.top
+
+    def to_image(self, boxes: Boxes, original: Size) -> Boxes:
+        """Return boxes in the view's pixels as boxes in those of the image."""
+        return scale_boxes(np.add(boxes, (self.left, self.top) * 2), self.size, original)
 
 
 def scaled(size: Size, factor: float) -> Size:

@@ -14,7 +14,6 @@ import msgspec
 from xrayprep.errors import FileError, UsageError, near_match
 from xrayprep.text import StrPath, read_text
 from xrayprep_detector.inference.detector import Detection
-from xrayprep_detector.inspection.measuring import Measured
 
 _LENGTH = re.compile(r"\s*(\d+(?:\.\d*)?|\.\d+)\s*(mm|px)\s*")
 _SIZE = str, 'a size with its unit, in quotes, such as "1.5mm" or "12px"'
@@ -46,7 +45,7 @@ class _Length(NamedTuple):
         """Return the longer side of a detection's box, in this length's unit."""
         if self.unit == "px":
             return _Length(max(detection.bbox[2:]), "px")
-        assert isinstance(detection, Measured)
+        assert detection.size_mm
         return _Length(max(detection.size_mm), "mm")
 
 
@@ -123,7 +122,7 @@ class Limits(_Bounds, frozen=True, kw_only=True):
 
         Args:
             detections: Its defects.
-            scaled: Its pixel size is known, and so the detections are `Measured`.
+            scaled: Its pixel size is known, and so the detections have a `size_mm`.
             doubts: Why it may have defects that were not reported. With any, it cannot pass.
         """
         sizes = [size for each in (self, *self.classes.values()) for size in each._lengths()]

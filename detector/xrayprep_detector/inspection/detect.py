@@ -1,37 +1,31 @@
-"""Running a model over many images, one answer at a time."""
+"""`detect`: running a model over many images, one answer at a time."""
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Collection, Generator
-from contextlib import ExitStack, closing
-from typing import get_args
+from contextlib import closing, nullcontext
 
 import numpy as np
-from msgspec.structs import replace
 
 from xrayprep.dataset import Dataset
-from xrayprep.errors import FileError, UsageError, near_match
-from xrayprep.findings import Finding, finding
+from xrayprep.errors import FileError
+from xrayprep.findings import Finding
 from xrayprep.formats import ReadOptions, Src
 from xrayprep.images import decode_image, encode_image
-from xrayprep.parallel import guarded
+from xrayprep.parallel import map_ordered
 from xrayprep.store import RunOptions, check_apart
 from xrayprep.text import StrPath
 from xrayprep_detector.backends.engine import Heatmap
-from xrayprep_detector.checkpoints.card import ModelCard
 from xrayprep_detector.inference.detector import Detector
-from xrayprep_detector.inference.images import load_image
+from xrayprep_detector.inference.images import LoadedImage, load_image
 from xrayprep_detector.inspection.acceptance import Limits, Verdict
-from xrayprep_detector.inspection.ahead import map_ahead
-from xrayprep_detector.inspection.doubts import cap_doubts, failed_exposure
-from xrayprep_detector.inspection.intake import Item, arriving, listed
+from xrayprep_detector.inspection.checks import cap_doubts, checked
+from xrayprep_detector.inspection.inputs import InputFile, list_inputs, stream_inputs
 from xrayprep_detector.inspection.measuring import Scale, measured
-from xrayprep_detector.inspection.outcome import Outcome as Outcome
-from xrayprep_detector.inspection.saving import Known, Look, To, open_saver
+from xrayprep_detector.inspection.outcome import Outcome
+from xrayprep_detector.inspection.saving import To, kinds_to_write, open_saver
 
-_TOLERATED_SCALE = 2
 _MOST_DECODERS = 4
 """By default. They feed one network, and each holds an image in memory."""
 
@@ -70,71 +64,78 @@ def detect(
         OutputError: Names would collide, or files that are not ours be replaced.
         UsageError: Files were asked for without `output`, or a limit names an unknown class.
     """
-    kinds = _kinds(to, output, heatmap)
+    kinds = kinds_to_write(to, output, heatmap)
     run, read, scale = run or RunOptions(), read or ReadOptions(), scale or Scale()
     detector = model if isinstance(model, Detector) else Detector.load(model)
-    card, threshold = detector.card, detector.threshold(threshold)
+    card, threshold = detector.card, detector.card.threshold_or_own(threshold)
     if limits is not None:
         limits.check_classes(card.classes)
     if output is not None:
         check_apart(source, output)
-    known = None
-    if isinstance(source, str | os.PathLike | Dataset | Collection):
-        known = Known(source, listed(source, read))
-        items = iter(known.items)
-    else:
-        items = arriving(source, read)
+
+    # 1. List the images, unless they arrive one by one.
+    streamed = not isinstance(source, str | os.PathLike | Dataset | Collection)
+    listed = None if streamed else list_inputs(source, read)
     # A model that cannot draw heat maps is to say so before anything is written or promised.
-    if heatmap or not known:
+    if heatmap or streamed:
         _warm_up(detector, heatmap)
 
-    def answer(item: Item, look: Look | Finding) -> Outcome:
-        if isinstance(look, Finding):
-            verdict = None if limits is None else Verdict("undecided", (look.message,))
-            return Outcome(item.path, error=look.message, verdict=verdict, findings=(look,))
-        [found] = detector.find([look.seen.prepared])
-        spacing, verdict = scale.spacing(look.sample.header), None
-        detections = [measured(each, spacing) for each in detector.describe(found, threshold)]
-        if limits is not None:
-            doubts = (
-                *look.doubts,
-                *cap_doubts(detector, found, threshold, look.seen.prepared.original),
-            )
-            verdict = limits.judge(detections, scaled=spacing is not None, doubts=doubts)
-        findings = tuple(look.seen.findings)
-        return Outcome(item.path, detections, None, spacing, verdict, findings=findings)
+    # 2. Read, prepare and check each one, on other threads and a little ahead.
+    def load(file: InputFile) -> tuple[InputFile, LoadedImage | Finding]:
+        try:
+            image = load_image(file.sample(read), card.preprocessing, read.encoding)
+            return file, checked(image, card)
+        except FileError as error:
+            return file, error.finding
 
-    with ExitStack() as stack:
-        saver = None
-        if output is not None:
-            saver = stack.enter_context(open_saver(output, kinds, card.classes, known, read, run))
-        looked = guarded(functools.partial(_look, card=card, read=read))
-        decoders = run.workers or min(run.runner.count, _MOST_DECODERS)
-        looks = map_ahead(lambda item: (item, looked(item)), items, decoders)
-        for done, (item, look) in enumerate(stack.enter_context(closing(looks)), 1):
-            outcome = answer(item, look)
-            if saver and isinstance(look, Finding):
-                outcome = saver.save(item, None, outcome)
-            elif saver and isinstance(look, Look):
-                image = look.seen.prepared
-                heat = heatmap and detector.heatmap(image, threshold=threshold, kind=heatmap)
-                outcome = saver.save(item, look, outcome, heat)
-            yield replace(outcome, sent=item.sent)
-            if run.progress and known:
-                run.progress("detect", done, len(known.items))
+    decoders = run.workers or min(run.runner.count, _MOST_DECODERS)
+    files = listed or stream_inputs(source, read)
+    with (
+        nullcontext()
+        if output is None
+        else open_saver(output, kinds, card.classes, source, listed, read, run) as saver,
+        closing(map_ordered(load, files, workers=decoders, stream=True)) as images,
+    ):
+        for done, (file, image) in enumerate(images, 1):
+            # 3. Find, measure and judge its defects.
+            if isinstance(image, Finding):
+                outcome = _unread(file, image, limits)
+            else:
+                outcome = _inspected(file, image, detector, threshold, scale, limits)
+
+            # 4. Write its files, and only then answer.
+            if saver and isinstance(image, Finding):
+                outcome = saver.withdraw(file, outcome)
+            elif saver and isinstance(image, LoadedImage):
+                prepared = image.prepared
+                heat = heatmap and detector.heatmap(prepared, threshold=threshold, kind=heatmap)
+                outcome = saver.save(file, image, outcome, heat)
+            yield outcome
+            if run.progress and listed:
+                run.progress("detect", done, len(listed))
 
 
-def _kinds(to: To | Collection[To], output: StrPath | None, heatmap: Heatmap | None) -> set[To]:
-    kinds: set[To] = {to} if isinstance(to, str) else set(to)
-    for kind in kinds - set(choices := get_args(To)):
-        raise UsageError(
-            f"--to takes {', '.join(choices)}, not {kind!r}{near_match(kind, choices)}"
-        )
-    if output is None and (kinds or heatmap):
-        raise UsageError(
-            f"{'--to writes files' if kinds else '--heatmap draws'}, so it needs -o OUT"
-        )
-    return kinds | {"pictures"} if heatmap or not kinds else kinds
+def _inspected(
+    file: InputFile,
+    image: LoadedImage,
+    detector: Detector,
+    threshold: float,
+    scale: Scale,
+    limits: Limits | None,
+) -> Outcome:
+    [found] = detector.find([image.prepared])
+    spacing, verdict = scale.spacing(image.sample.header), None
+    detections = [measured(each, spacing) for each in detector.describe(found, threshold)]
+    if limits is not None:
+        doubts = *image.doubts, *cap_doubts(detector, found, threshold, image.prepared.original)
+        verdict = limits.judge(detections, scaled=spacing is not None, doubts=doubts)
+    findings = tuple(image.findings)
+    return Outcome(file.path, detections, None, spacing, verdict, findings=findings, sent=file.sent)
+
+
+def _unread(file: InputFile, fault: Finding, limits: Limits | None) -> Outcome:
+    verdict = None if limits is None else Verdict("undecided", (fault.message,))
+    return Outcome(file.path, None, fault.message, None, verdict, findings=(fault,), sent=file.sent)
 
 
 def _warm_up(detector: Detector, heatmap: Heatmap | None) -> None:
@@ -145,23 +146,3 @@ def _warm_up(detector: Detector, heatmap: Heatmap | None) -> None:
     detector.detect(pixels)
     if heatmap:
         detector.heatmap(detector.prepare(pixels), kind=heatmap)
-
-
-def _look(item: Item, card: ModelCard, read: ReadOptions) -> Look:
-    """Read an image. One that shows nothing is refused, lest it pass as sound."""
-    sample = item.sample(read.page)
-    seen = load_image(sample, card.preprocessing, read.encoding)
-    if not np.fmin.reduce(seen.pixels, None) < np.fmax.reduce(seen.pixels, None):
-        blank = finding("image-blank", item.path, "it shows nothing: no two pixels differ")
-        raise FileError(replace(blank, severity="error"))
-    side = max(seen.prepared.original)
-    least, most = card.training.long_sides or (side, side)
-    # Tiles keep their scale whatever the image's size.
-    resized = card.preprocessing.tiling is None
-    if resized and not least / _TOLERATED_SCALE <= side <= most * _TOLERATED_SCALE:
-        message = f"it is {side} pixels long, but the training images were {least} to {most}"
-        seen.findings.append(finding("scale-differs", item.path, message))
-    if failed := failed_exposure(seen.pixels, item.path):
-        others = [each for each in seen.findings if each.code != failed.code]
-        return Look(sample, seen._replace(findings=[failed, *others]), (failed.message,))
-    return Look(sample, seen)

@@ -6,21 +6,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from msgspec.structs import asdict
+from msgspec.structs import replace
 
 from xrayprep.errors import UsageError
 from xrayprep.images import Header, Spacing
 from xrayprep_detector.inference.detector import Detection
-
-
-class Measured(Detection, frozen=True, kw_only=True):
-    """A detection in an image whose pixel size is known.
-
-    Attributes:
-        size_mm: The width and height of its box.
-    """
-
-    size_mm: tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -72,4 +62,4 @@ def measured(detection: Detection, spacing: Spacing | None) -> Detection:
         return detection
     _, _, width, height = detection.bbox
     size = round(width * spacing.column, 6), round(height * spacing.row, 6)
-    return Measured(**asdict(detection), size_mm=size)
+    return replace(detection, size_mm=size)

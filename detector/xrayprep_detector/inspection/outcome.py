@@ -21,7 +21,7 @@ class Outcome(msgspec.Struct, frozen=True):
         path: The image.
         detections: Its defects, best first. Empty for a sound part, and None if it was not read.
         error: Why it was not read.
-        pixel_size: Its pixel size, if that is known; the detections are then `Measured`.
+        pixel_size: Its pixel size, if that is known; the detections then have a `size_mm`.
         verdict: Whether it passes, if there are limits.
         picture: The file that shows the detections, if one was written.
         labels: The LabelMe file that holds them, if one was written.

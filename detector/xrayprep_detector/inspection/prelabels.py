@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Final
 
 from msgspec.structs import replace
 
@@ -12,29 +13,14 @@ from xrayprep.dataset import Dataset, Record, Sample
 from xrayprep.errors import FileError, OutputError
 from xrayprep.findings import Finding, finding
 from xrayprep.formats import labelme
-from xrayprep.store import (
-    Context,
-    OutputFolder,
-    RunOptions,
-    Task,
-    input_name,
-    make,
-    unchanged,
-    with_suffix,
-)
+from xrayprep.store import Context, OutputFolder, Task, input_name, make, unchanged, with_suffix
 from xrayprep_detector.inference.detector import Detection
-from xrayprep_detector.inspection.intake import Item
+from xrayprep_detector.inspection.inputs import InputFile
+from xrayprep_detector.inference.images import LoadedImage
 from xrayprep_detector.inspection.outcome import as_annotation
-from xrayprep_detector.inspection.ownership import claim_afresh, unedited
 
-MODEL_LABELLED = "model-labelled"
+MODEL_LABELLED: Final = "model-labelled"
 """The LabelMe flag of a file that no person has checked. LabelMe shows it as a tick box."""
-
-
-def is_model_labelled(sample: Sample) -> bool:
-    """Return whether a sample's labels are pre-labels whose flag nobody has cleared."""
-    flags = (sample.extra or {}).get("flags")
-    return isinstance(flags, dict) and bool(flags.get(MODEL_LABELLED))
 
 
 def is_prelabel(record: Record) -> bool:
@@ -49,8 +35,8 @@ class Prelabels:
         OutputError: The folder holds a dataset, whose labels are people's although we wrote them.
     """
 
-    def __init__(self, folder: OutputFolder, encoding: str | None, run: RunOptions) -> None:
-        self._folder, self._run = folder, run
+    def __init__(self, folder: OutputFolder, encoding: str | None, *, force: bool) -> None:
+        self._folder, self._force = folder, force
         self._dataset = Dataset(
             samples=(), classes=(), format="labelme", root=folder.root, encoding=encoding
         )
@@ -61,42 +47,42 @@ class Prelabels:
                 f"{folder.root} holds a dataset; give pre-labels a folder of their own"
             )
 
-    def write(
-        self, item: Item, sample: Sample, digest: str, detections: Sequence[Detection]
-    ) -> Path | Finding:
-        """Return the file that was written, or a warning that a person's file stands there.
+    def write(self, file: InputFile, loaded: LoadedImage, detections: Sequence[Detection]) -> Path:
+        """Write an image's label file and its copy, and return the label file.
 
         Raises:
-            FileError: An earlier run's pre-label of another picture has its name.
+            FileError: A person's file has its name, or an earlier pre-label of another picture.
             OutputError: The image's copy would replace a file that is not ours.
         """
-        folder = self._folder
+        folder, digest = self._folder, loaded.digest
         annotations = tuple(
             as_annotation(each, {"description": f"{MODEL_LABELLED}, score {each.score:.2f}"})
             for each in detections
         )
         sample = replace(
-            sample,
-            name=item.name,
+            loaded.sample,
+            name=file.name,
             split=None,
             annotations=annotations,
             reserved=(),
-            extra={"flags": {MODEL_LABELLED: True}},
+            provenance=tuple(sorted({*loaded.sample.provenance, MODEL_LABELLED})),
+            extra=None,
         )
         product = unchanged(sample, labelme.FORMAT)
         _, image, label = product.placed
         assert label is not None
-        if os.path.lexists(folder.root / label) and unedited(folder, label) is None:
+        if os.path.lexists(folder.root / label) and folder.unedited(label) is None:
             message = "it holds a person's labels, so it is kept as it is"
             fix = "Delete the file to have the image pre-labelled again."
-            return Finding("would-overwrite", "warning", str(folder.root / label), message, fix)
-        source = input_name(item.path, folder.root)
+            kept = Finding("would-overwrite", "warning", str(folder.root / label), message, fix)
+            raise FileError(kept)
+        source = input_name(file.path, folder.root)
         old = folder.records.get(label) if os.path.lexists(folder.root / label) else None
-        if old and old.input != source and old.input_digest != digest and not self._run.force:
+        if old and old.input != source and old.input_digest != digest and not self._force:
             message = f"it would replace {label}, which an earlier run made from {old.input}"
-            raise FileError(finding("name-collision", item.path, message))
+            raise FileError(finding("name-collision", file.path, message))
         replaced = [path for path in self._files(old) if path not in (image, label)]
-        claim_afresh(folder, [image, label, *replaced], [item.path])
+        folder.claim([image, label, *replaced], [file.path])
         if replaced:
             folder.begin(folder.head, replaced)
         [data] = labelme.label_files([product.placed], self._dataset)
@@ -107,11 +93,11 @@ class Prelabels:
         folder.commit(*make(context, Task(sample, [product])).files)
         return folder.root / label
 
-    def outdated(self, item: Item) -> list[str]:
+    def outdated(self, file: InputFile) -> list[str]:
         """Return the unedited files that an earlier answer for this image left."""
-        old = self._folder.records.get(with_suffix(item.name, ".json"))
-        own = old and old.input == input_name(item.path, self._folder.root)
-        intact = [path for path in self._files(old) if unedited(self._folder, path)]
+        old = self._folder.records.get(with_suffix(file.name, ".json"))
+        own = old and old.input == input_name(file.path, self._folder.root)
+        intact = [path for path in self._files(old) if self._folder.unedited(path)]
         return intact if own and old and old.path in intact else []
 
     @staticmethod

@@ -10,10 +10,10 @@ import io
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import Any, Protocol
+from typing import Any
 
 import msgspec
 
@@ -21,9 +21,8 @@ from xrayprep.dataset import Dataset, Sample
 from xrayprep.errors import InputError
 from xrayprep.formats import ReadOptions, Src, fold, settle_classes
 from xrayprep.loading import inspect
-from xrayprep.store import input_name
+from xrayprep.store import OutputFolder, input_name
 from xrayprep.text import parse_json, printable, read_text
-from xrayprep_detector.inspection.measuring import Measured
 from xrayprep_detector.inspection.outcome import Outcome
 
 CSV = "detections.csv"
@@ -33,29 +32,16 @@ COLUMNS = (
     *("width_mm", "height_mm", "plane", "note"),
 )
 
-Earlier = Callable[[str], bytes | None]
-"""From a file's name to what an earlier run wrote under it."""
-
 _FORMULA = re.compile(r'(^|;)(?=[\s"]*[=+\-@])')
 """Where a spreadsheet sees a formula begin; in many locales it parts cells at semicolons."""
-
-
-class Table(Protocol):
-    """Files that are rewritten as a whole."""
-
-    def add(self, outcome: Outcome, sample: Sample | None) -> None:
-        """Take an answer; `sample` is None if the image was not read."""
-
-    def files(self) -> dict[str, bytes]:
-        """Return the files by name."""
 
 
 class CsvTable:
     """A row per detection, and one for each image that is sound or was not read."""
 
-    def __init__(self, earlier: Earlier) -> None:
+    def __init__(self, folder: OutputFolder) -> None:
         self._rows: dict[str, bytes] = defaultdict(bytes)
-        for row in (earlier(CSV) or b"").splitlines(keepends=True)[1:]:
+        for row in (folder.unedited(CSV) or b"").splitlines(keepends=True)[1:]:
             self._rows[next(csv.reader([row.decode()]))[0]] += row
 
     def add(self, outcome: Outcome, sample: Sample | None) -> None:
@@ -65,7 +51,7 @@ class CsvTable:
         plane = outcome.pixel_size.plane if outcome.pixel_size else ""
         note = outcome.error or " | ".join(verdict.reasons if verdict else ())
         defects = [
-            (d.label, d.score, *d.bbox, *(d.size_mm if isinstance(d, Measured) else ("", "")))
+            (d.label, d.score, *d.bbox, *(d.size_mm or ("", "")))
             for d in found or ()
         ]
         self._rows[_cell(path)] = b"".join(
@@ -117,14 +103,9 @@ class CocoResults:
     """
 
     def __init__(
-        self,
-        source: Src | None,
-        read: ReadOptions,
-        classes: Sequence[str],
-        root: Path,
-        earlier: Earlier,
+        self, folder: OutputFolder, source: Src | None, read: ReadOptions, classes: Sequence[str]
     ) -> None:
-        self._root = root
+        self._root = folder.root
         self._theirs: list[_Results] = []
         self._ids: dict[Path, tuple[_Results, int | str]] = {}
         for name, content, samples in _coco_files(source, read):
@@ -134,13 +115,13 @@ class CocoResults:
             self._theirs.append(results := _Results(name, _numbered(known, classes)))
             self._ids |= {path: (results, id_) for path, id_ in _image_ids(content, samples)}
 
-        own = json.loads(earlier(COCO_IMAGES) or '{"images": [], "categories": []}')
+        own = json.loads(folder.unedited(COCO_IMAGES) or '{"images": [], "categories": []}')
         known = {each["name"]: each["id"] for each in own["categories"]}
         self._own = _Results(_results_name(COCO_IMAGES), _numbered(known, classes))
         self._images = {each["file_name"]: each for each in own["images"]}
         self._last_id = max((each["id"] for each in own["images"]), default=0)
         self._needs_own = not self._theirs
-        for each in json.loads((own["images"] and earlier(self._own.name)) or "[]"):
+        for each in json.loads((own["images"] and folder.unedited(self._own.name)) or "[]"):
             self._own.by_image.setdefault(each["image_id"], []).append(each)
 
     def add(self, outcome: Outcome, sample: Sample | None) -> None:

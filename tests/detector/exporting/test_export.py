@@ -211,18 +211,17 @@ def test_the_file_can_carry_another_threshold(cli, exported, tmp_path):
     command = "export", "--weights", exported()[0], "-o", tmp_path / "model.onnx", "--threshold"
     assert cli(*command, 92).code == 2 and not list(tmp_path.iterdir())
     assert cli(*command, 0.092, "--json").json["threshold"] == 0.092
-    assert Detector.load(tmp_path / "model.onnx").threshold(None) == 0.092
+    assert Detector.load(tmp_path / "model.onnx").card.threshold == 0.092
 
 
 WITHOUT_TORCH = """
-import os, sys
+import sys
 sys.modules.update(dict.fromkeys(["torch", "numba", "safetensors", "scipy", "timm", "onnx"]))
 from xrayprep_cli.main import run
 data, model, checkpoint, out = sys.argv[1:]
 assert run(["detect", data, "--weights", model, "--threshold", "0", "-o", out]) == 0
 assert run(["evaluate", data, "--weights", model, "--json"]) == 0
 assert run(["detect", data, "--weights", checkpoint]) == 2
-assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
 """
 
 
@@ -239,6 +238,26 @@ def test_detect_and_evaluate_need_no_torch(exported, tmp_path, monkeypatch):
     assert len(lines) == scores["images"] == 2 and all(line["detections"] for line in lines)
     assert scores["engine"] == "onnxruntime, cpu, float32" and scores["gflops"] > 0
     assert '".[detector]"' in done.stderr
+
+
+TELEMETRY = """
+import os, sys
+from xrayprep_detector import Detector
+class Watcher:
+    def find_spec(self, name, *_):
+        if name == "onnxruntime.capi":
+            print(os.environ.get("ORT_DISABLE_TELEMETRY"))
+            sys.meta_path.remove(self)
+sys.meta_path.insert(0, Watcher())
+Detector.load(sys.argv[1])
+print(os.environ.get("ORT_DISABLE_TELEMETRY"))
+"""
+
+
+def test_telemetry_is_off_and_the_environment_as_it_was(exported, monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
+    command = [sys.executable, "-c", TELEMETRY, exported()[1]]
+    assert subprocess.check_output(command, text=True).split() == ["1", "None"]
 
 
 def test_a_missing_extra_is_named(cli, exported, monkeypatch, tmp_path):

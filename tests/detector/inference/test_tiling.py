@@ -8,7 +8,7 @@ import xrayprep
 from helpers import save, shape, texture, write_labelme
 from xrayprep_detector import Detector, ModelCard, TrainOptions
 from xrayprep_detector.boxes import Detections
-from xrayprep_detector.inference.merging import join_tiles, vote
+from xrayprep_detector.inference.merging import average_mirrors, join_tiles
 from xrayprep_detector.inference.preprocessing import Preprocessing
 from xrayprep_detector.inference.tiling import Tiling, cover
 from xrayprep_detector.models import TINY
@@ -149,9 +149,9 @@ def test_tiles_that_hold_a_defect_whole_vote_on_it():
     assert joined.scores == pytest.approx([0.7, 0.6, 0.5, 0.4])
 
 
-def test_flips_vote():
+def test_flips_average_mirrors():
     looks = [look((50, 0, 60, 9, 0.9), (0, 0, 10, 10, 0.6)), look((3, 0, 13, 10, 0.3))]
-    voted = vote([*looks, look((1, 0, 11, 10, 0.3)), look()])
+    voted = average_mirrors([*looks, look((1, 0, 11, 10, 0.3)), look()])
     assert voted.scores == pytest.approx([0.3, 0.225])
     assert voted.boxes == pytest.approx(np.array([(1, 0, 11, 10), (50, 0, 60, 9)]))
 

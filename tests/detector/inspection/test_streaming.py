@@ -19,7 +19,6 @@ from xrayprep_cli import piping
 from xrayprep_detector import detect
 from xrayprep_detector.inspection import detect as detecting
 from xrayprep_detector.inspection import saving
-from xrayprep_detector.inspection.ahead import map_ahead
 
 spot = spots.spot
 
@@ -139,29 +138,29 @@ def test_the_next_image_is_decoded_during_inference(tmp_path, monkeypatch, given
     assert waits == [True, True]
 
 
-def test_an_endless_source_is_drawn_on_only_a_little_ahead():
-    drawn = []
+def test_an_endless_source_is_drawn_on_only_a_little_ahead(tmp_path):
+    path, drawn = spotted(tmp_path / "a.png"), []
 
     def endless():
         while True:
-            drawn.append(len(drawn))
-            yield drawn[-1]
+            drawn.append(path)
+            yield path
 
-    results = map_ahead(str, endless(), 3)
-    for number in range(200):
-        assert next(results) == str(number) and len(drawn) <= number + 4
-    results.close()
+    outcomes = detect(endless(), spotter(), run=RunOptions(3))
+    for number in range(50):
+        assert next(outcomes).detections == [] and len(drawn) <= number + 4
+    outcomes.close()
 
 
-def test_a_failing_source_raises_after_the_answers_before_it():
+def test_a_failing_source_raises_after_the_answers_before_it(tmp_path):
     def failing():
-        yield 1
+        yield spotted(tmp_path / "a.png", PORE)
         raise OSError("camera")
 
-    results = map_ahead(str, failing(), 2)
-    assert next(results) == "1"
+    outcomes = detect(failing(), spotter())
+    assert len(next(outcomes).detections) == 1
     with pytest.raises(OSError, match="camera"):
-        next(results)
+        next(outcomes)
 
 
 def test_a_refused_file_spoils_only_its_own_image(spot, tmp_path):

@@ -5,11 +5,15 @@ from __future__ import annotations
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
+from xrayprep.errors import FileError
 from xrayprep.findings import Finding, finding
 from xrayprep.geometry import Boxes, scale_boxes
 from xrayprep.images import Pixels
-from xrayprep_detector.boxes import Detections
+from xrayprep_detector.boxes import Detections, sides
+from xrayprep_detector.checkpoints.card import ModelCard
+from xrayprep_detector.inference.images import LoadedImage
 from xrayprep_detector.inference.detector import Detector
 from xrayprep_detector.inference.preprocessing import Preprocessing
 from xrayprep_detector.inference.tiling import Size
@@ -19,9 +23,32 @@ _MOST_ALIKE = 0.99
 _MOST_LOST = 0.01
 """The share of pixels that may be NaN or infinite, as a detector's dead ones are."""
 _SAMPLED = 1001
+_TOLERATED_SCALE = 2
 
 
-def failed_exposure(pixels: Pixels, path: Path) -> Finding | None:
+def checked(image: LoadedImage, card: ModelCard) -> LoadedImage:
+    """Return an image with the warnings and doubts that its size and its exposure raise.
+
+    Raises:
+        FileError: It shows nothing, and must not pass as sound.
+    """
+    path, findings = image.sample.path, list(image.findings)
+    if not np.fmin.reduce(image.pixels, None) < np.fmax.reduce(image.pixels, None):
+        blank = finding("image-blank", path, "it shows nothing: no two pixels differ")
+        raise FileError(replace(blank, severity="error"))
+    side = max(image.prepared.original)
+    least, most = card.training.long_sides or (side, side)
+    # Tiles keep their scale whatever the image's size.
+    resized = card.preprocessing.tiling is None
+    if resized and not least / _TOLERATED_SCALE <= side <= most * _TOLERATED_SCALE:
+        message = f"it is {side} pixels long, but the training images were {least} to {most}"
+        findings.append(finding("scale-differs", path, message))
+    if failed := _failed_exposure(image.pixels, path):
+        findings = [failed, *(each for each in findings if each.code != failed.code)]
+    return image._replace(findings=findings, doubts=(failed.message,) if failed else ())
+
+
+def _failed_exposure(pixels: Pixels, path: Path) -> Finding | None:
     """Return a warning if an image shows too little of its part to pass it."""
     if pixels.dtype.kind == "f" and (lost := 1 - np.isfinite(pixels).mean()) > _MOST_LOST:
         return finding("image-non-finite", path, f"{lost:.1%} of its pixels are NaN or infinite")
@@ -51,10 +78,10 @@ def cap_doubts(detector: Detector, found: Detections, threshold: float, size: Si
 
 def _fullest_view(preprocessing: Preprocessing, boxes: Boxes, size: Size) -> int:
     """Return the most boxes that one view shows. A reduced view answers only for long ones."""
-    sides = (boxes[:, 2:] - boxes[:, :2]).max(1) * preprocessing.scale(size)
+    longest = sides(boxes).max(1) * preprocessing.scale(size)
     most = 0
     for view in preprocessing.views(size):
-        own = boxes[sides > preprocessing.overlap] if view.reduced else boxes
+        own = boxes[longest > preprocessing.overlap] if view.reduced else boxes
         own = scale_boxes(own, size, view.size) - (view.left, view.top) * 2
         shown = (own[:, 2:] > 0) & (own[:, :2] < preprocessing.canvas)
         most = max(most, int(shown.all(1).sum()))

@@ -14,14 +14,13 @@ from xrayprep.dataset import Dataset, Sample
 from xrayprep.errors import FileError, InputError
 from xrayprep.findings import Finding, finding
 from xrayprep.formats import Listing, ReadOptions, Src, absolute, fold, in_split, list_source
-from xrayprep.images import Page, read_header
 from xrayprep.loading import Lineage, inspect
 from xrayprep.text import StrPath
 
 _UNREAD = ("image-missing", "image-ambiguous", "image-unreadable", "label-malformed")
 
 
-class Item(msgspec.Struct, frozen=True):
+class InputFile(msgspec.Struct, frozen=True):
     """A file that is owed an answer.
 
     Attributes:
@@ -36,44 +35,44 @@ class Item(msgspec.Struct, frozen=True):
     known: Sample | Finding | None = None
     sent: str | None = None
 
-    def sample(self, page: Page) -> Sample:
+    def sample(self, read: ReadOptions) -> Sample:
         """Return its sample, or raise `FileError`."""
         if isinstance(self.known, Finding):
             raise FileError(self.known)
         return self.known or Sample(
-            name=self.name, path=self.path, header=read_header(self.path, page=page), page=page
+            name=self.name, path=self.path, header=read.header(self.path), page=read.page
         )
 
 
-def listed(source: Src, read: ReadOptions) -> list[Item]:
+def list_inputs(source: Src, read: ReadOptions) -> list[InputFile]:
     """List the images by path. Labels are read only if nothing else says where the images are.
 
     Raises:
         InputError: There is no image.
     """
-    items: list[Item] = []
+    files: list[InputFile] = []
     if not isinstance(source, Dataset):
         listing = list_source(source, read)
         # Whatever was named, or looks like a picture, gets an answer.
-        items += [_faulty(_advised(each), listing) for each in listing.findings]
+        files += [_faulty(_advised(each), listing) for each in listing.findings]
         lineage = Lineage(listing)
         data = [
             path for path in listing.images if not (listing.scanned and lineage.is_preview(path))
         ]
-        items += [Item(path, listing.relative(path)) for path in data]
-        items += _embedded(listing, read) if items else []
-    if not items:
+        files += [InputFile(path, listing.relative(path)) for path in data]
+        files += _embedded(listing, read) if files else []
+    if not files:
         dataset = inspect(source, read)
-        items += [Item(each.path, in_split(each), each) for each in dataset.samples]
+        files += [InputFile(each.path, in_split(each), each) for each in dataset.samples]
         listing = Listing(dataset.root, dataset.scanned)
-        items += [_faulty(each, listing) for each in dataset.findings if each.code in _UNREAD]
-        if not items:
+        files += [_faulty(each, listing) for each in dataset.findings if each.code in _UNREAD]
+        if not files:
             raise InputError(f"{dataset.root}: no images found", dataset.findings)
-    return sorted(items, key=lambda item: os.fspath(item.path))
+    return sorted(files, key=lambda file: os.fspath(file.path))
 
 
-def arriving(paths: Iterable[StrPath], read: ReadOptions) -> Iterator[Item]:
-    """Yield at least one item for each path before taking the next, since a caller may wait.
+def stream_inputs(paths: Iterable[StrPath], read: ReadOptions) -> Iterator[InputFile]:
+    """Yield at least one file for each path before taking the next, since a caller may wait.
 
     Raises:
         InputError: The paths ended before there was one.
@@ -81,20 +80,20 @@ def arriving(paths: Iterable[StrPath], read: ReadOptions) -> Iterator[Item]:
     root, sent = absolute(read.images or "."), None
     for given in paths:
         sent, path = os.fspath(given), absolute(given)
-        for item in _items_of(path, root, read):
-            yield replace(item, sent=sent) if item.path == path else item
+        for file in _files_of(path, root, read):
+            yield replace(file, sent=sent) if file.path == path else file
     if sent is None:
         raise InputError("no paths were given")
 
 
-def _items_of(path: Path, root: Path, read: ReadOptions) -> list[Item]:
-    # `listed` reads an image's whole folder, which on a line grows with every part.
+def _files_of(path: Path, root: Path, read: ReadOptions) -> list[InputFile]:
+    # `list_inputs` reads an image's whole folder, which on a line grows with every part.
     listing = Listing(root)
     listing.add([str(path)] if os.path.isfile(path) else [])
     if listing.images:
-        return [Item(path, listing.relative(path))]
+        return [InputFile(path, listing.relative(path))]
     try:
-        return listed([path], read)
+        return list_inputs([path], read)
     except InputError:
         return [_faulty(_advised(finding("image-missing", path, "it leads to no image")), listing)]
 
@@ -105,12 +104,12 @@ def _advised(fault: Finding) -> Finding:
     return replace(fault, fix=fix) if fault.code == "image-missing" else fault
 
 
-def _faulty(fault: Finding, listing: Listing) -> Item:
+def _faulty(fault: Finding, listing: Listing) -> InputFile:
     path = Path(fault.path)
-    return Item(path, listing.relative(path), replace(fault, severity="error"))
+    return InputFile(path, listing.relative(path), replace(fault, severity="error"))
 
 
-def _embedded(listing: Listing, read: ReadOptions) -> list[Item]:
+def _embedded(listing: Listing, read: ReadOptions) -> list[InputFile]:
     """Return the images that only a LabelMe file holds or leads to."""
     alone = [
         path for path in listing.with_suffix(".json") if fold(path.stem) not in listing.by_stem
@@ -121,4 +120,4 @@ def _embedded(listing: Listing, read: ReadOptions) -> list[Item]:
     except InputError:
         return []
     known = set(listing.images)
-    return [Item(each.path, in_split(each), each) for each in samples if each.path not in known]
+    return [InputFile(each.path, in_split(each), each) for each in samples if each.path not in known]
