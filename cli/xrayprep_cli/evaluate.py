@@ -20,7 +20,8 @@ def command(
     detector: "xrayprep_detector.Detector",
     split: Annotated[
         Literal["train", "val", "test", "all"] | None,
-        typer.Option(help="The images to score; by default test, or else val, or else all."),
+        typer.Option(help="The images to score; by default test, or else val, or else all. Given as train or "
+            "all, it also scores images that are no fair test."),
     ] = None,
     output: Annotated[
         Path | None,
@@ -65,6 +66,8 @@ def command(
     if result.model_labelled:
         images = counted(result.model_labelled, "image")
         say(f"warning: the labels of {images} are a model's, and unchecked")
+    if result.left_out:
+        say(f"warning: the scores leave out {counted(result.left_out, 'image')}, as no fair test")
     if not result.defects:
         say("warning: these images have no defect, so only the false calls mean anything")
     (print_json if as_json else _print_result)(result)

@@ -2,28 +2,36 @@
 
 from __future__ import annotations
 
-import os
+import functools
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import median_low
 from time import perf_counter
 
-import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
-from xrayprep.dataset import Dataset, Record, Sample
-from xrayprep.errors import FileError, InputError, UsageError, near_match
-from xrayprep.findings import Finding, finding
-from xrayprep.formats import ReadOptions, Src, absolute, take_split
+from xrayprep.dataset import Record, Sample
+from xrayprep.errors import InputError, UsageError
+from xrayprep.findings import Finding
+from xrayprep.formats import ReadOptions, Src, absolute
 from xrayprep.loading import load, refuse_bad
-from xrayprep.parallel import guarded, map_ordered
-from xrayprep.store import RunOptions, check_apart, input_name, open_folder, unlabelled_findings
-from xrayprep.text import StrPath, parse_json, read_text
-from xrayprep_detector.evaluation.gallery import Scored, gallery_page
+from xrayprep.parallel import Runner
+from xrayprep.store import RunOptions, check_apart, open_folder
+from xrayprep.text import StrPath
+from xrayprep_detector.evaluation.gallery import ScoredImage, gallery_page
 from xrayprep_detector.evaluation.metrics import Curves, Scores, ground_truth, score
 from xrayprep_detector.evaluation.operating import Calls, OperatingCurves, SizeRecall
 from xrayprep_detector.evaluation.reports import json_bytes
+from xrayprep_detector.evaluation.selection import (
+    NOT_A_TEST,
+    as_trained,
+    classes_to_score,
+    labelled_in,
+    left_out,
+    real_and_checked,
+)
 from xrayprep_detector.inference.detector import Detector
-from xrayprep_detector.inference.images import LoadedImage, load_image
+from xrayprep_detector.inference.images import load_image
 
 REPORT = "evaluation.json"
 CURVES = "precision_recall.png"
@@ -37,7 +45,8 @@ class Evaluation(Scores, frozen=True, kw_only=True):
     """A model's scores, and what it costs.
 
     Attributes:
-        split: The images that were scored: `train`, `val`, `test` or `all`.
+        split: The images that were scored: `train`, `val`, `test` or `all`. It is `train`
+            whenever a test turns out to hold only images that the model was trained on.
         recall_by_size: The recall at the threshold, for each range of sizes that occurs.
         sound_images: Images without a defect or an ignored region.
         sound_rejected: The share of them with a detection, or None if there is none.
@@ -52,9 +61,10 @@ class Evaluation(Scores, frozen=True, kw_only=True):
         gflops: Its billions of operations for one image, on average and over all its tiles.
         fps: Images per second through the network, one at a time and without decoding.
         max_detections: The most detections that an image can get.
-        seen_in_training: Scored images that the model was trained on, raw or derived.
+        seen_in_training: Images that the model or an ancestor was trained on, raw or derived.
         allow_leaks: The model was trained without a check for leaks.
-        model_labelled: Scored images whose labels are a model's, and still flagged as unchecked.
+        model_labelled: Images whose labels are a model's, and still flagged as unchecked.
+        left_out: Images that were not scored since they are no test; `findings` names them.
         findings: Warnings, and the bad files that were left out.
     """
 
@@ -76,6 +86,7 @@ class Evaluation(Scores, frozen=True, kw_only=True):
     seen_in_training: int
     allow_leaks: bool
     model_labelled: int
+    left_out: int
     findings: tuple[Finding, ...]
 
 
@@ -98,6 +109,8 @@ def evaluate(
         model: A detector, or a model's path.
         output: A folder for the figures, the plots and a gallery of the mistakes.
         split: `train`, `val`, `test` or `all`; by default `test`, else `val`, else `all`.
+            Unless `train` or `all` is asked for, only real, checked images that are new to the
+            model are scored.
         threshold: The score from which a detection counts; by default the model's own.
         target_recall: Instead, pick the highest threshold that finds this share of the defects.
             The default split is then `val` before `test`.
@@ -107,7 +120,7 @@ def evaluate(
         run: Workers, progress, and what to do about bad input and existing files.
 
     Raises:
-        InputError: An image is bad, none is labelled, or the model knows none of the classes.
+        InputError: An image is bad, none has checked labels, or the model knows no class.
         UsageError: There is no such split, or `target_recall` cannot be used.
     """
     if target_recall is not None and threshold is not None:
@@ -119,47 +132,40 @@ def evaluate(
     card, threshold = detector.card, detector.card.threshold_or_own(threshold)
     if output is not None:
         check_apart(source, output)
-    dataset = load(source, read, skip_bad=True)
+
+    # 1. Choose the images. Unless all or the training images were asked for, they are a test.
+    dataset, is_test = load(source, read, skip_bad=True), split not in ("train", "all")
     run_folder = run_folder or (None if isinstance(model, Detector) else Path(model).parent)
     if run_folder and split in ("train", "val") and "val" not in dataset.splits:
-        dataset = _as_trained(dataset, Path(run_folder, RUN_SPLITS))
+        dataset = as_trained(dataset, Path(run_folder, RUN_SPLITS))
     preferred = ("test", "val") if target_recall is None else ("val", "test")
     split = split or next((each for each in preferred if each in dataset.splits), "all")
-    samples, findings = _chosen(dataset, split)
-    classes = _classes(samples, card.classes, dataset.root, findings)
+    labelled, findings = labelled_in(dataset, split)
+    samples = real_and_checked(labelled, dataset.root, findings) if is_test else labelled
+    classes = classes_to_score(samples, card.classes, dataset.root, findings)
 
-    @guarded
-    def look(sample: Sample) -> LoadedImage:
-        return load_image(sample, card.preprocessing, dataset.encoding)
-
-    scored: list[Scored] = []
-    seconds = []
-    repeats = 0
+    # 2. Run the model. Only an image's bytes tell whether it was trained on.
     runner = run.runner_for(samples)
-    looks = zip(samples, map_ordered(look, samples, workers=runner.count), strict=True)
-    for done, (sample, seen) in enumerate(looks, 1):
-        if isinstance(seen, Finding):
-            findings.append(seen)
-        else:
-            start = perf_counter()
-            [found] = detector.find([seen.prepared])
-            seconds.append(perf_counter() - start)
-            scored.append(Scored(sample, ground_truth(sample, classes), found))
-            findings += seen.findings
-            repeats += card.training.has_seen(sample, seen.digest)
-        if run.progress:
-            run.progress("evaluate", done, len(samples))
+    scored = _predict(detector, samples, classes, dataset.encoding, runner, findings)
     refuse_bad(findings, skip_bad=run.skip_bad)
     if not scored:
         raise InputError(f"{dataset.root}: no usable image", findings)
+    seen = [each.sample for each in scored if each.seen_in_training]
+    if is_test and not card.training.allow_leaks:
+        if len(seen) == len(scored):
+            split = "train"
+        else:
+            findings += [left_out(each, "the model was trained on it") for each in seen]
+            scored = [each for each in scored if not each.seen_in_training]
 
+    # 3. Score.
     truths, detections = [each.truth for each in scored], [each.found for each in scored]
     calls = Calls(truths, detections)
     if target_recall is not None:
         threshold = calls.threshold_for(target_recall) or threshold
     scores, curves = score(truths, detections, classes, threshold)
     there = calls.curves([threshold])
-    views = sum(len(card.preprocessing.views((s.width, s.height))) for s, _, _ in scored)
+    views = sum(len(card.preprocessing.views((s.sample.width, s.sample.height))) for s in scored)
     parameters, flops = detector.engine.cost(*card.preprocessing.canvas)
     result = Evaluation(
         **asdict(scores),
@@ -177,11 +183,12 @@ def evaluate(
         parameters=parameters,
         gflops=flops * views / len(scored) * (4 if detector.flips else 1) / 1e9,
         # The median passes over the first image, which pays for compiling.
-        fps=1 / sorted(seconds)[(len(seconds) - 1) // 2],
+        fps=1 / median_low(each.seconds for each in scored),
         max_detections=detector.max_detections,
-        seen_in_training=repeats,
+        seen_in_training=len(seen),
         allow_leaks=card.training.allow_leaks,
-        model_labelled=sum("model-labelled" in each.sample.provenance for each in scored),
+        model_labelled=sum("model-labelled" in each.provenance for each in labelled),
+        left_out=sum(each.code == NOT_A_TEST for each in findings),
         findings=tuple(findings),
     )
     if output is not None:
@@ -190,66 +197,28 @@ def evaluate(
     return result
 
 
-def _as_trained(dataset: Dataset, path: Path) -> Dataset:
-    """Return the dataset with the `train` and `val` that a run made of it, if the run did."""
-    if not os.path.isfile(path):
-        return dataset
-    try:
-        names = parse_json(read_text(path), path, msgspec.json.Decoder(dict[str, list[str]]))
-    except FileError as error:
-        raise InputError("cannot tell which images the run held out", [error.finding]) from None
-    splits = {name: split for split in ("train", "val") for name in names.get(split, ())}
-    pool = "train" if "train" in dataset.splits else None
-    if not splits.keys() <= {each.name for each in dataset.samples if each.split == pool}:
-        return dataset
-    samples = [
-        replace(each, split=splits.get(each.name)) if each.split == pool else each
-        for each in dataset.samples
-    ]
-    return replace(dataset, samples=tuple(samples))
-
-
-def _chosen(dataset: Dataset, split: str) -> tuple[list[Sample], list[Finding]]:
-    """Return a split's labelled images, and the findings so far."""
-    if split not in (known := (*dataset.splits, "all")):
-        raise UsageError(f"{dataset.root} has no split {split!r}; choose {' or '.join(known)}")
-    chosen = tuple(each for each in dataset.samples if split in (each.split, "all"))
-    part = replace(dataset, samples=chosen)
-    # A fault in another split changes no score here.
-    own = set(map(str, part.files))
-    others = set(map(str, dataset.files)) - own
-
-    def concerns(item: Finding) -> bool:
-        folder = take_split(input_name(Path(item.path), dataset.root))[0]
-        return (
-            split == "all"
-            or item.path in own
-            or (item.path not in others and folder in (None, split))
-        )
-
-    findings = [*filter(concerns, dataset.findings), *unlabelled_findings(part, "it is not scored")]
-    if not (samples := [each for each in chosen if each.labelled]):
-        raise InputError(f"{dataset.root}: no labelled image to score", findings)
-    return samples, findings
-
-
-def _classes(
-    samples: Sequence[Sample], known: Sequence[str], root: Path, findings: list[Finding]
-) -> list[str]:
-    """Return the model's classes, then any others, whose defects all count as missed."""
-    used = {each.label: sample for sample in reversed(samples) for each in sample.defects}
-    unknown = sorted(used.keys() - set(known))
-    if unknown and len(unknown) == len(used):
-        raise InputError(
-            f"{root}: the model knows none of the classes {', '.join(unknown)}; "
-            f"its own are {', '.join(known)}, and --rename OLD=NEW maps them"
-        )
-    for name in unknown:
-        message = f"the model has no class {name!r}{near_match(name, known)}; it counts as missed"
-        item = finding("class-unknown", used[name].label_path or used[name].path, message)
-        fix = "Map it with --rename OLD=NEW, or leave it out with --drop."
-        findings.append(replace(item, severity="warning", fix=fix))
-    return [*known, *unknown]
+def _predict(
+    detector: Detector,
+    samples: Sequence[Sample],
+    classes: Sequence[str],
+    encoding: str | None,
+    runner: Runner,
+    findings: list[Finding],
+) -> list[ScoredImage]:
+    """Run the model on each image that can be read, and add the others to `findings`."""
+    scored, card = [], detector.card
+    read = functools.partial(load_image, preprocessing=card.preprocessing, encoding=encoding)
+    for image in runner.each("evaluate", read, samples):
+        if isinstance(image, Finding):
+            findings.append(image)
+            continue
+        start = perf_counter()
+        [found] = detector.find([image.prepared])
+        seconds, sample = perf_counter() - start, image.sample
+        seen = card.training.has_seen(sample, image.digest)
+        scored.append(ScoredImage(sample, ground_truth(sample, classes), found, seconds, seen))
+        findings += image.findings
+    return scored
 
 
 def _write(

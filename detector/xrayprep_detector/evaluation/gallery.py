@@ -27,12 +27,14 @@ MOST_SHOWN = 120
 _NEAR_IOU = 0.1
 
 
-class Scored(NamedTuple):
-    """An image, its defects, and all of its detections."""
+class ScoredImage(NamedTuple):
+    """An image, its defects, all of its detections, and the time that they took."""
 
     sample: Sample
     truth: GroundTruth
     found: Detections
+    seconds: float
+    seen_in_training: bool
 
 
 class Mistake(NamedTuple):
@@ -56,11 +58,11 @@ class Mistake(NamedTuple):
 
 
 def mistakes(
-    scored: Sequence[Scored], classes: Sequence[str], threshold: float
+    scored: Sequence[ScoredImage], classes: Sequence[str], threshold: float
 ) -> tuple[list[Mistake], list[Mistake]]:
     """Return the misses from the lowest score up, and the false calls from the highest down."""
     misses, false = [], []
-    for image, (_, truth, found) in enumerate(scored):
+    for image, (_, truth, found, _, _) in enumerate(scored):
         scores, wrong = judge_image(truth, found)
         counts = found.scores >= threshold
         near = box_overlaps(found, truth) * ~truth.ignored * counts[:, None]
@@ -105,7 +107,7 @@ def _shown(mistake: Mistake, pixels: Pixels) -> tuple[Preview, str]:
 
 
 def gallery_page(
-    scored: Sequence[Scored],
+    scored: Sequence[ScoredImage],
     classes: Sequence[str],
     threshold: float,
     encoding: str | None,

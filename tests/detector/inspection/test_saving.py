@@ -69,7 +69,7 @@ def test_prelabels_are_a_dataset_beside_all_other_outputs(spot, images, tmp_path
     assert boxes == {"a.png": [pore, crack], "sound.png": [], "sub/a.png": [crack]} | {
         "white.tif": [pore]
     }
-    assert "4 images are a model's" in spot("evaluate", "out").err
+    assert "3 images are a model's" in spot("evaluate", "out", "--split", "all").err
     assert spot("detect", "in", "-o", "out", *flags).code == 0
     assert (contents(tmp_path / "out"), contents(images)) == (written, before)
 

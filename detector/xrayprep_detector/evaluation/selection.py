@@ -1,0 +1,108 @@
+"""Which of a dataset's images and classes are scored."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from xrayprep.dataset import Dataset, Sample
+from xrayprep.errors import FileError, InputError, UsageError, near_match
+from xrayprep.findings import Finding, finding
+from xrayprep.formats import take_split
+from xrayprep.store import input_name, unlabelled_findings
+from xrayprep.text import parse_json, read_text
+
+NOT_A_TEST = "not-a-test"
+
+
+def as_trained(dataset: Dataset, path: Path) -> Dataset:
+    """Return the dataset with the `train` and `val` that a run made of it, if the run did."""
+    if not os.path.isfile(path):
+        return dataset
+    try:
+        names = parse_json(read_text(path), path, msgspec.json.Decoder(dict[str, list[str]]))
+    except FileError as error:
+        raise InputError("cannot tell which images the run held out", [error.finding]) from None
+    splits = {name: split for split in ("train", "val") for name in names.get(split, ())}
+    pool = "train" if "train" in dataset.splits else None
+    if not splits.keys() <= {each.name for each in dataset.samples if each.split == pool}:
+        return dataset
+    samples = [
+        replace(each, split=splits.get(each.name)) if each.split == pool else each
+        for each in dataset.samples
+    ]
+    return replace(dataset, samples=tuple(samples))
+
+
+def labelled_in(dataset: Dataset, split: str) -> tuple[list[Sample], list[Finding]]:
+    """Return a split's labelled images, and the findings so far."""
+    if split not in (known := (*dataset.splits, "all")):
+        raise UsageError(f"{dataset.root} has no split {split!r}; choose {' or '.join(known)}")
+    chosen = tuple(each for each in dataset.samples if split in (each.split, "all"))
+    part = replace(dataset, samples=chosen)
+    # A fault in another split changes no score here.
+    own = set(map(str, part.files))
+    others = set(map(str, dataset.files)) - own
+
+    def concerns(item: Finding) -> bool:
+        folder = take_split(input_name(Path(item.path), dataset.root))[0]
+        return (
+            split == "all"
+            or item.path in own
+            or (item.path not in others and folder in (None, split))
+        )
+
+    findings = [*filter(concerns, dataset.findings), *unlabelled_findings(part, "it is not scored")]
+    if not (samples := [each for each in chosen if each.labelled]):
+        raise InputError(f"{dataset.root}: no labelled image to score", findings)
+    return samples, findings
+
+
+def classes_to_score(
+    samples: Sequence[Sample], known: Sequence[str], root: Path, findings: list[Finding]
+) -> list[str]:
+    """Return the model's classes, then any others, whose defects all count as missed."""
+    used = {each.label: sample for sample in reversed(samples) for each in sample.defects}
+    unknown = sorted(used.keys() - set(known))
+    if unknown and len(unknown) == len(used):
+        raise InputError(
+            f"{root}: the model knows none of the classes {', '.join(unknown)}; "
+            f"its own are {', '.join(known)}, and --rename OLD=NEW maps them"
+        )
+    for name in unknown:
+        message = f"the model has no class {name!r}{near_match(name, known)}; it counts as missed"
+        item = finding("class-unknown", used[name].label_path or used[name].path, message)
+        fix = "Map it with --rename OLD=NEW, or leave it out with --drop."
+        findings.append(replace(item, severity="warning", fix=fix))
+    return [*known, *unknown]
+
+
+def real_and_checked(samples: Sequence[Sample], root: Path, findings: list[Finding]) -> list[Sample]:
+    """Return the images that can be a test, or without a real one the least derived.
+
+    The others are added to `findings`.
+
+    Raises:
+        InputError: All labels are a model's.
+    """
+    checked = [each for each in samples if "model-labelled" not in each.provenance]
+    if not checked:
+        raise InputError(
+            f"{root}: all labels to score are model-labelled, so they are no test; check them and "
+            "clear that flag, or pass --split all to see how alike two models are"
+        )
+    least = min(len(each.provenance) for each in checked)
+    kinds = {each.provenance for each in checked if len(each.provenance) == least}
+    others = [each for each in samples if each.provenance not in kinds]
+    findings += [left_out(each, f"it is {' and '.join(each.provenance)}") for each in others]
+    return [each for each in samples if each.provenance in kinds]
+
+
+def left_out(sample: Sample, cause: str) -> Finding:
+    """Return the warning for an image that is no test."""
+    fix = "A test is real, checked and new to the model; --split all scores every image."
+    return Finding(NOT_A_TEST, "warning", str(sample.path), f"{cause}, so it is not scored", fix)
