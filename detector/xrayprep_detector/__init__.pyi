@@ -3,8 +3,9 @@ from .evaluation.evaluate import Evaluation as Evaluation
 from .evaluation.evaluate import evaluate as evaluate
 from .exporting.export import Exported as Exported
 from .exporting.export import export as export
-from .inference.detector import Detection as Detection
 from .inference.detector import Detector as Detector
+from .inference.results import Detection as Detection
+from .inference.results import DetectionList as DetectionList
 from .inspection.acceptance import ClassLimits as ClassLimits
 from .inspection.acceptance import Limits as Limits
 from .inspection.acceptance import Verdict as Verdict

@@ -18,10 +18,14 @@ _MODULES: dict[Extra, tuple[str, ...]] = {
 }
 
 
+class MissingExtraError(UsageError, ImportError):
+    """Libraries are missing; the message says how to install them."""
+
+
 def require(extra: Extra, work: str) -> None:
-    """Raise `UsageError`, saying how to install an extra, if one of its libraries is missing."""
+    """Raise `MissingExtraError` if one of an extra's libraries is missing."""
     if missing := [name for name in _MODULES[extra] if find_spec(name) is None]:
-        raise UsageError(
+        raise MissingExtraError(
             f"{work} needs the `{extra}` extra ({', '.join(missing)} missing): "
             f'run pip install ".[{extra}]" in the source folder'
         )

@@ -11,7 +11,7 @@ from time import perf_counter
 from msgspec.structs import asdict
 
 from xrayprep.dataset import Record, Sample
-from xrayprep.errors import InputError, UsageError
+from xrayprep.errors import InputError, UsageError, counted
 from xrayprep.findings import Finding
 from xrayprep.formats import ReadOptions, Src, absolute
 from xrayprep.loading import load, refuse_bad
@@ -88,6 +88,12 @@ class Evaluation(Scores, frozen=True, kw_only=True):
     model_labelled: int
     left_out: int
     findings: tuple[Finding, ...]
+
+    def __repr__(self) -> str:
+        return (
+            f"<Evaluation of {self.model} on {self.split}: {counted(self.images, 'image')}, "
+            f"AP50 {self.ap50:.3f}, recall {self.recall:.3f}, precision {self.precision:.3f}>"
+        )
 
 
 def evaluate(

@@ -6,17 +6,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jinja2
 import numpy as np
 
 from xrayprep.dataset import Sample, annotate, make_shape
-from xrayprep.errors import counted
 from xrayprep.findings import Finding
 from xrayprep.formats import in_split
 from xrayprep.images import Pixels
 from xrayprep.loading import sample_pixels
 from xrayprep.parallel import Runner
-from xrayprep.reporting import Preview, close_up, shorten
+from xrayprep.reporting import Preview, close_up, template
 from xrayprep_detector.boxes import Detections
 from xrayprep_detector.evaluation.metrics import MATCH_IOU, GroundTruth, box_overlaps
 from xrayprep_detector.evaluation.operating import judge_image
@@ -98,11 +96,7 @@ def _shown(mistake: Mistake, pixels: Pixels) -> tuple[Preview, str]:
     preview = close_up(pixels, annotate(mistake.label, [make_shape("rectangle", mistake.box)]))
     if mistake.beside is None:
         return preview, ""
-    # A close-up is centred on its box, as far as the image's edges allow.
-    size = np.array([preview.width, preview.height])
-    centred = (np.add(mistake.box[:2], mistake.box[2:]) - size) / 2
-    corner = centred.round().clip(0, pixels.shape[::-1] - size)
-    left, top, right, bottom = mistake.beside - np.tile(corner, 2)
+    left, top, right, bottom = np.subtract(mistake.beside, preview.corner * 2)
     return preview, f"M{left:.1f},{top:.1f}H{right:.1f}V{bottom:.1f}H{left:.1f}Z"
 
 
@@ -124,16 +118,7 @@ def gallery_page(
         return {each: _shown(each, pixels) for each in by_image[image]}
 
     crops = [c for c in runner.map("gallery", crop, list(by_image)) if not isinstance(c, Finding)]
-    environment = jinja2.Environment(
-        loader=jinja2.ChoiceLoader(
-            [jinja2.PackageLoader(name) for name in ("xrayprep_detector", "xrayprep.reporting")]
-        ),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
-    environment.filters.update(shorten=shorten, counted=counted)
-    page = environment.get_template("gallery.html").render(
+    page = template("gallery.html", "xrayprep_detector").render(
         misses=misses,
         false_calls=false,
         most=MOST_SHOWN,

@@ -7,13 +7,11 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import get_args
+from typing import Any, get_args
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from xrayprep.dataset import BoxXYWH
 from xrayprep.errors import UsageError, XrayprepError
 from xrayprep.geometry import (
     Transform,
@@ -31,28 +29,13 @@ from xrayprep_detector.boxes import Detections, centred_in, sides, suppress
 from xrayprep_detector.checkpoints.card import ModelCard
 from xrayprep_detector.inference.merging import SAME_IOU, average_mirrors, join_tiles
 from xrayprep_detector.inference.preprocessing import Prepared
+from xrayprep_detector.inference.results import Detection, DetectionList, snapshot
 from xrayprep_detector.inference.tiling import Size, View
 
 _MIRRORS = [Transform(flip_x=x, flip_y=y) for y in (False, True) for x in (False, True)]
 _PIXELS_PER_RUN = 1 << 19
 _SHARE = 0.9
 """Of a detection's score. The network that gives gradients rounds differently."""
-
-
-class Detection(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
-    """One defect that a model found.
-
-    Attributes:
-        label: The class name.
-        score: From 0 to 1.
-        bbox: Left, top, width and height, in the pixels of the image that was given.
-        size_mm: The width and height of its box, if the pixel size is known.
-    """
-
-    label: str
-    score: float
-    bbox: BoxXYWH
-    size_mm: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -67,6 +50,10 @@ class Detector:
     engine: Engine
     limit: int | None = None
     flips: bool = False
+
+    def __repr__(self) -> str:
+        card, engine = self.card, self.engine.description
+        return f"<Detector {card.name}: {card.classes}, threshold {card.threshold:.3g}, {engine}>"
 
     @classmethod
     def load(
@@ -107,30 +94,39 @@ class Detector:
         threshold: float | None = None,
         enhanced: bool = False,
         page: Page = None,
-    ) -> list[Detection]:
-        """Return the defects in an image, best first.
+        raw: str | None = None,
+        dark: StrPath | None = None,
+        flat: StrPath | None = None,
+    ) -> DetectionList:
+        """Return the defects in an image, best first. A notebook shows them as a picture.
 
         Args:
             image: A file, or a (H, W) grey or (H, W, 1 to 4) array of any integer or float type.
             threshold: The lowest score to report; by default the model's own.
             enhanced: The image is already enhanced. A file that xrayprep enhanced says so itself.
             page: The page of a stack, or `"mean"`.
+            raw: The layout of a file without a header, as `WxH[:DTYPE[:OFFSET]]`.
+            dark: A file or a folder of dark frames, to correct a file with.
+            flat: Likewise, of flat frames.
 
         Raises:
             FileError: The file cannot be read.
             UsageError: The array is no image, or the threshold is not from 0 to 1.
         """
         threshold = self.card.threshold_or_own(threshold)
-        [found] = self.find([self.prepare(image, enhanced=enhanced, page=page)])
-        return self.describe(found, threshold)
+        prepared = self.prepare(image, enhanced=enhanced, page=page, raw=raw, dark=dark, flat=flat)
+        [found] = self.find([prepared])
+        return DetectionList(self.describe(found, threshold), self.card.classes, snapshot(prepared))
 
     def prepare(
-        self, image: StrPath | Pixels, *, enhanced: bool = False, page: Page = None
+        self, image: StrPath | Pixels, *, enhanced: bool = False, **reading: Any
     ) -> Prepared:
         """Return an image as `find` and `heatmap` take it; the arguments are those of `detect`."""
         if isinstance(image, str | os.PathLike):
-            pixels, header = read_image(image, grey=True, page=page)
+            pixels, header = read_image(image, grey=True, **reading)
             enhanced = enhanced or header.recipe is not None
+        elif any(reading.get(name) is not None for name in ("raw", "dark", "flat")):
+            raise UsageError("raw, dark and flat say how to read a file, but this is an array")
         else:
             pixels = _grey(np.asarray(image))
         return self.card.preprocessing.prepare(pixels, enhanced=enhanced)

@@ -13,7 +13,7 @@ import msgspec
 
 from xrayprep.errors import FileError, UsageError, near_match
 from xrayprep.text import StrPath, read_text
-from xrayprep_detector.inference.detector import Detection
+from xrayprep_detector.inference.results import Detection
 
 _LENGTH = re.compile(r"\s*(\d+(?:\.\d*)?|\.\d+)\s*(mm|px)\s*")
 _SIZE = str, 'a size with its unit, in quotes, such as "1.5mm" or "12px"'

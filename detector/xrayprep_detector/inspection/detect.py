@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Collection, Generator
 from contextlib import closing, nullcontext
@@ -13,12 +14,14 @@ from xrayprep.errors import FileError
 from xrayprep.findings import Finding
 from xrayprep.formats import ReadOptions, Src
 from xrayprep.images import decode_image, encode_image
+from xrayprep.loading import sample_pixels
 from xrayprep.parallel import map_ordered
 from xrayprep.store import RunOptions, check_apart
 from xrayprep.text import StrPath
 from xrayprep_detector.backends.engine import Heatmap
 from xrayprep_detector.inference.detector import Detector
 from xrayprep_detector.inference.images import LoadedImage, load_image
+from xrayprep_detector.inference.results import DetectionList
 from xrayprep_detector.inspection.acceptance import Limits, Verdict
 from xrayprep_detector.inspection.checks import cap_doubts, checked
 from xrayprep_detector.inspection.inputs import InputFile, list_inputs, stream_inputs
@@ -125,7 +128,11 @@ def _inspected(
 ) -> Outcome:
     [found] = detector.find([image.prepared])
     spacing, verdict = scale.spacing(image.sample.header), None
-    detections = [measured(each, spacing) for each in detector.describe(found, threshold)]
+    detections = DetectionList(
+        (measured(each, spacing) for each in detector.describe(found, threshold)),
+        detector.card.classes,
+        functools.partial(sample_pixels, image.sample),
+    )
     if limits is not None:
         doubts = *image.doubts, *cap_doubts(detector, found, threshold, image.prepared.original)
         verdict = limits.judge(detections, scaled=spacing is not None, doubts=doubts)

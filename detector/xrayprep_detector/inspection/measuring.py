@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from xrayprep.errors import UsageError
 from xrayprep.images import Header, Spacing
-from xrayprep_detector.inference.detector import Detection
+from xrayprep_detector.inference.results import Detection
 
 
 @dataclass(frozen=True)

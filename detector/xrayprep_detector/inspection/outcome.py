@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from xrayprep.dataset import Annotation, annotate, make_shape
+from xrayprep.errors import counted
 from xrayprep.findings import Finding
 from xrayprep.images import Spacing
-from xrayprep_detector.inference.detector import Detection
+from xrayprep_detector.inference.results import DetectionList
 from xrayprep_detector.inspection.acceptance import Verdict
 
 
 class Outcome(msgspec.Struct, frozen=True):
     """The answer for one image: its detections, or else why there is none.
+
+    A notebook shows it as a picture, for which the file is read again.
 
     Attributes:
         path: The image.
@@ -30,7 +31,7 @@ class Outcome(msgspec.Struct, frozen=True):
     """
 
     path: Path
-    detections: list[Detection] | None = None
+    detections: DetectionList | None = None
     error: str | None = None
     pixel_size: Spacing | None = None
     verdict: Verdict | None = None
@@ -39,9 +40,10 @@ class Outcome(msgspec.Struct, frozen=True):
     findings: tuple[Finding, ...] = ()
     sent: str | None = None
 
+    def __repr__(self) -> str:
+        answer = self.error or counted(len(self.detections or ()), "detection")
+        verdict = f", {self.verdict.result}" if self.verdict else ""
+        return f"<Outcome {self.path.name!r}: {answer}{verdict}>"
 
-def as_annotation(detection: Detection, extra: dict[str, Any] | None = None) -> Annotation:
-    """Return a detection as a rectangle, with further keys for its label file."""
-    left, top, width, height = detection.bbox
-    box = left, top, round(left + width, 6), round(top + height, 6)
-    return annotate(detection.label, [make_shape("rectangle", box, extra=extra)])
+    def _repr_png_(self) -> bytes | None:
+        return None if self.detections is None else self.detections._repr_png_()

@@ -13,11 +13,10 @@ from xrayprep.dataset import Dataset, Record, Sample
 from xrayprep.errors import FileError, OutputError
 from xrayprep.findings import Finding, finding
 from xrayprep.formats import labelme
-from xrayprep.store import Context, OutputFolder, Task, input_name, make, unchanged, with_suffix
-from xrayprep_detector.inference.detector import Detection
+from xrayprep.store import OutputFolder, copy_image, input_name, unchanged, with_suffix
+from xrayprep_detector.inference.results import Detection
 from xrayprep_detector.inspection.inputs import InputFile
 from xrayprep_detector.inference.images import LoadedImage
-from xrayprep_detector.inspection.outcome import as_annotation
 
 MODEL_LABELLED: Final = "model-labelled"
 """The LabelMe flag of a file that no person has checked. LabelMe shows it as a tick box."""
@@ -56,7 +55,7 @@ class Prelabels:
         """
         folder, digest = self._folder, loaded.digest
         annotations = tuple(
-            as_annotation(each, {"description": f"{MODEL_LABELLED}, score {each.score:.2f}"})
+            each.as_annotation({"description": f"{MODEL_LABELLED}, score {each.score:.2f}"})
             for each in detections
         )
         sample = replace(
@@ -89,8 +88,7 @@ class Prelabels:
         # The label goes first: its record shows that the image beside it is no dataset's.
         steps = {MODEL_LABELLED: True, "image": image}
         folder.write(Record(label, "label", input=source, input_digest=digest, steps=steps), data)
-        context = Context(folder.staging, self._dataset.encoding, labelled=True, decoded=True)
-        folder.commit(*make(context, Task(sample, [product])).files)
+        copy_image(folder, sample, product, self._dataset.encoding)
         return folder.root / label
 
     def outdated(self, file: InputFile) -> list[str]:

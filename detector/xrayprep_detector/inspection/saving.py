@@ -30,7 +30,7 @@ from xrayprep.store import (
 from xrayprep.text import StrPath
 from xrayprep_detector.inference.images import LoadedImage
 from xrayprep_detector.inspection.inputs import InputFile
-from xrayprep_detector.inspection.outcome import Outcome, as_annotation
+from xrayprep_detector.inspection.outcome import Outcome
 from xrayprep_detector.inspection.prelabels import Prelabels, is_prelabel
 from xrayprep_detector.inspection.tables import CocoResults, CsvTable
 
@@ -196,14 +196,9 @@ class Saver:
         outcome: Outcome,
         heat: NDArray[np.float32] | None,
     ) -> Path:
-        name, found = self._picture(file), outcome.detections or []
+        name, found = self._picture(file), outcome.detections or ()
         self._claim([name], [file.path])
-        captions = [
-            f"{each.label} {each.score:.2f}"
-            + (f", {max(each.size_mm):.3g} mm" if each.size_mm else "")
-            for each in found
-        ]
-        boxes = [as_annotation(each) for each in found]
+        boxes, captions = [each.as_annotation() for each in found], [each.caption for each in found]
         picture = draw_annotations(image.pixels, boxes, self._classes, captions=captions, heat=heat)
         record = Record(name, "preview", input=input_name(file.path, self._folder.root))
         self._folder.write(record, encode_image(picture, ".png"))

@@ -1,0 +1,80 @@
+"""Detections as a user gets them: named, in the image's pixels, and able to show themselves."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from xrayprep import reporting
+from xrayprep.dataset import Annotation, BoxXYWH, annotate, make_shape
+from xrayprep.geometry import scale_image
+from xrayprep.images import Pixels, decode_image, encode_image
+from xrayprep_detector.inference.preprocessing import Prepared
+from xrayprep_detector.inference.tiling import Size, scaled
+
+_LISTED = 5
+_KEPT_SIDE = 800
+
+
+class Detection(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+    """One defect that a model found.
+
+    Attributes:
+        label: The class name.
+        score: From 0 to 1.
+        bbox: Left, top, width and height, in the pixels of the image that was given.
+        size_mm: The width and height of its box, if the pixel size is known.
+    """
+
+    label: str
+    score: float
+    bbox: BoxXYWH
+    size_mm: tuple[float, float] | None = None
+
+    @property
+    def caption(self) -> str:
+        """Its class, score and size, as pictures show them."""
+        size = f", {max(self.size_mm):.3g} mm" if self.size_mm else ""
+        return f"{self.label} {self.score:.2f}{size}"
+
+    def as_annotation(self, extra: dict[str, Any] | None = None) -> Annotation:
+        """Return it as a rectangle, with further keys for its label file."""
+        left, top, width, height = self.bbox
+        box = left, top, round(left + width, 6), round(top + height, 6)
+        return annotate(self.label, [make_shape("rectangle", box, extra=extra)])
+
+
+class DetectionList(list[Detection]):
+    """One image's detections, best first. A notebook shows them drawn on the image."""
+
+    def __init__(
+        self, detections: Iterable[Detection], classes: Sequence[str], image: Callable[[], Pixels]
+    ) -> None:
+        super().__init__(detections)
+        self._classes, self._image = classes, image
+
+    def __repr__(self) -> str:
+        more = [f"... {len(self) - _LISTED} more"] if len(self) > _LISTED else []
+        return f"[{', '.join([*map(repr, self[:_LISTED]), *more])}]"
+
+    def _repr_png_(self) -> bytes:
+        boxes, captions = [each.as_annotation() for each in self], [each.caption for each in self]
+        return reporting.annotated_png(self._image(), boxes, self._classes, captions=captions)
+
+
+def snapshot(image: Prepared) -> Callable[[], Pixels]:
+    """Return a function that gives an image back, from a small JPEG.
+
+    Results outlive their frames, which are large, and which a camera may overwrite.
+    """
+    levels = scale_image(image.levels, scaled(image.size, min(1, _KEPT_SIDE / max(image.size))))
+    grey = (levels >> 8).astype(np.uint8) if levels.dtype == np.uint16 else levels
+    return functools.partial(_restored, encode_image(grey, ".jpg"), image.original)
+
+
+def _restored(jpeg: bytes, size: Size) -> Pixels:
+    return scale_image(decode_image(jpeg, "snapshot", grey=True).pixels, size)
