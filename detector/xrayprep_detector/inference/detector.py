@@ -12,6 +12,7 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from xrayprep.dataset import BoxXYWH
 from xrayprep.errors import UsageError, XrayprepError
 from xrayprep.geometry import (
     Transform,
@@ -242,7 +243,7 @@ class Detector:
         corners = boxes.round(2)
         corners[:, 2:] = sides(corners).round(2)
         return [
-            Detection(self.card.classes[label], round(score, 6), tuple(box))
+            Detection(self.card.classes[label], round(score, 6), BoxXYWH(tuple(box)))
             for box, score, label in zip(corners.tolist(), scores.tolist(), labels, strict=True)
         ]
 
