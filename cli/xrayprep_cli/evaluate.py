@@ -20,8 +20,10 @@ def command(
     detector: "xrayprep_detector.Detector",
     split: Annotated[
         Literal["train", "val", "test", "all"] | None,
-        typer.Option(help="The images to score; by default test, or else val, or else all. Given as train or "
-            "all, it also scores images that are no fair test."),
+        typer.Option(
+            help="The images to score; by default test, or else val, or else all. "
+            "Given as train or all, it also scores images that are no fair test."
+        ),
     ] = None,
     output: Annotated[
         Path | None,

@@ -10,9 +10,9 @@ from .inspection.acceptance import ClassLimits as ClassLimits
 from .inspection.acceptance import Limits as Limits
 from .inspection.acceptance import Verdict as Verdict
 from .inspection.acceptance import load_limits as load_limits
-from .inspection.outcome import Outcome as Outcome
 from .inspection.detect import detect as detect
 from .inspection.measuring import Scale as Scale
+from .inspection.outcome import Outcome as Outcome
 from .training.job import TrainResult as TrainResult
 from .training.job import train as train
 from .training.recipe import TrainingRecipe as TrainingRecipe

@@ -55,7 +55,7 @@ def sides(boxes: Boxes) -> NDArray[np.float64]:
 def area(boxes: Boxes) -> NDArray[np.float64]:
     """Return areas; that of an empty intersection is 0."""
     size = sides(boxes).clip(min=0)
-    return size[..., 0] * size[..., 1]
+    return np.asarray(size[..., 0] * size[..., 1])
 
 
 def intersection(first: Boxes, second: Boxes) -> Boxes:

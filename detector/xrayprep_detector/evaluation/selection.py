@@ -81,7 +81,9 @@ def classes_to_score(
     return [*known, *unknown]
 
 
-def real_and_checked(samples: Sequence[Sample], root: Path, findings: list[Finding]) -> list[Sample]:
+def real_and_checked(
+    samples: Sequence[Sample], root: Path, findings: list[Finding]
+) -> list[Sample]:
     """Return the images that can be a test, or without a real one the least derived.
 
     The others are added to `findings`.

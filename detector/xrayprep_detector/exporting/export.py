@@ -16,7 +16,12 @@ from xrayprep.geometry import scale_image
 from xrayprep.store import check_sealed, write_sealed
 from xrayprep.text import StrPath
 from xrayprep_detector.backends.engine import Engine
-from xrayprep_detector.backends.onnx_engine import FORMAT_VERSION, Metadata, import_onnxruntime, open_engine
+from xrayprep_detector.backends.onnx_engine import (
+    FORMAT_VERSION,
+    Metadata,
+    import_onnxruntime,
+    open_engine,
+)
 from xrayprep_detector.boxes import Detections
 from xrayprep_detector.checkpoints.files import is_onnx
 from xrayprep_detector.extras import require

@@ -13,8 +13,8 @@ from xrayprep.geometry import Boxes, scale_boxes
 from xrayprep.images import Pixels
 from xrayprep_detector.boxes import Detections, sides
 from xrayprep_detector.checkpoints.card import ModelCard
-from xrayprep_detector.inference.images import LoadedImage
 from xrayprep_detector.inference.detector import Detector
+from xrayprep_detector.inference.images import LoadedImage
 from xrayprep_detector.inference.preprocessing import Preprocessing
 from xrayprep_detector.inference.tiling import Size
 

@@ -77,10 +77,13 @@ def detect(
         check_apart(source, output)
 
     # 1. List the images, unless they arrive one by one.
-    streamed = not isinstance(source, str | os.PathLike | Dataset | Collection)
-    listed = None if streamed else list_inputs(source, read)
+    if isinstance(source, str | os.PathLike | Dataset | Collection):
+        listed = list_inputs(source, read)
+        files = iter(listed)
+    else:
+        listed, files = None, stream_inputs(source, read)
     # A model that cannot draw heat maps is to say so before anything is written or promised.
-    if heatmap or streamed:
+    if heatmap or not listed:
         _warm_up(detector, heatmap)
 
     # 2. Read, prepare and check each one, on other threads and a little ahead.
@@ -92,7 +95,6 @@ def detect(
             return file, error.finding
 
     decoders = run.workers or min(run.runner.count, _MOST_DECODERS)
-    files = listed or stream_inputs(source, read)
     with (
         nullcontext()
         if output is None

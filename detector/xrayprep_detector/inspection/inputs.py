@@ -120,4 +120,6 @@ def _embedded(listing: Listing, read: ReadOptions) -> list[InputFile]:
     except InputError:
         return []
     known = set(listing.images)
-    return [InputFile(each.path, in_split(each), each) for each in samples if each.path not in known]
+    return [
+        InputFile(each.path, in_split(each), each) for each in samples if each.path not in known
+    ]

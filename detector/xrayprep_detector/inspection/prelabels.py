@@ -9,14 +9,14 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from xrayprep.dataset import Dataset, Record, Sample
+from xrayprep.dataset import Dataset, Record
 from xrayprep.errors import FileError, OutputError
 from xrayprep.findings import Finding, finding
 from xrayprep.formats import labelme
 from xrayprep.store import OutputFolder, copy_image, input_name, unchanged, with_suffix
+from xrayprep_detector.inference.images import LoadedImage
 from xrayprep_detector.inference.results import Detection
 from xrayprep_detector.inspection.inputs import InputFile
-from xrayprep_detector.inference.images import LoadedImage
 
 MODEL_LABELLED: Final = "model-labelled"
 """The LabelMe flag of a file that no person has checked. LabelMe shows it as a tick box."""

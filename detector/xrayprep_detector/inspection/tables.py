@@ -50,10 +50,7 @@ class CsvTable:
         status = "unreadable" if found is None else "defect" if found else "sound"
         plane = outcome.pixel_size.plane if outcome.pixel_size else ""
         note = outcome.error or " | ".join(verdict.reasons if verdict else ())
-        defects = [
-            (d.label, d.score, *d.bbox, *(d.size_mm or ("", "")))
-            for d in found or ()
-        ]
+        defects = [(d.label, d.score, *d.bbox, *(d.size_mm or ("", ""))) for d in found or ()]
         self._rows[_cell(path)] = b"".join(
             _row((path, status, verdict.result if verdict else "", *cells, plane, note))
             for cells in defects or [("",) * 8]

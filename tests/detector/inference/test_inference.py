@@ -169,7 +169,7 @@ def test_a_closed_pipe_is_not_a_rejected_part(cli, weights, images, monkeypatch)
 def test_nothing_that_was_not_looked_at_passes(cli, weights, tmp_path):
     save(tmp_path / "blank.tif", np.zeros((64, 96), np.uint16))
     save(tmp_path / "nan.tif", np.full((64, 96), np.nan, np.float32))
-    save(tmp_path / "other.pgm", texture())
+    save(tmp_path / "other.gif", np.uint8(texture()))
     (tmp_path / "IM0001").write_bytes(bytes(128) + b"DICM")
     embedded = base64.b64encode(cv2.imencode(".png", texture())[1]).decode()
     write_labelme(tmp_path / "inside.json", "gone.png", [], imageData=embedded)
@@ -178,7 +178,7 @@ def test_nothing_that_was_not_looked_at_passes(cli, weights, tmp_path):
         Path(line["path"]).name: "error" in line
         for line in map(json.loads, outcome.out.splitlines())
     }
-    unread = dict.fromkeys(["blank.tif", "nan.tif", "other.pgm", "IM0001"], True)
+    unread = dict.fromkeys(["blank.tif", "nan.tif", "other.gif", "IM0001"], True)
     assert (outcome.code, answers) == (2, unread | {"inside.json": False})
 
 
