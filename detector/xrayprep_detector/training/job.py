@@ -28,7 +28,6 @@ from xrayprep_detector.checkpoints.weights import read_checkpoint, unpack
 from xrayprep_detector.evaluation.metrics import Scores, ground_truth
 from xrayprep_detector.evaluation.reports import json_bytes
 from xrayprep_detector.inference.preprocessing import check_one_recipe, preprocessing_for
-from xrayprep_detector.inspection.prelabels import is_model_labelled
 from xrayprep_detector.training import run_folder as files
 from xrayprep_detector.training.distributed import Distributed, join_processes
 from xrayprep_detector.training.image_store import DEFAULT_CACHE_BYTES, ImageStore
@@ -290,7 +289,7 @@ def _choices(state: RunState, dataset: Dataset, distributed: Distributed) -> lis
         lines.append(f"first weights: {options.weights or options.pretrained}")
     if options.simulate:
         lines.append("defects: the real ones, and simulated and moved ones in the training images")
-    if unchecked := sum(map(is_model_labelled, dataset.samples)):
+    if unchecked := sum("model-labelled" in each.provenance for each in dataset.samples):
         lines.append(
             f"warning: the labels of {counted(unchecked, 'image')} are a model's, and unchecked; "
             "scores on them say how alike two models are"

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 import pytest
 from msgspec.structs import replace
+from PIL import Image
 
 import xrayprep
 from detector.spots import lines
@@ -169,7 +170,7 @@ def test_a_closed_pipe_is_not_a_rejected_part(cli, weights, images, monkeypatch)
 def test_nothing_that_was_not_looked_at_passes(cli, weights, tmp_path):
     save(tmp_path / "blank.tif", np.zeros((64, 96), np.uint16))
     save(tmp_path / "nan.tif", np.full((64, 96), np.nan, np.float32))
-    save(tmp_path / "other.gif", np.uint8(texture()))
+    Image.fromarray(np.uint8(texture())).save(tmp_path / "other.gif")
     (tmp_path / "IM0001").write_bytes(bytes(128) + b"DICM")
     embedded = base64.b64encode(cv2.imencode(".png", texture())[1]).decode()
     write_labelme(tmp_path / "inside.json", "gone.png", [], imageData=embedded)
