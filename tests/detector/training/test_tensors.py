@@ -32,7 +32,7 @@ def test_each_box_lies_on_its_defect(blocks):
     for sample, (image, target) in zip(data.samples, data, strict=True):
         assert image.shape == (1, 128, 128) and len(target.labels) == len(sample.defects)
         if sample.defects:
-            rows, columns = torch.nonzero(image[0] < 0.4).T
+            rows, columns = np.nonzero(image[0].numpy() < 0.4)
             left, top, right, bottom = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
             dark = [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top]
             assert (128 * target.boxes[0]).tolist() == pytest.approx(dark, abs=1)
