@@ -106,7 +106,9 @@ def _legible(classes: Sequence[str]) -> tuple[dict[str, str], FontProperties]:
         else f"class {index}"
         for index, name in enumerate(classes)
     }
-    return shown, FontProperties(fname=str(ImageFont.truetype(file).path) if file else None)
+    # After the usual font, since one for other scripts may lack Latin letters.
+    extra = [str(ImageFont.truetype(file).getname()[0])] if file else []
+    return shown, FontProperties(family=["sans-serif", *extra])
 
 
 def png(figure: Figure) -> bytes:

@@ -222,6 +222,10 @@ data, model, checkpoint, out = sys.argv[1:]
 assert run(["detect", data, "--weights", model, "--threshold", "0", "-o", out]) == 0
 assert run(["evaluate", data, "--weights", model, "--json"]) == 0
 assert run(["detect", data, "--weights", checkpoint]) == 2
+try:
+    from xrayprep_detector import train
+except ImportError as error:
+    print(error, file=sys.stderr)
 """
 
 
@@ -237,7 +241,7 @@ def test_detect_and_evaluate_need_no_torch(exported, tmp_path, monkeypatch):
     *lines, scores = map(json.loads, done.stdout.splitlines())
     assert len(lines) == scores["images"] == 2 and all(line["detections"] for line in lines)
     assert scores["engine"] == "onnxruntime, cpu, float32" and scores["gflops"] > 0
-    assert '".[detector]"' in done.stderr
+    assert done.stderr.count('".[detector]"') == 2 and "training needs" in done.stderr
 
 
 TELEMETRY = """

@@ -203,6 +203,7 @@ def test_only_the_scored_split_must_be_whole(detector, overfitted, tmp_path):
     assert evaluate(data, detector).images == 8
 
 
+@pytest.mark.filterwarnings("error:Glyph")
 def test_plots_tell_chinese_classes_apart(detector, images):
     scores = evaluate(images, detector)
     pictures = {
