@@ -49,7 +49,9 @@ class PanelMaps:
 
     def apply(self, frame: Pixels) -> Pixels:
         """Return a corrected grey frame, of the same type."""
-        values = (frame - self.offset) * self.gain + self.pedestal
+        values = frame - self.offset
+        values *= self.gain
+        values += self.pedestal
         return cast_like(_repair(values, self.bad), frame.dtype)
 
 
@@ -110,11 +112,13 @@ def _local_median(response: Pixels) -> Pixels:
 
 def _repair(values: Pixels, bad: Mask) -> Pixels:
     """Give each bad pixel the median of its good neighbours, or with none, a smooth fill."""
-    rows, columns = np.divmod(np.flatnonzero(bad), bad.shape[1])
-    values[rows, columns] = np.nan
-    ys, xs = rows[:, None] + _AROUND[:, 0], columns[:, None] + _AROUND[:, 1]
-    around = values[ys.clip(0, bad.shape[0] - 1), xs.clip(0, bad.shape[1] - 1)]
-    around[(ys < 0) | (xs < 0) | (ys >= bad.shape[0]) | (xs >= bad.shape[1])] = np.nan
-    reached = ~np.isnan(around).all(axis=1)
-    values[rows[reached], columns[reached]] = np.nanmedian(around[reached], axis=1)
-    return values if reached.all() else fill_smoothly(values, ~np.isfinite(values))
+    places = np.flatnonzero(bad)
+    if not places.size:
+        return values
+    values.flat[places] = np.nan
+    enclosed = cv2.erode(bad.view(np.uint8), np.ones((3, 3), np.uint8)).take(places) > 0
+    rows, columns = np.divmod(places[~enclosed], bad.shape[1])
+    framed = np.pad(values, 1, constant_values=np.nan)
+    around = framed[rows[:, None] + 1 + _AROUND[:, 0], columns[:, None] + 1 + _AROUND[:, 1]]
+    values[rows, columns] = np.nanmedian(around, axis=1)
+    return fill_smoothly(values, ~np.isfinite(values)) if enclosed.any() else values

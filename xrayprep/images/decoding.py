@@ -55,7 +55,7 @@ def stored_image(
         if header.turned:
             pixels = upright(pixels, header.orientation)
         dtype = pixels.dtype.newbyteorder("=")
-        return header, np.require(pixels, np.float32 if dtype == np.float16 else dtype, "CA")
+        return header, np.require(pixels, np.float32 if dtype == np.float16 else dtype, ("C", "A"))
 
 
 def _codec(start: bytes, name: StrPath, raw: str | None) -> _Codec:

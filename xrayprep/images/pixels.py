@@ -31,7 +31,9 @@ def cast_like(values: Pixels, dtype: np.dtype[Any]) -> Pixels:
     if dtype.kind == "f":
         return values.astype(dtype)
     bounds = np.iinfo(dtype)
-    return np.clip(np.rint(values, dtype=np.float64), bounds.min, bounds.max).astype(dtype)
+    # The bounds of wider integers have no exact float32.
+    rounded = np.rint(values, dtype=np.float64 if dtype.itemsize > 2 else None)
+    return np.clip(rounded, bounds.min, bounds.max, out=rounded).astype(dtype)
 
 
 def invert(pixels: Pixels, bits: int) -> Pixels:
