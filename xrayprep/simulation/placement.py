@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from xrayprep.simulation.exposure import Exposure
 from xrayprep.simulation.fields import Field, Grid
-from xrayprep.simulation.shapes import Shape, draw_shape
+from xrayprep.simulation.shapes import Shadow, draw_shape
 
 # Per kind: the range of lengths in pixels at a size of 2048, and the range that it never falls
 # below in smaller images.
@@ -139,7 +139,7 @@ def _default_extents(label: str, grid: Grid) -> tuple[float, float]:
 def _place(
     mean: Field,
     part: Part,
-    shape: Shape,
+    shape: Shadow,
     strengths: tuple[float, float],
     cells: NDArray[np.intp],
     taken: Sequence[_Box],
@@ -167,7 +167,7 @@ def _place(
 
 
 def _shadow(
-    behind: Field, part: Part, box: _Box, shape: Shape, strengths: tuple[float, float]
+    behind: Field, part: Part, box: _Box, shape: Shadow, strengths: tuple[float, float]
 ) -> Field | None:
     """Return the change in grey levels that a shape makes, or None where it would not show.
 

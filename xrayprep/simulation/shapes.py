@@ -21,7 +21,7 @@ _FINE_SIDE = 96
 
 
 @dataclass(frozen=True, eq=False)
-class Shape:
+class Shadow:
     """A defect's shadow.
 
     Attributes:
@@ -35,7 +35,7 @@ class Shape:
     dense: bool
 
 
-def draw_shape(kind: str, extent: float, sigma: float, rng: np.random.Generator) -> Shape:
+def draw_shape(kind: str, extent: float, sigma: float, rng: np.random.Generator) -> Shadow:
     """Draw one defect at a random angle.
 
     Args:
@@ -69,7 +69,7 @@ def draw_shape(kind: str, extent: float, sigma: float, rng: np.random.Generator)
     right, bottom = np.maximum([columns.max() + 1, rows.max() + 1], outline.max(axis=0))
     depth = depth[int(top) : math.ceil(bottom), int(left) : math.ceil(right)] / peak
     outline = np.clip(outline - (int(left), int(top)), 0, depth.shape[::-1])
-    return Shape(depth, outline, dense=kind == "inclusion")
+    return Shadow(depth, outline, dense=kind == "inclusion")
 
 
 # A painter takes coordinates along (u) and across (v) the defect, which reaches from u = -1 to 1,
