@@ -96,7 +96,7 @@ def command(
     ] = False,
     allow_leaks: Annotated[
         bool,
-        typer.Option("--allow-leaks", help="Do not check the splits; the checkpoint records it."),
+        typer.Option("--allow-leaks", help="Do not check val and test; the checkpoint records it."),
     ] = False,
     group_by: options.GroupBy = None,
     config: options.Config = None,
@@ -110,7 +110,6 @@ def command(
 ) -> None:
     """Train a defect detector; what is not given is chosen and printed."""
     started = time.monotonic()
-    detector_options.require_extra()
     from msgspec.structs import replace
 
     import xrayprep_detector
@@ -155,7 +154,7 @@ def command(
 
 
 def _callbacks(bar: "Progress | None") -> "Callbacks":
-    from xrayprep_detector.training.state import Callbacks
+    from xrayprep_detector import Callbacks
 
     begun = False
 

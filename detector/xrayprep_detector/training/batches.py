@@ -75,9 +75,16 @@ class Batches:
         across = np.sqrt(plan.framing.defect_sides(store.samples).prod(1))
         self._least_reduced = float(np.quantile(across, 0.1)) / 2
         self._habits = None
+        self._negative = [bool(sample.header.negative) for sample in store.samples]
         if plan.options.simulate:
-            examples = ((store[at].levels, *own) for at, own in enumerate(self._defects))
-            self._habits = learn_habits(examples, classes)
+            # Defects are learnt from, and planted in, images with the commoner intensity sign.
+            negative = 2 * sum(self._negative) > len(store)
+            examples = (
+                (store[index].levels, *own)
+                for index, own in enumerate(self._defects)
+                if self._negative[index] == negative
+            )
+            self._habits = learn_habits(examples, classes, negative=negative)
 
     def make(self, step: int, progress: float, rank: int = 0, ranks: int = 1) -> list[Example]:
         """Return one process's share of the batch for a step, counted from 0."""
@@ -116,7 +123,8 @@ class Batches:
         turn = Transform(transpose, flip_x, flip_y)
         size = turn.size_after(*size)
         stretch = _draw((1 / settings.stretch, settings.stretch), rng) ** (tone / 2)
-        habits = self._habits if self._habits and rng.random() < settings.planted else None
+        plantable = self._habits and self._habits.negative == self._negative[index]
+        habits = self._habits if plantable and rng.random() < settings.planted else None
         focus = settings.planted_focus if habits else settings.focus
         (pixels, boxes, labels), zoom = self._cut(index, size, zoom, stretch, focus, rng)
         if habits and zoom > _MIN_PLANTED_ZOOM:

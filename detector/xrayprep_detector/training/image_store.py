@@ -84,7 +84,9 @@ class ImageStore:
     def fingerprint(self) -> str:
         """Return a hash of the images and their labels, in order."""
         labels = [[(a.label, *map(float, a.box), a.crowd) for a in s.defects] for s in self.samples]
-        return digest_of(repr((self.digests, labels)).encode())
+        # A detector correction changes the pixels, but not the file's hash.
+        corrections = [s.header.correction.digest for s in self.samples if s.header.correction]
+        return digest_of(repr((self.digests + corrections, labels)).encode())
 
 
 def _spill(levels: Levels, file: IO[bytes]) -> None:

@@ -3,37 +3,32 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from time import monotonic
 
 import msgspec
 import torch
-from msgspec.structs import replace
 
-from xrayprep import __version__
-from xrayprep.dataset import MANIFEST_NAME, SPLITS, Dataset, Sample, read_manifest
+from xrayprep.dataset import SPLITS, Dataset
 from xrayprep.errors import InputError, UsageError, counted
 from xrayprep.findings import Finding
 from xrayprep.formats import ReadOptions, Src, absolute
-from xrayprep.images import JPEG_QUALITY
-from xrayprep.loading import load, refuse_bad
+from xrayprep.loading import load
 from xrayprep.store import RunOptions, check_apart
 from xrayprep.text import StrPath
 from xrayprep.validation import Rules
 from xrayprep_detector.backends.engine import Precision
-from xrayprep_detector.checkpoints.card import ModelCard, TrainingInfo, marks
-from xrayprep_detector.checkpoints.weights import read_checkpoint, unpack
-from xrayprep_detector.evaluation.metrics import Scores, ground_truth
+from xrayprep_detector.checkpoints.weights import unpack
+from xrayprep_detector.evaluation.metrics import Scores
 from xrayprep_detector.evaluation.reports import json_bytes
-from xrayprep_detector.inference.preprocessing import check_one_recipe, preprocessing_for
 from xrayprep_detector.training import run_folder as files
 from xrayprep_detector.training.distributed import Distributed, join_processes
-from xrayprep_detector.training.image_store import DEFAULT_CACHE_BYTES, ImageStore
+from xrayprep_detector.training.image_store import DEFAULT_CACHE_BYTES
 from xrayprep_detector.training.loop import Loop
-from xrayprep_detector.training.settings import TrainingPlan, TrainOptions, make_plan
-from xrayprep_detector.training.splits import check_trainable, divide, in_split
+from xrayprep_detector.training.run_setup import new_run, resumed_run
+from xrayprep_detector.training.settings import TrainingPlan, TrainOptions
+from xrayprep_detector.training.splits import in_split, usable
 from xrayprep_detector.training.state import Callbacks, RunState
 from xrayprep_detector.training.trainer import Trainer
 
@@ -98,7 +93,7 @@ def train(
         rules: What counts as a leak, and which images show one part.
         read: How to read the source.
         run: Workers, progress, and what to do about bad input and existing files.
-        callbacks: Callbacks that follow the run.
+        callbacks: Functions that follow the run.
         started: The `time.monotonic()` from which a time limit counts; by default, now.
 
     Returns:
@@ -106,14 +101,14 @@ def train(
 
     Raises:
         InputError: The data are bad, leak, mix recipes or differ from the resumed run's.
-        OutputError: The folder holds files that may not be replaced.
+        OutputError: The folder holds files that may not be replaced, such as a trained model.
     """
     started = monotonic() if started is None else started
     options, run, root = options or TrainOptions(), run or RunOptions(), absolute(output)
     check_apart(source, output)
     if options.weights and absolute(options.weights).resolve().parent == root.resolve():
         raise UsageError(f"{options.weights} would be replaced; fine-tune into another folder")
-    dataset = load(source, read, skip_bad=True)
+    dataset = usable(load(source, read, skip_bad=True))
     with (
         join_processes(device, precision) as distributed,
         files.open_run(root, resume=resume, run=run)
@@ -125,29 +120,19 @@ def train(
         saved = distributed.broadcast_bytes(folder.saved_state() if folder and resume else b"")
         earlier, tensors = unpack(saved, RunState, root / files.RESUME) if saved else (None, {})
         options = options.continuing(earlier.plan.options) if earlier else options
-        if earlier and precision == "auto":
-            distributed = dataclasses.replace(
-                distributed,
-                runtime=dataclasses.replace(distributed.runtime, precision=earlier.precision),
-            )
-        dataset, remarks = divide(
-            dataset,
-            seed=options.seed or 0,
-            allow_leaks=bool(options.allow_leaks),
-            rules=rules or Rules(),
-            run=run,
-        )
-        plan = earlier.plan if earlier else _plan(options, dataset, distributed)
-        state, stores, findings = _start(dataset, plan, cache_bytes, run)
         if earlier:
-            state = _continued(earlier, state, root, distributed)
-            remarks.append(f"resuming after step {state.steps}, at {state.progress:.0%}")
-        elif resume:
+            distributed = _as_before(distributed, earlier, precision, root)
+            setup = resumed_run(dataset, earlier, root, run, cache_bytes)
+        else:
+            setup = new_run(dataset, options, distributed, rules or Rules(), run, cache_bytes)
+        state, dataset, stores, remarks = setup
+        if resume and not earlier:
             remarks.append(f"there is nothing to resume in {root}; starting anew")
         state.precision = distributed.runtime.precision
         for line in (*remarks, *_choices(state, dataset, distributed)):
             callbacks.note(line)
 
+        stores["val"] = stores[state.card.training.validated_on]
         on_cpu = distributed.runtime.device.type == "cpu"
         trainer = Trainer(state.plan, state.card.classes, distributed, fresh=not earlier)
         began = started - state.seconds
@@ -174,7 +159,7 @@ def train(
             validated_on=state.card.training.validated_on,
             val=state.best.scores,
             test=test,
-            findings=findings,
+            findings=dataset.findings,
         )
         names = {split: [each.name for each in in_split(dataset, split)] for split in SPLITS}
         folder.write(files.SPLITS, json_bytes(names))
@@ -182,90 +167,16 @@ def train(
         return result
 
 
-def _plan(options: TrainOptions, dataset: Dataset, distributed: Distributed) -> TrainingPlan:
-    return make_plan(
-        options,
-        in_split(dataset, "train"),
-        on_cpu=distributed.runtime.device.type == "cpu",
-        processes=distributed.world_size,
-        start=read_checkpoint(options.weights)[0] if options.weights else None,
-    )
-
-
-def _start(
-    dataset: Dataset, plan: TrainingPlan, cache_bytes: int, run: RunOptions
-) -> tuple[RunState, dict[str, ImageStore], tuple[Finding, ...]]:
-    """Read every image, and return the state before the first step."""
-    check_one_recipe(dataset.samples)
-    images = in_split(dataset, "train")
-    if plan.options.simulate and images[0].header.recipe:
-        raise InputError(
-            f"{images[0].path}: --simulate follows the attenuation law, which enhanced images do "
-            "not; train on the raw ones, such as those of `prepare --no-enhance`"
-        )
-    canvas, tiling = plan.framing.canvas, plan.framing.tiling
-    preprocessing = preprocessing_for(images, canvas, tiling, _jpeg_quality(images[0]))
-    stores, findings = {}, list(dataset.findings)
-    for split in SPLITS:
-        stores[split] = store = ImageStore(
-            in_split(dataset, split),
-            preprocessing,
-            encoding=dataset.encoding,
-            run=run,
-            cache_bytes=cache_bytes,
-        )
-        cache_bytes -= store.cached_bytes
-        findings += store.findings
-    refuse_bad(findings, skip_bad=run.skip_bad)
-    check_trainable(replace(dataset, samples=tuple(stores["train"].samples)))
-    validated_on = "val" if _has_scored_defects(stores["val"], dataset.classes) else "train"
-    stores["val"] = stores[validated_on]
-    trained = stores["train"].samples
-    sides = [max(each.width, each.height) for each in trained]
-    training = TrainingInfo(
-        xrayprep=__version__,
-        seed=plan.seed,
-        allow_leaks=bool(plan.options.allow_leaks),
-        validated_on=validated_on,
-        images=tuple(sorted(set().union(*map(marks, trained, stores["train"].digests)))),
-        long_sides=(min(sides), max(sides)),
-    )
-    card = ModelCard(
-        name=plan.name,
-        config=plan.config,
-        classes=dataset.classes,
-        preprocessing=preprocessing,
-        training=training,
-    )
-    data = stores["train"].fingerprint() + stores["val"].fingerprint()
-    return RunState(plan=plan, card=card, data=data), stores, tuple(dict.fromkeys(findings))
-
-
-def _has_scored_defects(store: ImageStore, classes: Sequence[str]) -> bool:
-    return any(not ground_truth(sample, classes).ignored.all() for sample in store.samples)
-
-
-def _continued(
-    earlier: RunState, fresh: RunState, root: Path, distributed: Distributed
-) -> RunState:
-    if (earlier.data, earlier.card.classes) != (fresh.data, fresh.card.classes):
-        raise InputError(
-            f"cannot resume {root}: its images, labels or splits have changed since; "
-            "repeat any --group-by, --rename or other reading flags that it began with"
-        )
+def _as_before(
+    distributed: Distributed, earlier: RunState, precision: Precision, root: Path
+) -> Distributed:
+    """Return the processes with a resumed run's precision, unless another is asked for."""
     if earlier.plan.batch % distributed.world_size:
         raise InputError(f"cannot resume {root}: the processes cannot share its batch evenly")
-    return earlier
-
-
-def _jpeg_quality(sample: Sample) -> int:
-    """Return the quality that an enhanced image was saved at, if its manifest is still there."""
-    for parent in sample.path.parents if sample.header.recipe else ():
-        if (parent / MANIFEST_NAME).is_file():
-            records = read_manifest(parent / MANIFEST_NAME).records
-            if record := records.get(sample.path.relative_to(parent).as_posix()):
-                return int((record.steps or {}).get("quality", JPEG_QUALITY))
-    return JPEG_QUALITY
+    if precision != "auto":
+        return distributed
+    runtime = dataclasses.replace(distributed.runtime, precision=earlier.precision)
+    return dataclasses.replace(distributed, runtime=runtime)
 
 
 def _choices(state: RunState, dataset: Dataset, distributed: Distributed) -> list[str]:
@@ -292,7 +203,7 @@ def _choices(state: RunState, dataset: Dataset, distributed: Distributed) -> lis
     if unchecked := sum("model-labelled" in each.provenance for each in dataset.samples):
         lines.append(
             f"warning: the labels of {counted(unchecked, 'image')} are a model's, and unchecked; "
-            "scores on them say how alike two models are"
+            "the new model will learn its mistakes"
         )
     if options.allow_leaks:
         lines.append("warning: the splits are not checked for leaks, so scores may flatter")

@@ -76,22 +76,31 @@ def open_run(root: Path, *, resume: bool, run: RunOptions) -> Iterator[RunFolder
     """Hold a run's folder.
 
     Raises:
-        OutputError: Without `force`, it holds files that are not ours, or an unfinished run that
-            is not being resumed.
+        OutputError: Without `force`, it holds files that are not ours, or a run that is not being
+            resumed.
     """
     with open_folder(root, force=run.force) as output:
         output.claim(_FILES, (), run.runner)
         folder = RunFolder(output)
         if resume and (root / RESUME).exists():
             folder.stale = ()
-        elif resume and not run.force and (root / BEST).exists():
-            raise OutputError(f"{root} holds a model but no {RESUME}; drop --resume to replace it")
-        elif not run.force and (data := folder.saved_state()):
-            state, _ = unpack(data, RunState, root / RESUME)
-            if state.progress < 1:
-                raise OutputError(
-                    f"{root} holds a run that stopped at {state.progress:.0%}; "
-                    "continue it with --resume, or start again with --force"
-                )
+        elif not run.force:
+            _refuse_earlier_run(folder, root, resume=resume)
         yield folder
         output.finish()
+
+
+def _refuse_earlier_run(folder: RunFolder, root: Path, *, resume: bool) -> None:
+    if data := folder.saved_state():
+        state, _ = unpack(data, RunState, root / RESUME)
+        if state.progress < 1:
+            raise OutputError(
+                f"{root} holds a run that stopped at {state.progress:.0%}; "
+                "continue it with --resume, or start again with --force"
+            )
+    if data or (root / BEST).exists() or (root / LAST).exists():
+        lack = f" but no {RESUME}" if resume else ""
+        raise OutputError(
+            f"{root} holds a trained model{lack}; train into another folder, "
+            "or replace it with --force"
+        )

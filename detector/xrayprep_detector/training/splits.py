@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+
 from msgspec.structs import replace
 
 from xrayprep import split_dataset, validate
-from xrayprep.dataset import Dataset, Sample
-from xrayprep.errors import InputError
+from xrayprep.dataset import Dataset, Sample, digest_of
+from xrayprep.errors import InputError, counted
 from xrayprep.findings import finding
+from xrayprep.loading import sample_bytes
 from xrayprep.store import RunOptions, unlabelled_findings
 from xrayprep.validation import Rules
+from xrayprep_detector.checkpoints.card import ModelCard
+from xrayprep_detector.training.image_store import ImageStore
+from xrayprep_detector.training.settings import TrainOptions
+from xrayprep_detector.training.state import RunState
 
 _RATIOS = "8:2:0"
 
@@ -19,16 +26,11 @@ def in_split(dataset: Dataset, split: str | None) -> list[Sample]:
     return [sample for sample in dataset.samples if sample.split == split]
 
 
-def divide(
-    dataset: Dataset, *, seed: int, allow_leaks: bool, rules: Rules, run: RunOptions
-) -> tuple[Dataset, list[str]]:
-    """Return the labelled images, each in a split, and remarks on how they were divided.
-
-    Splits that are there are kept. Without a `val`, a fifth of the training images become it,
-    in whole groups; the test split is never drawn on.
+def usable(dataset: Dataset) -> Dataset:
+    """Return the labelled images, each in a split; without a `train`, the loose ones become it.
 
     Raises:
-        InputError: There is nothing to train on, or the splits leak.
+        InputError: There is nothing to train on.
     """
     findings = [*dataset.findings, *unlabelled_findings(dataset, "training leaves it out")]
     samples = [sample for sample in dataset.samples if sample.labelled]
@@ -39,20 +41,69 @@ def divide(
     samples = [replace(sample, split=sample.split or "train") for sample in samples]
     dataset = replace(dataset, samples=tuple(samples), findings=tuple(findings))
     check_trainable(dataset)
-    if len(dataset.splits) > 1 and not allow_leaks:
-        _refuse_leaks(dataset, rules, run)
-    if "val" in dataset.splits:
-        return dataset, []
-    pool = tuple(replace(sample, split=None) for sample in in_split(dataset, "train"))
+    return dataset
+
+
+def hold_out(
+    dataset: Dataset, options: TrainOptions, parent: ModelCard | None, rules: Rules, run: RunOptions
+) -> tuple[Dataset, list[str]]:
+    """Return a dataset with a fifth of its training images as `val`, and remarks on the choice.
+
+    They go in whole parts. What the parent model trained on stays in `train`, and `test` is never
+    drawn on.
+
+    Raises:
+        InputError: The parent has trained on every part.
+        UsageError: The parts cannot be told, or are too few.
+    """
+    pool = in_split(dataset, "train")
+    seen = _seen(parent, pool, dataset, run) if parent else [False] * len(pool)
+    pool = [replace(s, split="train" if old else None) for s, old in zip(pool, seen, strict=True)]
     divided, report = split_dataset(
-        replace(dataset, samples=pool), ratios=_RATIOS, seed=seed, group_by=rules.group_by, run=run
+        replace(dataset, samples=tuple(pool)),
+        ratios=_RATIOS,
+        seed=options.seed or 0,
+        group_by=rules.group_by,
+        run=run,
     )
     held = in_split(divided, "val")
-    if not any(sample.defects for sample in in_split(divided, "train")):
+    if any(seen) and not (held or options.allow_leaks):
+        raise InputError(
+            f"{options.weights} has trained on these images or their parts, so any val would leak; "
+            "add images of new parts, or pass --allow-leaks"
+        )
+    if not (held and any(sample.defects for sample in in_split(divided, "train"))):
         return dataset, report.hints
     remarks = [f"there is no val split, so {len(held)} of {len(pool)} images are held out as one"]
     kept = (*divided.samples, *in_split(dataset, "test"))
     return replace(divided, samples=kept), [*remarks, *report.unmet, *report.hints]
+
+
+def hold_out_again(dataset: Dataset, earlier: RunState, run: RunOptions) -> Dataset:
+    """Return a dataset with the `val` that a resumed run held out, whatever would be chosen now."""
+    pool = in_split(dataset, "train")
+    seen = _seen(earlier.card, pool, dataset, run)
+    if all(seen):
+        return dataset
+    held = None if earlier.val is None else set(earlier.val)
+    samples = [
+        sample if trained else replace(sample, split="val")
+        for sample, trained in zip(pool, seen, strict=True)
+        # Derived images of a part in `val` were left out. Any other stranger changes the hash.
+        if trained or held is None or sample.name in held or not sample.provenance
+    ]
+    return replace(dataset, samples=(*samples, *in_split(dataset, "test")))
+
+
+def _seen(
+    model: ModelCard, samples: Sequence[Sample], dataset: Dataset, run: RunOptions
+) -> list[bool]:
+    """Return whether a model has trained on each image. Unreadable ones are named later."""
+
+    def has_seen(sample: Sample) -> bool:
+        return model.training.has_seen(sample, digest_of(sample_bytes(sample, dataset.encoding)))
+
+    return [each is True for each in run.runner_for(samples).map("read", has_seen, samples)]
 
 
 def check_trainable(dataset: Dataset) -> None:
@@ -64,11 +115,29 @@ def check_trainable(dataset: Dataset) -> None:
         raise InputError(f"{dataset.root}: {lack}", dataset.findings)
 
 
-def _refuse_leaks(dataset: Dataset, rules: Rules, run: RunOptions) -> None:
+def refuse_leaks(dataset: Dataset, rules: Rules, run: RunOptions) -> None:
+    """Raise `InputError` if splits share a picture or a part, or a test image is not real."""
     errors = validate(dataset, rules=rules, run=run).errors
-    if leaks := [item for item in errors if item.code == "leak"]:
+    if leaks := [item for item in errors if item.code in ("leak", "test-not-real")]:
         raise InputError(
-            f"{len(leaks)} leak{'s' * (len(leaks) > 1)} between the splits would flatter the "
-            "scores; divide the images anew with `xrayprep split`, or pass --allow-leaks",
+            f"{counted(len(leaks), 'leak')} between the splits would flatter the scores; "
+            "divide the images anew with `xrayprep split --resplit`, or pass --allow-leaks",
+            leaks,
+        )
+
+
+def refuse_seen(stores: Mapping[str, ImageStore], parent: ModelCard, path: str | None) -> None:
+    """Raise `InputError` if the model to fine-tune has trained on an image of `val` or `test`."""
+    leaks = [
+        finding("leak", sample.path, f"it is in {split}, but {path} has trained on it")
+        for split in ("val", "test")
+        for sample, digest in zip(stores[split].samples, stores[split].digests, strict=True)
+        if parent.training.has_seen(sample, digest)
+    ]
+    if leaks:
+        raise InputError(
+            f"{path} or an ancestor has trained on {counted(len(leaks), 'image')} of val or test, "
+            "and that leak would flatter the scores; "
+            "move them to train, or pass --allow-leaks",
             leaks,
         )

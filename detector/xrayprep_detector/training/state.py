@@ -57,6 +57,8 @@ class RunState(msgspec.Struct, kw_only=True):
         plan: The run's settings.
         card: The model's settings.
         data: A hash of the training and validation images and labels.
+        test: The same of the test split; None if the state does not say.
+        val: The names of the validation images; likewise.
         precision: What the run computes in.
         steps: Batches done.
         progress: The share of the schedule that is done.
@@ -72,6 +74,8 @@ class RunState(msgspec.Struct, kw_only=True):
     plan: TrainingPlan
     card: ModelCard
     data: str
+    test: str | None = None
+    val: list[str] | None = None
     precision: Precision = "auto"
     steps: int = 0
     progress: float = 0.0

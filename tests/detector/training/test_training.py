@@ -52,6 +52,10 @@ def interrupt(*_):
     raise KeyboardInterrupt
 
 
+def splits_of(result):
+    return json.loads(result.best.with_name("splits.json").read_text())
+
+
 def lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
@@ -163,9 +167,7 @@ def test_the_test_split_chooses_nothing(quick, data):
     assert (without.test, tested.test.images) == (None, 1)
     assert tested.test.threshold == tested.val.threshold
     shutil.rmtree(data / "val")
-    assert (
-        "other.tif" not in json.loads(quick(data).best.with_name("splits.json").read_text())["val"]
-    )
+    assert "other.tif" not in splits_of(quick(data))["val"]
 
 
 def test_unreadable_images_fail_the_run_unless_skipped(quick, data):
@@ -278,7 +280,9 @@ def test_a_model_outlives_a_dataset_and_a_failed_run_in_its_folder(quick, data, 
     with pytest.raises(OutputError, match="no resume"):
         quick(data, resume=True)
     with pytest.raises(KeyboardInterrupt):
-        quick(data, epochs=9, seed=1, callbacks=Callbacks(epoch=interrupt))
+        quick(
+            data, epochs=9, seed=1, run=RunOptions(force=True), callbacks=Callbacks(epoch=interrupt)
+        )
     assert best.read_bytes() == model
 
 

@@ -1,0 +1,119 @@
+"""What a run may score on, and what it may replace."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import xrayprep
+from helpers import contents, labelled, parts, save
+from xrayprep import InputError, OutputError, ReadOptions, RunOptions
+from xrayprep_detector import Callbacks, evaluate
+from xrayprep_detector.checkpoints.weights import pack, unpack
+from xrayprep_detector.training.state import RunState
+
+DERIVED = {
+    "copied": lambda source, out: shutil.copytree(source, out),
+    "enhanced": lambda source, out: xrayprep.enhance(source, out, recipe="strong"),
+    "converted": lambda source, out: xrayprep.convert(source, out, to="yolo"),
+}
+
+
+def interrupt(*_):
+    raise KeyboardInterrupt
+
+
+def splits_of(result):
+    return json.loads(result.best.with_name("splits.json").read_text())
+
+
+def new_batch(folder, first, count=3):
+    for seed in range(first, first + count):
+        labelled(folder / f"new{seed}.tif", seed)
+    return folder
+
+
+@pytest.fixture
+def tune(quick):
+    return lambda source, name, parent, **keys: quick(
+        source, name, model=None, weights=str(parent.best), **keys
+    )
+
+
+@pytest.mark.parametrize("kind", DERIVED)
+def test_what_the_parent_trained_on_is_no_test(quick, tune, data, tmp_path, kind):
+    parent = quick(xrayprep.enhance(data, tmp_path / "first").output, "parent")
+    shutil.copytree(data / "train", tmp_path / "raw/test")
+    new_batch(tmp_path / "raw/train", 100), new_batch(tmp_path / "raw/val", 200)
+    DERIVED[kind](tmp_path / "raw", tmp_path / "second")
+    with pytest.raises(InputError, match="trained on 6 images") as refusal:
+        tune(tmp_path / "second", "child", parent)
+    assert {item.code for item in refusal.value.findings} == {"leak"}
+    assert not (tmp_path / "child/best.safetensors").exists()
+
+
+def test_a_grandchild_knows_what_its_grandparent_trained_on(quick, tune, data, tmp_path):
+    new_batch(tmp_path / "new/train", 100), new_batch(tmp_path / "new/val", 200)
+    child = tune(tmp_path / "new", "child", quick(data, "parent"))
+    assert evaluate(data, child.best, split="train").seen_in_training == 6
+    shutil.copytree(data / "train", tmp_path / "new/test")
+    with pytest.raises(InputError, match="trained on 6 images"):
+        tune(tmp_path / "new", "grandchild", child)
+    assert tune(tmp_path / "new", "grandchild", child, allow_leaks=True).test.images == 6
+
+
+def test_a_held_out_val_is_new_to_the_parent(quick, tune, data):
+    parent = quick(data, "parent")
+    with pytest.raises(InputError, match="any val would leak"):
+        tune(data / "train", "child", parent)
+    val = splits_of(tune(new_batch(data / "train", 100), "child", parent))["val"]
+    assert val and all(name.startswith("new") for name in val)
+
+
+@pytest.mark.parametrize("left", ["resume", "best", "last"])
+def test_a_finished_run_is_replaced_only_by_force(quick, data, tmp_path, left):
+    model = quick(data).best.read_bytes()
+    for name in {"resume", "best", "last"} - {left}:
+        (tmp_path / f"run/{name}.safetensors").unlink()
+    before = contents(tmp_path / "run")
+    with pytest.raises(OutputError, match="--force"):
+        quick(data, seed=1)
+    assert contents(tmp_path / "run") == before
+    assert quick(data, seed=1, run=RunOptions(force=True)).best.read_bytes() != model
+
+
+@pytest.mark.parametrize("names_val", [True, False])
+def test_a_resumed_run_keeps_the_val_that_it_held_out(quick, tmp_path, names_val):
+    parts(tmp_path / "data")
+    whole = quick(tmp_path / "data", "whole", epochs=2, seed=3)
+    with pytest.raises(KeyboardInterrupt):
+        quick(tmp_path / "data", epochs=2, seed=3, callbacks=Callbacks(epoch=interrupt))
+    if not names_val:
+        path = tmp_path / "run/resume.safetensors"
+        state, tensors = unpack(path.read_bytes(), RunState, path)
+        state.val = state.test = None
+        path.write_bytes(pack(state, tensors))
+    resumed = quick(tmp_path / "data", epochs=2, resume=True, run=RunOptions(force=True))
+    assert splits_of(resumed) == splits_of(whole)
+    assert resumed.last.read_bytes() == whole.last.read_bytes()
+
+
+def test_a_resumed_run_refuses_an_unchecked_test_image(quick, data):
+    with pytest.raises(KeyboardInterrupt):
+        quick(data, epochs=2, callbacks=Callbacks(epoch=interrupt))
+    labelled(data / "test/again.tif", 0)
+    with pytest.raises(InputError, match="changed"):
+        quick(data, epochs=2, resume=True)
+
+
+def test_a_resumed_run_notices_new_calibration(quick, data, tmp_path):
+    def read(level):
+        save(tmp_path / "dark.tif", np.full((64, 96), level, np.uint16))
+        return ReadOptions(dark=tmp_path / "dark.tif")
+
+    with pytest.raises(KeyboardInterrupt):
+        quick(data, epochs=2, read=read(10), callbacks=Callbacks(epoch=interrupt))
+    with pytest.raises(InputError, match="changed"):
+        quick(data, epochs=2, read=read(20), resume=True)
+    assert quick(data, epochs=2, read=read(10), resume=True).epochs == 2
