@@ -6,7 +6,6 @@ import atexit
 import ctypes
 import gc
 import mmap
-import os
 import sys
 
 _NETWORK_COMMANDS = ("train", "evaluate", "detect")
@@ -20,11 +19,10 @@ _HUGE_BLOCKS = 14
 
 
 def tune_process(arguments: list[str]) -> None:
-    """Set up the collector, the allocator and the environment for a command line."""
+    """Set up the collector and the allocator for a command line."""
     # Searching imported modules for cycles, as they load and at exit, is a quarter of a short run.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     keep_freed_memory(network=bool(arguments) and arguments[0] in _NETWORK_COMMANDS)
 
 
