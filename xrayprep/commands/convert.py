@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from xrayprep.dataset.model import Dataset, Sample
 from xrayprep.errors import OutputError, counted
 from xrayprep.findings import finding
-from xrayprep.formats import coco
-from xrayprep.formats.listing import absolute
+from xrayprep.formats.coco import write_coco
+from xrayprep.formats.paths import absolute
 from xrayprep.formats.read_options import ReadOptions, Src
 from xrayprep.formats.registry import in_split
 from xrayprep.loading.pixels import sample_bytes
@@ -86,7 +86,7 @@ def convert_labelme_to_coco(
     extracted = file.with_name(f"{file.stem}_images")
     # An earlier run's output may lie inside the source, and is no input.
     read = dataclasses.replace(read, exclude=(*read.exclude, extracted, *_if_ours(file)))
-    dataset = for_format(load(source, read, skip_bad=run.skip_bad), coco.FORMAT)
+    dataset = for_format(load(source, read, skip_bad=run.skip_bad), write_coco.FORMAT)
     inputs = dataset.files
     if isinstance(read.labels, str | os.PathLike):
         inputs.add(Path(read.labels))
@@ -94,7 +94,7 @@ def convert_labelme_to_coco(
     samples, written = _extract(dataset, extracted, run)
     named = [(input_name(sample.path, dataset.root), sample) for sample in samples]
     root = input_name(Path(os.path.realpath(dataset.root)), Path(os.path.realpath(file.parent)))
-    data = coco.write_coco.encode(named, dataset, image_root=root, seal=BLANK_SEAL)
+    data = write_coco.encode(named, dataset, image_root=root, seal=BLANK_SEAL)
     write_sealed(file, data, force=run.force)
     result = replace(dataset, samples=tuple(samples), format="coco", findings=())
     return Result(file, result, written, findings=dataset.findings)

@@ -1,9 +1,9 @@
 from .classes import settle_classes as settle_classes
-from .entries import take_split as take_split
 from .listing import Listing as Listing
-from .listing import absolute as absolute
-from .listing import fold as fold
 from .listing import list_source as list_source
+from .paths import absolute as absolute
+from .paths import fold as fold
+from .paths import take_split as take_split
 from .read_options import ReadOptions as ReadOptions
 from .read_options import Src as Src
 from .registry import in_split as in_split

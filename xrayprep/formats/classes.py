@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-from pathlib import Path
 
 from xrayprep.dataset.model import RESERVED_LABELS
-from xrayprep.errors import FileError, UsageError, near_match
+from xrayprep.errors import UsageError, near_match
+from xrayprep.formats.class_files import listed_classes
 from xrayprep.formats.read_options import ReadOptions
-from xrayprep.text import read_text
-
-
-def read_class_list(path: Path, encoding: str | None) -> list[str]:
-    """Return the names in a file with one per line."""
-    return [name for line in read_text(path, encoding).splitlines() if (name := line.strip())]
 
 
 def settle_classes(
@@ -58,22 +51,3 @@ def _renamed(name: str, options: ReadOptions) -> str:
     if name in options.rename or name in RESERVED_LABELS:
         return options.rename.get(name, name)
     return next((new for old, new in options.rename.items() if fnmatchcase(name, old)), name)
-
-
-def listed_classes(options: ReadOptions) -> Sequence[str]:
-    """Return the names that `options.labels` gives, in a list or a YOLO `data.yaml`."""
-    if not isinstance(options.labels, str | os.PathLike):
-        return options.labels or ()
-    path = Path(options.labels)
-    try:
-        if path.suffix.lower() in (".yaml", ".yml"):
-            from xrayprep.formats.yolo.description import read_description
-
-            names = list(read_description(path, options.encoding).names.values())
-        else:
-            names = read_class_list(path, options.encoding)
-    except FileError as error:
-        raise UsageError(f"--labels {error}") from error
-    if not names:
-        raise UsageError(f"--labels {os.fspath(options.labels)} names no class")
-    return names

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,16 +12,13 @@ import msgspec
 
 from xrayprep.dataset.model import Annotation
 from xrayprep.findings import finding
-from xrayprep.formats.listing import Listing, fold
+from xrayprep.formats.listing import Listing
 from xrayprep.formats.origin import Origin
+from xrayprep.formats.paths import fold
+from xrayprep.formats.paths import take_split as take_split
 from xrayprep.formats.read_options import ReadOptions
 from xrayprep.images.header import Header
 from xrayprep.text import StrPath, read_text
-
-_SPLIT_NAME = re.compile(
-    r"(?:(train(?:ing|val)?)|(val(?:id(?:ation)?)?|dev|eval)|(test(?:ing|-dev)?))"
-    r"(?:20\d\d|[-_ ]?(?:set|data|images?|imgs|labels|annotations))?"
-)
 
 
 class Entry(msgspec.Struct, kw_only=True, gc=False):
@@ -118,18 +114,3 @@ class LoadContext:
     def mark_unread(self, path: str | Path) -> None:
         """Note that images with this file's stem may have labels that were not read."""
         self.unread_stems.add(fold(Path(path).stem))
-
-
-def split_named(word: str) -> str | None:
-    """Return the split that a folder name such as `Train`, `valid` or `val2017` stands for."""
-    match = _SPLIT_NAME.fullmatch(word.lower())
-    return ("train", "val", "test")[match.lastindex - 1] if match and match.lastindex else None
-
-
-def take_split(relative: str) -> tuple[str | None, str]:
-    """Return the split that a path's first split folder names, and the path without it."""
-    *folders, file = relative.split("/")
-    for index, folder in enumerate(folders):
-        if split := split_named(folder):
-            return split, "/".join([*folders[:index], *folders[index + 1 :], file])
-    return None, relative

@@ -27,8 +27,8 @@ from xrayprep.dataset.shapes import ShapeError, annotate, box_differs, make_shap
 from xrayprep.errors import FileError
 from xrayprep.findings import Finding, finding
 from xrayprep.formats.entries import Entry, LoadContext
-from xrayprep.formats.listing import fold
 from xrayprep.formats.origin import ORIGIN_KEY, Origin, origin_matters, origin_of
+from xrayprep.formats.paths import fold
 from xrayprep.formats.registry import Format, Placed, defects_not_kept, in_split
 from xrayprep.images.reader import read_header
 from xrayprep.text import check_nesting, malformed, parse_json, read_text
@@ -311,4 +311,4 @@ def losses(dataset: Dataset) -> Iterator[Finding]:
         yield finding("not-kept", dataset.root, message)
 
 
-FORMAT = Format("labelme", recognise, read, place, label_files, None, losses)
+FORMAT = Format("labelme", place, losses, label_files)

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from xrayprep.errors import FileError
 from xrayprep.findings import finding
-from xrayprep.formats.entries import LoadContext, split_named
-from xrayprep.formats.listing import absolute, fold
+from xrayprep.formats.entries import LoadContext
+from xrayprep.formats.paths import absolute, fold, split_named
 from xrayprep.images.header import IMAGE_SUFFIXES
 
 IMAGE_FOLDERS = frozenset({"images", "image", "imgs", "img", "jpegimages", "pngimages"})

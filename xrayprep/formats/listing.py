@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import unicodedata
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from pathlib import Path
 from xrayprep.dataset.manifest import MANIFEST_NAME
 from xrayprep.errors import InputError
 from xrayprep.findings import Finding, finding
+from xrayprep.formats.paths import absolute, fold
 from xrayprep.formats.read_options import ReadOptions
 from xrayprep.images.header import IMAGE_SUFFIXES
 from xrayprep.text import StrPath
@@ -24,16 +24,6 @@ _OTHER_PICTURES = (".avif", ".exr", ".gif", ".heic", ".jp2", ".jxl", ".pgm", ".p
 _LITTER = ("__MACOSX", "$RECYCLE.BIN", "@eaDir")
 _MOST_ROUTES = 4
 """Folders that link to each other would otherwise be listed by every route between them."""
-
-
-def absolute(path: StrPath) -> Path:
-    """Return a path from the file system's root, without `..` and with links unresolved."""
-    return Path(os.path.abspath(path))
-
-
-def fold(text: str) -> str:
-    """Return a name as Windows and macOS compare it."""
-    return unicodedata.normalize("NFC", text).casefold()
 
 
 @dataclass

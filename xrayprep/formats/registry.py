@@ -1,26 +1,45 @@
-"""What a label format provides, and the table of formats."""
+"""What the readers and writers of label formats provide, and the tables of both."""
 
 from __future__ import annotations
 
 import functools
 import importlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, cast
 
 from xrayprep.dataset.model import Annotation, Dataset, Sample
 from xrayprep.errors import UsageError, near_match
 from xrayprep.findings import Finding, finding
 from xrayprep.formats.entries import Entry, LoadContext
 
-FORMATS = {
-    "labelme": (".json",),
-    "coco": (".json",),
-    "voc": (".xml",),
-    "yolo": (".txt", ".yaml", ".yml"),
+READERS = {
+    "labelme": ("labelme", (".json",)),
+    "coco": ("coco.read_coco", (".json",)),
+    "voc": ("voc", (".xml",)),
+    "yolo": ("yolo.read_yolo", (".txt", ".yaml", ".yml")),
 }
-"""Each format's file endings, the label files' first, in the order of preference."""
+"""Each readable format's module and file endings, in the order of preference."""
+
+_WRITERS = {
+    "labelme": "labelme",
+    "coco": "coco.write_coco",
+    "voc": "voc",
+    "yolo": "yolo.write_yolo",
+}
+
+FORMATS = {name: READERS[name][1] for name in _WRITERS}
+"""Each writable format's file endings, the label files' first."""
+
+
+class Reader(Protocol):
+    """The module that reads a format."""
+
+    def recognise(self, context: LoadContext) -> bool:
+        """Return whether any file of the source is in this format."""
+
+    def read(self, context: LoadContext) -> Iterable[Entry]:
+        """Yield an entry per labelled image, and report whatever it cannot use."""
 
 
 class Placed(NamedTuple):
@@ -33,12 +52,10 @@ class Placed(NamedTuple):
 
 @dataclass(frozen=True)
 class Format:
-    """A label format.
+    """A label format that can be written.
 
     Attributes:
         name: Its key in `FORMATS`.
-        recognise: Returns a file that shows the source to be in this format, or None.
-        read: Yields an entry per labelled image, and reports whatever it cannot use.
         place: Returns where a sample's files go in the format's own layout.
         label_files: Yields each image's label file in turn, if the format has such files.
         index_files: Returns the files that describe the whole dataset, by relative path.
@@ -49,24 +66,31 @@ class Format:
     """
 
     name: str
-    recognise: Callable[[LoadContext], Path | None]
-    read: Callable[[LoadContext], Iterable[Entry]]
     place: Callable[[Sample], Placed]
-    label_files: Callable[[Sequence[Placed], Dataset], Iterator[bytes]] | None
-    index_files: Callable[[Sequence[Placed], Dataset], dict[str, bytes]] | None
-    losses: Callable[[Dataset], Iterable[Finding]] | None
+    losses: Callable[[Dataset], Iterable[Finding]]
+    label_files: Callable[[Sequence[Placed], Dataset], Iterator[bytes]] | None = None
+    index_files: Callable[[Sequence[Placed], Dataset], dict[str, bytes]] | None = None
     place_apart: Callable[[Sample], Placed] | None = None
     index_paths: Callable[[Sequence[Placed]], set[str]] = lambda _: set()
     cautions: Callable[[Sequence[Placed], Sequence[Placed]], Iterable[Finding]] | None = None
 
 
+def reader_named(name: str) -> Reader:
+    """Return a format's reader, importing its module on first use."""
+    _check_name(name, READERS, "read")
+    return cast(Reader, importlib.import_module(f"xrayprep.formats.{READERS[name][0]}"))
+
+
 def format_named(name: str) -> Format:
-    """Return a format, importing its module on first use."""
-    if name not in FORMATS:
-        hint = near_match(name, FORMATS)
-        raise UsageError(f"unknown label format {name!r}{hint}; choose from {', '.join(FORMATS)}")
-    chosen: Format = importlib.import_module(f"xrayprep.formats.{name}").FORMAT
-    return chosen
+    """Return a format to write, importing its module on first use."""
+    _check_name(name, _WRITERS, "write")
+    return cast(Format, importlib.import_module(f"xrayprep.formats.{_WRITERS[name]}").FORMAT)
+
+
+def _check_name(name: str, known: Collection[str], use: str) -> None:
+    if name not in known:
+        choices = f"{near_match(name, known)}; choose from {', '.join(known)}"
+        raise UsageError(f"unknown label format {name!r} to {use}{choices}")
 
 
 def in_split(sample: Sample) -> str:

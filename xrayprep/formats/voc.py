@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import posixpath
 import re
@@ -14,27 +13,27 @@ from xml.etree.ElementTree import Element, SubElement
 
 import msgspec
 
-from xrayprep.dataset.model import RESERVED_LABELS, SPLITS, Annotation, Dataset, Sample
+from xrayprep.dataset.model import RESERVED_LABELS, Annotation, Dataset, Sample
 from xrayprep.dataset.shapes import ShapeError, annotate, make_shape
 from xrayprep.errors import FileError, near_match
 from xrayprep.findings import Finding
 from xrayprep.formats import layout
-from xrayprep.formats.classes import read_class_list
-from xrayprep.formats.entries import Entry, LoadContext, split_named
-from xrayprep.formats.listing import fold
+from xrayprep.formats.class_files import read_class_list
+from xrayprep.formats.entries import Entry, LoadContext
+from xrayprep.formats.image_sets import identifier, read_image_sets
 from xrayprep.formats.origin import ORIGIN_KEY, ORIGINS, origin_matters, origin_of
+from xrayprep.formats.paths import fold
 from xrayprep.formats.registry import Format, Placed, defects_not_kept, in_split, not_kept
-from xrayprep.text import malformed, parse_json, read_text
+from xrayprep.formats.xml_files import parse_xml, text_of
+from xrayprep.text import parse_json, read_text
 
 _ROOT = re.compile(r"<(?:\w+:)?annotations?[\s>/]", re.IGNORECASE)
-_DECLARED = re.compile(r"""\s*<\?xml[^>]*?encoding\s*=\s*["']([\w.-]+)""")
 _UNWRITABLE = re.compile("[\x00-\x1f\x85\u2028\u2029\ufffe\uffff]")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _CARRIED = {"pose": "Unspecified", "truncated": "0", "occluded": "0"}
 """An object's elements that are only carried along, and the values that say nothing."""
 
 _UNREAD = ("part", "polygon", "attributes")
-_TASKS = ("main", "segmentation")
 _CLASS_LIST = "labels.txt"
 _IMAGE_SET = "ImageSets/Main/{}.txt"
 
@@ -45,7 +44,7 @@ def recognise(context: LoadContext) -> Path | None:
         try:
             if _ROOT.search(read_text(path, "latin-1")):
                 return path
-            _parse(path, context)
+            parse_xml(path, context.options.encoding)
         except FileError:
             if layout.in_label_folder(path, context) or fold(path.stem) in context.listing.by_stem:
                 return path
@@ -59,7 +58,7 @@ def read(context: LoadContext) -> Iterator[Entry]:
     entries = []
     for path in context.listing.with_suffix(".xml"):
         try:
-            root = _parse(path, context)
+            root = parse_xml(path, context.options.encoding)
             if root.tag == "annotation":
                 entries.append(_entry(root, path, finder, context))
                 continue
@@ -70,7 +69,7 @@ def read(context: LoadContext) -> Iterator[Entry]:
             context.listing.findings.append(error.finding)
         for each in (path, *finder.candidates(path)):
             context.mark_unread(each)
-    _read_image_sets(entries, context)
+    read_image_sets(entries, context)
     if (listed := context.listing.root / _CLASS_LIST) in context.listing.with_suffix(".txt"):
         # The list only orders the classes, so the labels are good without it.
         with contextlib.suppress(FileError):
@@ -92,44 +91,13 @@ def _report_unlisted(entries: list[Entry], listed: list[str], context: LoadConte
                 context.report("class-unlisted", entry.label_path, message, shape=each.index)
 
 
-def _parse(path: Path, context: LoadContext) -> Element:
-    """Return a file's root element, with every tag in lower case and without its namespace."""
-    try:
-        try:
-            text = read_text(path)
-        except FileError:
-            # The XML parser itself cannot read multi-byte code pages such as GBK.
-            declared = _DECLARED.match(read_text(path, "latin-1"))
-            own = declared and codecs.lookup(declared[1]).name
-            text = read_text(path, own if own and own != "utf-8" else context.options.encoding)
-        if "<!DOCTYPE" in text:  # Only there can entities be declared; the guard is much slower.
-            from defusedxml import ElementTree as Defused
-
-            root = Defused.fromstring(text.lstrip())
-        else:
-            root = ElementTree.fromstring(text.lstrip())
-    except LookupError as error:
-        raise malformed(path, "it declares an unknown encoding") from error
-    except (ElementTree.ParseError, UnicodeError) as error:
-        raise malformed(path, f"it is not well-formed XML: {error}") from error
-    except ValueError as error:
-        raise malformed(path, "it declares XML entities, which are refused") from error
-    for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2].lower()
-    return root
-
-
-def _text(parent: Element | None, tag: str) -> str:
-    return "" if parent is None else parent.findtext(tag, "").strip()
-
-
 def _entry(root: Element, path: Path, finder: layout.ImageFinder, context: LoadContext) -> Entry:
-    stated = _text(root, "filename").replace("\\", "/")
+    stated = text_of(root, "filename").replace("\\", "/")
     entry = Entry(label_path=path, stated=stated or path.stem, image=finder.image(path, stated))
-    if origin := _text(root, ORIGIN_KEY):
+    if origin := text_of(root, ORIGIN_KEY):
         entry.origin = parse_json(origin, path, ORIGINS)
     with contextlib.suppress(ValueError, OverflowError):  # Many tools leave the size out.
-        width, height = (round(float(_text(root.find("size"), n))) for n in ("width", "height"))
+        width, height = (round(float(text_of(root.find("size"), n))) for n in ("width", "height"))
         entry.size = (width, height) if width > 0 and height > 0 else None
     for index, element in enumerate(root.iter("object")):
         if not len(element) and not (element.text or "").strip():
@@ -137,14 +105,14 @@ def _entry(root: Element, path: Path, finder: layout.ImageFinder, context: LoadC
         try:
             entry.annotations.append(_annotation(element, index))
         except ShapeError as error:
-            name = f"{label!r}: " if (label := _text(element, "name")) else ""
+            name = f"{label!r}: " if (label := text_of(element, "name")) else ""
             context.report(error.code, path, f"{name}{error}", shape=index)
             entry.dropped = True
     return entry
 
 
 def _annotation(element: Element, index: int) -> Annotation:
-    if not (label := _text(element, "name")):
+    if not (label := text_of(element, "name")):
         raise ShapeError("shape-malformed", "the object has no <name>")
     boxes = element.findall("bndbox")
     if len(boxes) != 1:
@@ -154,19 +122,19 @@ def _annotation(element: Element, index: int) -> Annotation:
     extra = {
         tag: value
         for tag, usual in _CARRIED.items()
-        if (value := _text(element, tag)) and value.lower() != usual.lower()
+        if (value := text_of(element, tag)) and value.lower() != usual.lower()
     } | {tag: "" for tag in _UNREAD if element.find(tag) is not None}
     return annotate(
         label,
         [make_shape("rectangle", (left, top, right, bottom))],
         index=index,
-        difficult=_text(element, "difficult").lower() in ("1", "1.0", "true", "yes"),
+        difficult=text_of(element, "difficult").lower() in ("1", "1.0", "true", "yes"),
         extra=extra or None,
     )
 
 
 def _number(box: Element, tag: str) -> float:
-    text = _text(box, tag)
+    text = text_of(box, tag)
     try:
         return float(text)
     except ValueError:
@@ -180,53 +148,6 @@ def _edges(first: float, last: float) -> tuple[float, float]:
         first, last = last, first
     # Tools that count from 0 write 0 at the border, which is no overshoot.
     return 0.0 if 0 <= first < 1 else round(first - 1, 9), last
-
-
-def _read_image_sets(entries: list[Entry], context: LoadContext) -> None:
-    """Take the splits from `ImageSets/Main`, whose lines name label files or images."""
-    lists: dict[Path, list[tuple[str, Path]]] = defaultdict(list)
-    for path in context.listing.with_suffix(".txt"):
-        sets = path.parent.parent if path.parent.name.lower() in _TASKS else path.parent
-        split = "trainval" if path.stem.lower() == "trainval" else split_named(path.stem)
-        if split and sets.name.lower() == "imagesets":
-            lists[sets.parent].append((split, path))
-        elif split and path.parent == context.listing.scanned:
-            lists[path.parent].append((split, path))
-    for folder, found in lists.items():
-        # VOC's own tasks divide the images differently, and `Main` is the one for detection.
-        lists[folder] = [each for each in found if each[1].parent.name.lower() == "main"] or found
-    if not lists:
-        return
-    owners = {entry.label_path: entry.image for entry in entries}
-    owners |= {image: image for image in context.listing.images}
-    known: dict[Path, dict[str, Path | None]] = defaultdict(dict)
-    for file, image in owners.items():
-        if home := next((folder for folder in file.parents if folder in lists), None):
-            for name in (file.name, file.stem, _identifier(file.relative_to(home).as_posix())):
-                known[home].setdefault(fold(name), image)
-            known[home][fold(_identifier(file.relative_to(home).as_posix()))] = image
-    for home, found in lists.items():
-        for split, path in sorted(found, key=lambda each: (*SPLITS, "trainval").index(each[0])):
-            images = []
-            for line in layout.listed_lines(path, context):
-                name = next(
-                    (n for n in (fold(line), fold(_identifier(line))) if n in known[home]), ""
-                )
-                if not name:
-                    context.report("image-missing", path, f"it lists {line!r}, which is not there")
-                elif image := known[home][name]:
-                    images.append(image)
-            if split == "trainval":
-                split = "train"
-                images = [image for image in images if context.splits.get(image) != "val"]
-            layout.assign_split(images, split, path, context)
-
-
-def _identifier(relative: str) -> str:
-    """Return a file's line in an image set: its path less the layout's folder and its suffix."""
-    first, _, rest = relative.partition("/")
-    in_layout = rest and first.lower() in layout.IMAGE_FOLDERS | layout.LABEL_FOLDERS
-    return posixpath.splitext(rest if in_layout else relative)[0]
 
 
 def place(sample: Sample) -> Placed:
@@ -290,7 +211,7 @@ def index_files(placed: Sequence[Placed], dataset: Dataset) -> dict[str, bytes]:
     lines[_CLASS_LIST] = [_writable(name) for name in dataset.classes]
     for sample, image, _ in placed:
         if sample.split:
-            lines[_IMAGE_SET.format(sample.split)].append(_identifier(image))
+            lines[_IMAGE_SET.format(sample.split)].append(identifier(image))
     return {
         path: "".join(f"{line}\n" for line in each).encode(errors="replace")
         for path, each in lines.items()
@@ -318,6 +239,4 @@ def losses(dataset: Dataset) -> Iterator[Finding]:
     yield from not_kept(dataset, lambda sample: len(sample.reserved), what)
 
 
-FORMAT = Format(
-    "voc", recognise, read, place, label_files, index_files, losses, place_apart, index_paths
-)
+FORMAT = Format("voc", place, losses, label_files, index_files, place_apart, index_paths)

@@ -7,9 +7,9 @@ from pathlib import Path, PurePosixPath
 
 from xrayprep.errors import FileError
 from xrayprep.findings import finding
-from xrayprep.formats.entries import Entry, LoadContext, take_split
+from xrayprep.formats.entries import Entry, LoadContext
 from xrayprep.formats.labelme import embedded_image
-from xrayprep.formats.listing import fold
+from xrayprep.formats.paths import best_matches, fold, take_split
 from xrayprep.images.pixels import Pixels
 from xrayprep.images.reader import decode_image, read_image
 
@@ -70,7 +70,7 @@ def _search(
             and _split(image, context) in (None, _split(label, context) or _split(image, context))
             and ((image.parent, stem) == own_place or (image.parent, stem) not in beside)
         ]
-        candidates = _narrow(candidates, stated, label)
+        candidates = best_matches(candidates, entry.stated, label)
         trusted = len(candidates) == 1 and candidates[0].parent == label.parent
         if entry.has_embedded and candidates and not trusted:
             candidates = _like_embedded(candidates, label, context)
@@ -96,23 +96,6 @@ def _search(
 
 def _split(path: Path, context: LoadContext) -> str | None:
     return take_split(context.listing.relative(path))[0]
-
-
-def _narrow(candidates: list[Path], stated: PurePosixPath, label: Path) -> list[Path]:
-    """Keep the files with the longest tail of the stated path, then the label's neighbours."""
-    wanted = [fold(part) for part in reversed(stated.parts)]
-
-    def rank(image: Path) -> tuple[int, bool]:
-        tail = 0
-        for mine, theirs in zip(reversed(image.parts), wanted, strict=False):
-            if fold(mine) != theirs:
-                break
-            tail += 1
-        return tail, image.parent == label.parent
-
-    ranks = [rank(image) for image in candidates]
-    best = max(ranks, default=None)
-    return [image for image, score in zip(candidates, ranks, strict=True) if score == best]
 
 
 def _like_embedded(candidates: list[Path], label: Path, context: LoadContext) -> list[Path]:

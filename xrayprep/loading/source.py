@@ -12,10 +12,11 @@ from xrayprep.dataset.model import SPLITS, Dataset, Sample
 from xrayprep.errors import FileError, InputError
 from xrayprep.findings import Finding, errors_in
 from xrayprep.formats.classes import settle_classes
-from xrayprep.formats.entries import Entry, LoadContext, take_split
-from xrayprep.formats.listing import fold, list_source
+from xrayprep.formats.entries import Entry, LoadContext
+from xrayprep.formats.listing import list_source
+from xrayprep.formats.paths import fold, take_split
 from xrayprep.formats.read_options import ReadOptions, Src
-from xrayprep.formats.registry import FORMATS, Format, format_named
+from xrayprep.formats.registry import READERS, reader_named
 from xrayprep.loading.lineage import Lineage
 from xrayprep.loading.locating import locate_images
 from xrayprep.loading.samples import bare_sample, labelled_sample
@@ -66,7 +67,7 @@ def inspect(source: Src, options: ReadOptions | None = None) -> Dataset:
         path for path in listing.with_suffix(".json") if path.name.startswith("xrayprep-")
     )
     chosen = _recognise(context)
-    entries = locate_images(list(chosen.read(context)), context) if chosen else []
+    entries = locate_images(list(reader_named(chosen).read(context)), context) if chosen else []
     used = {annotation.label for entry in entries for annotation in entry.annotations}
     known = lineage.classes if context.classes is None else context.classes
     classes, names = settle_classes(known, used, options)
@@ -91,7 +92,7 @@ def inspect(source: Src, options: ReadOptions | None = None) -> Dataset:
     dataset = Dataset(
         samples=tuple(sorted(samples, key=lambda sample: (order[sample.split], sample.name))),
         classes=classes,
-        format=chosen.name if chosen else None,
+        format=chosen,
         root=listing.root,
         scanned=listing.scanned,
         findings=tuple(dict.fromkeys(listing.findings)),
@@ -103,34 +104,32 @@ def inspect(source: Src, options: ReadOptions | None = None) -> Dataset:
     return lineage.on_originals(dataset, options) if options.originals else dataset
 
 
-def _recognise(context: LoadContext) -> Format | None:
+def _recognise(context: LoadContext) -> str | None:
     """Return the format to read, and report label files of other formats."""
     if context.options.format:
-        return format_named(context.options.format)
-    chosen: Format | None = None
-    for name, suffixes in FORMATS.items():
+        return context.options.format
+    chosen = None
+    for name, (_, suffixes) in READERS.items():
         if not context.listing.with_suffix(*suffixes):
             continue
-        if chosen and FORMATS[chosen.name] == suffixes:
+        if chosen and READERS[chosen][1] == suffixes:
             continue  # The chosen reader sees these files, and reports them itself.
-        candidate = format_named(name)
+        candidate = reader_named(name)
         if not (sign := candidate.recognise(context)):
             continue
         if chosen is None:
-            chosen = candidate
+            chosen = name
             continue
-        message = (
-            f"{name} labels beside {chosen.name} labels are not read; --from {name} reads them"
-        )
+        message = f"{name} labels beside {chosen} labels are not read; --from {name} reads them"
         context.report("file-ignored", sign, message)
         for path in context.listing.with_suffix(*suffixes):
             context.mark_unread(path)
     if chosen is None and context.listing.with_suffix(".json"):
         # No JSON file is recognisable, but a damaged one must not pass unnoticed.
-        for _ in format_named("labelme").read(context):
+        for _ in reader_named("labelme").read(context):
             pass
         if any(item.code == "label-malformed" for item in context.listing.findings):
-            return format_named("labelme")
+            return "labelme"
     return chosen
 
 

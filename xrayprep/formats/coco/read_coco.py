@@ -18,9 +18,9 @@ from xrayprep.errors import FileError
 from xrayprep.formats import layout
 from xrayprep.formats.coco import rle
 from xrayprep.formats.coco.write_coco import FORMAT_VERSION
-from xrayprep.formats.entries import Entry, LoadContext, split_named, take_split
-from xrayprep.formats.listing import absolute
+from xrayprep.formats.entries import Entry, LoadContext
 from xrayprep.formats.origin import Origin
+from xrayprep.formats.paths import absolute, split_named, take_split
 from xrayprep.images.header import check_size
 from xrayprep.text import check_nesting, malformed, parse_json
 

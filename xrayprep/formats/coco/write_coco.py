@@ -14,7 +14,7 @@ from xrayprep.dataset.regions import areas, outlines, rasterise
 from xrayprep.findings import Finding
 from xrayprep.formats.coco import rle
 from xrayprep.formats.origin import ORIGIN_KEY, Origin, origin_of
-from xrayprep.formats.registry import Placed, in_split, not_kept
+from xrayprep.formats.registry import Format, Placed, in_split, not_kept
 
 FORMAT_VERSION = 1
 
@@ -126,3 +126,6 @@ def losses(dataset: Dataset) -> Iterator[Finding]:
     """Yield what COCO cannot hold."""
     what = "COCO has no place for `__ignore__` and `_background_` shapes"
     yield from not_kept(dataset, lambda sample: len(sample.reserved), what)
+
+
+FORMAT = Format("coco", place, losses, index_files=index_files, index_paths=index_paths)

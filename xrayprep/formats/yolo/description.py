@@ -6,20 +6,19 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import msgspec
-import yaml
 
 from xrayprep.dataset.manifest import MANIFEST_NAME
 from xrayprep.dataset.model import SPLITS
 from xrayprep.errors import FileError
 from xrayprep.formats import layout
-from xrayprep.formats.classes import read_class_list
-from xrayprep.formats.entries import LoadContext, split_named, take_split
+from xrayprep.formats.class_files import LABELMAP, Description, read_description
+from xrayprep.formats.entries import LoadContext
 from xrayprep.formats.origin import Origin
+from xrayprep.formats.paths import split_named, take_split
 from xrayprep.images.header import IMAGE_SUFFIXES
-from xrayprep.text import malformed, parse_json, read_text
+from xrayprep.text import parse_json, read_text
 
 ORIGINS_NAME = "xrayprep-origins.json"
 """Holds each image's origin, for which a label file has no room."""
@@ -29,27 +28,16 @@ UNSPLIT_NAME = "unsplit.txt"
 
 _ORIGINS = msgspec.json.Decoder(dict[str, Origin])
 _USUAL_YAML = ("data.yaml", "data.yml", "dataset.yaml", "dataset.yml")
-_CLASS_LISTS = ("classes.txt", "obj.names", "labels.txt", "class_names.txt")
+_CLASS_LISTS = (
+    "classes.txt",
+    "obj.names",
+    "labels.txt",
+    "class_names.txt",
+    "_classes.txt",
+    "_darknet.labels",
+    LABELMAP,
+)
 _NAMES_KEY = re.compile(r"""\bnames["']?\s*:""", re.IGNORECASE)
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
-_MAX_YAML_CHARACTERS = 2**20
-_MAX_UNNAMED_CLASSES = 10_000
-_NOTHING = ("", "~", "null", "Null", "NULL", "None")
-
-
-class Description(NamedTuple):
-    """One file's class names by id, and the folders or lists that it gives for each split."""
-
-    path: Path
-    names: dict[int, str]
-    splits: dict[str, list[str]]
-    base: str = ""
-
-
-class _Yaml(msgspec.Struct):
-    names: list[str] | dict[int, str]
-    nc: int | str = ""
-    path: str = ""
 
 
 def is_class_list(path: Path) -> bool:
@@ -76,7 +64,9 @@ def descriptions(labels: list[Path], context: LoadContext) -> list[Description]:
     listing, taken = context.listing, set(labels)
     usual = (path for path in listing.with_suffix(".yaml", ".yml") if path.name in _USUAL_YAML)
     lists = [
-        p for p in listing.with_suffix(".txt", ".names") if is_class_list(p) and p not in taken
+        p
+        for p in listing.with_suffix(".txt", ".names", ".labels")
+        if is_class_list(p) and p not in taken
     ]
     paths = {*usual, *yaml_files(context), *lists}
     if not paths:  # The source may be one split, or some piped files.
@@ -97,51 +87,6 @@ def descriptions(labels: list[Path], context: LoadContext) -> list[Description]:
                 raise
             context.report("file-ignored", path, "it is not a dataset description")
     return found
-
-
-def read_description(path: Path, encoding: str | None) -> Description:
-    """Read a `data.yaml` or a class list, or raise `FileError`."""
-    if path.suffix.lower() not in (".yaml", ".yml"):
-        return Description(path, dict(enumerate(read_class_list(path, encoding))), {})
-    content = _load(read_text(path, encoding), path)
-    if "kpt_shape" in content:
-        raise malformed(path, "it describes keypoints, which would be mistaken for outlines")
-    try:
-        file = msgspec.convert({"names": []} | content, _Yaml, strict=False)
-        splits = {
-            split: msgspec.convert([value] if isinstance(value, str) else value, list[str])
-            for key, value in content.items()
-            if (split := split_named(key))
-        }
-    except (msgspec.ValidationError, UnicodeError) as error:
-        raise malformed(path, f"it is not a valid dataset description: {error}") from error
-    listed = sorted(file.names.items()) if isinstance(file.names, dict) else enumerate(file.names)
-    names = dict(listed)
-    if not all(name.strip() and not _SURROGATE.search(name) for name in names.values()):
-        raise malformed(path, "one of its `names` is empty, or is not Unicode text")
-    if names and str(file.nc) not in ("", str(len(names))):
-        raise malformed(path, f"`nc` is {file.nc}, but `names` has {len(names)} entries")
-    if not names and str(file.nc).isdecimal() and int(file.nc) <= _MAX_UNNAMED_CLASSES:
-        names = {number: str(number) for number in range(int(file.nc))}
-    return Description(path, names, splits, file.path)
-
-
-def _load(text: str, path: Path) -> dict[str, Any]:
-    """Return the top-level keys that have a value, in lower case."""
-    if len(text) > _MAX_YAML_CHARACTERS:
-        raise malformed(path, f"it is past the limit of {_MAX_YAML_CHARACTERS:,} characters")
-    try:
-        # This loader builds nothing but text, lists and dicts, so `no` and `010` stay names.
-        # An alias shares its value, and nothing here walks deeper than two levels.
-        content = yaml.load(text, yaml.BaseLoader)
-    except (yaml.YAMLError, ValueError, OverflowError) as error:
-        cause = " ".join(str(error).replace('"<unicode string>", ', "").split())
-        raise malformed(path, f"it is not valid YAML: {cause}") from error
-    except RecursionError as error:
-        raise malformed(path, "its YAML is nested too deeply") from error
-    if not isinstance(content, dict):
-        raise malformed(path, "it has no `names`")
-    return {key.lower(): value for key, value in content.items() if value not in _NOTHING}
 
 
 def read_origins(labels: list[Path], context: LoadContext) -> dict[Path, Origin]:

@@ -14,11 +14,10 @@ from xrayprep.dataset.shapes import ShapeError, annotate, make_shape, ring_shape
 from xrayprep.errors import FileError
 from xrayprep.findings import finding
 from xrayprep.formats import layout
-from xrayprep.formats.classes import listed_classes
-from xrayprep.formats.entries import Entry, LoadContext, split_named, take_split
-from xrayprep.formats.listing import fold
+from xrayprep.formats.class_files import Description, listed_classes
+from xrayprep.formats.entries import Entry, LoadContext
+from xrayprep.formats.paths import fold, split_named, take_split
 from xrayprep.formats.yolo import description, rings
-from xrayprep.formats.yolo.description import Description
 from xrayprep.text import read_text
 
 _ROW = re.compile(r"\s*\S+(?:[ \t,;]+[-+.\d][-+.\deE]*){4}")

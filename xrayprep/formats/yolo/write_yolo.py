@@ -12,9 +12,9 @@ from xrayprep.dataset.model import SPLITS, Annotation, Dataset, Sample
 from xrayprep.dataset.regions import outlines
 from xrayprep.dataset.shapes import box_differs
 from xrayprep.findings import Finding, finding
-from xrayprep.formats.entries import split_named
 from xrayprep.formats.origin import origin_matters, origin_of
-from xrayprep.formats.registry import Placed, defects_not_kept, in_split, not_kept
+from xrayprep.formats.paths import split_named
+from xrayprep.formats.registry import Format, Placed, defects_not_kept, in_split, not_kept
 from xrayprep.formats.yolo import rings
 from xrayprep.formats.yolo.description import ORIGINS_NAME, UNSPLIT_NAME
 
@@ -143,3 +143,8 @@ def cautions(placed: Sequence[Placed], earlier: Sequence[Placed]) -> Iterator[Fi
             "mix; `convert` the whole folder to make them alike"
         )
         yield finding("not-kept", before[0].label_path or before[0].path, message)
+
+
+FORMAT = Format(
+    "yolo", place, losses, label_files, index_files, index_paths=index_paths, cautions=cautions
+)
