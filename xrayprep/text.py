@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from xrayprep import limits
-from xrayprep.errors import FileError
+from xrayprep.errors import FileError, UsageError
 from xrayprep.findings import finding
 
 T = TypeVar("T")
@@ -90,6 +90,24 @@ def parse_json(text: str, path: Path, decoder: msgspec.json.Decoder[T]) -> T:
         raise malformed(path, _located(str(error), text)) from error
     except RecursionError as error:
         raise malformed(path, _TOO_DEEP) from error
+
+
+def read_toml(path: StrPath) -> dict[str, Any]:
+    """Return a file of settings, or raise `UsageError` naming it."""
+    import tomllib
+
+    try:
+        return tomllib.loads(read_text(Path(path)))
+    except FileError as error:
+        raise UsageError(str(error)) from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{os.fspath(path)}: it is not valid TOML: {error}") from None
+
+
+def ascii_json(content: object, indent: int | None = None) -> bytes:
+    """Return JSON and a line break, in ASCII so that it survives any locale and any file name."""
+    plain = msgspec.to_builtins(content, enc_hook=os.fspath)
+    return json.dumps(plain, indent=indent).encode() + b"\n"
 
 
 def check_nesting(carried: Iterable[dict[str, Any] | None], path: Path) -> None:

@@ -15,7 +15,7 @@ def command(
     run: "xrayprep.RunOptions",
     as_json: options.Json = False,
 ) -> None:
-    """Convert between COCO, LabelMe, YOLO and Pascal VOC."""
+    """Convert labels to COCO, LabelMe, YOLO, Pascal VOC or masks."""
     with options.watched(run) as run:
         result = xrayprep.convert(options.source(src), output, to=to, read=read, run=run)
     print_result(result, as_json=as_json)

@@ -103,7 +103,7 @@ def test_a_list_of_images_without_annotations_is_not_a_sound_set(tmp_path):
         ({"category_id": 9}, "class-unknown"),
         ({"bbox": [10, 10, -4, 4]}, "shape-malformed"),
         ({"bbox": []}, "shape-empty"),
-        ({"segmentation": {"size": [50, 100], "counts": [1, 2]}}, "shape-malformed"),
+        ({"bbox": None, "segmentation": {"size": [50, 100], "counts": [1, 2]}}, "shape-malformed"),
     ],
 )
 def test_an_image_whose_only_annotation_is_bad_is_not_sound(tmp_path, keys, code):

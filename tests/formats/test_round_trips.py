@@ -97,7 +97,7 @@ def test_sound_images_stay_and_unlabelled_ones_do_not_become_sound(tmp_path, cli
     image(tmp_path / "in/unseen.png")
     outcome = cli("convert", tmp_path / "in", "-o", tmp_path / "out", "--to", to)
     assert outcome.code == 0 and "unseen.png" in outcome.err
-    assert boxes(read(tmp_path / "out")) == {"sound.png": []}
+    assert [(s.path.stem, s.annotations) for s in read(tmp_path / "out").samples] == [("sound", ())]
 
 
 @pytest.mark.parametrize("to", FORMATS)

@@ -164,7 +164,6 @@ def test_one_label_file_for_two_images_is_ambiguous(tmp_path):
 def test_exposure_settings_in_text_are_not_labels(tmp_path):
     image(tmp_path / "a.png")
     put(tmp_path / "a.txt", "kV 120\nmA 3\n")
-    put(tmp_path / "ground_truth.txt", "1 10 20 10 20\n")
     assert read(tmp_path).format is None
 
 

@@ -53,7 +53,8 @@ def convert(
     Args:
         source: What to read.
         output: The folder to write.
-        to: `coco`, `labelme`, `yolo` or `voc`; by default the source's format.
+        to: `coco`, `labelme`, `yolo`, `voc` or `masks`; by default the source's format, or
+            COCO if that is only read.
         read: How to read the source, and which classes to rename or drop.
         run: Workers, progress, and what to do about bad input and existing files.
     """

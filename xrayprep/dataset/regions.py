@@ -12,6 +12,7 @@ import shapely
 from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
+from xrayprep.dataset.buffering import buffer
 from xrayprep.dataset.model import Annotation, Box, Shape
 
 _BATCH = 512
@@ -32,7 +33,7 @@ def region(shape: Shape) -> BaseGeometry:
         return shapely.Point(points[:2]).buffer(radius, quad_segs=min(max(steps, 8), 64))
     vertices = np.reshape(points, (-1, 2))
     if shape.kind in ("line", "linestrip"):
-        return shapely.LineString(vertices).buffer(shape.width / 2, quad_segs=4, cap_style="flat")
+        return buffer(shapely.LineString(vertices), shape.width / 2, quad_segs=4, cap_style="flat")
     return shapely.make_valid(shapely.Polygon(vertices))
 
 

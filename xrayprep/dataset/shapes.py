@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import shapely
 from msgspec.structs import replace
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from xrayprep import limits
 from xrayprep.dataset.model import LINE_WIDTH, Annotation, Box, Kind, Shape
 from xrayprep.dataset.regions import fill, polygons_of, region, ring_of
 
+_ELLIPSE_VERTICES = 64
 _POINT_COUNTS: dict[Kind, tuple[int, float]] = {
     "polygon": (3, math.inf),
     "oriented_rectangle": (4, 4),
@@ -80,6 +81,35 @@ def ring_shape(ring: Sequence[float]) -> Shape:
         if left < right and top < bottom and list(ring) == corners:
             return make_shape("rectangle", ring)
     return make_shape("polygon", ring)
+
+
+def turned_box(box: Shape, degrees: float, pivot: Sequence[float] | None = None) -> Shape:
+    """Return a rectangle turned clockwise about a point, by default its centre."""
+    if degrees % 360 == 0:
+        return box
+    left, top, right, bottom = box.points
+    corners = np.array([[left, top], [right, top], [right, bottom], [left, bottom]])
+    turned = _turned(corners, degrees, corners.mean(axis=0) if pivot is None else pivot)
+    return make_shape("oriented_rectangle", turned)
+
+
+def ellipse_shape(x: float, y: float, across: float, down: float, degrees: float) -> Shape:
+    """Return a circle or a polygon, from a centre, two radii and a clockwise turn."""
+    if across == down:
+        return make_shape("circle", (x, y, x + across, y))
+    make_shape("rectangle", (x, y, x + across, y + down))  # Refuses what is no position or size.
+    angles = np.linspace(0, 2 * np.pi, _ELLIPSE_VERTICES, endpoint=False)
+    rim = np.column_stack([x + across * np.cos(angles), y + down * np.sin(angles)])
+    return make_shape("polygon", _turned(rim, degrees, (x, y)))
+
+
+def _turned(points: NDArray[Any], degrees: float, pivot: ArrayLike) -> list[float]:
+    if not math.isfinite(degrees):
+        raise ShapeError("shape-malformed", "its rotation is not an angle")
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    moved = (points - np.asarray(pivot)) @ np.array([[cos, sin], [-sin, cos]]) + pivot
+    flat: list[float] = (moved.round(6) + 0.0).ravel().tolist()
+    return flat
 
 
 def annotate(label: str, shapes: Sequence[Shape], **fields: Any) -> Annotation:

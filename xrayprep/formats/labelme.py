@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import functools
 import io
 import itertools
@@ -72,21 +73,19 @@ class _Shape(msgspec.Struct, gc=False):
     difficult: bool | None = None
 
 
-def recognise(context: LoadContext) -> Path | None:
-    """Return the first LabelMe file."""
+def recognise(context: LoadContext) -> bool:
+    """Return whether the source has a LabelMe file."""
     for path in context.listing.with_suffix(".json"):
-        try:
+        with contextlib.suppress(FileError):
             text = _abridged(path, context)
             if _OWN_KEY.search(text) and _is_labelme(_parse(text, path, context)):
-                return path
-        except FileError:
-            continue
-    return None
+                return True
+    return False
 
 
 def read(context: LoadContext) -> Iterator[Entry]:
-    """Yield an entry per LabelMe file, and report every other JSON file."""
-    in_use = functools.cache(lambda: recognise(context) is not None)
+    """Yield an entry per LabelMe file."""
+    in_use = functools.cache(lambda: recognise(context))
     nameless = False
     for path in context.listing.with_suffix(".json"):
         try:
@@ -95,16 +94,11 @@ def read(context: LoadContext) -> Iterator[Entry]:
                 yield _entry(content, path, context)
             elif fold(path.stem) in context.listing.by_stem and in_use():
                 raise malformed(path, "it has no `shapes` list, so it is not a LabelMe file")
-            else:
-                context.report("file-ignored", path, "it is not a LabelMe file")
-                context.mark_unread(path)
         except FileError as error:
-            context.listing.findings.append(error.finding)
-            context.mark_unread(path)
+            context.report_error(error, path)
             nameless = nameless or fold(path.stem) not in context.listing.by_stem
-    # A damaged file that is named after no image could hold the labels of any.
-    for image in context.listing.images if nameless else ():
-        context.mark_unread(image)
+    if nameless:  # A damaged file that is named after no image could hold the labels of any.
+        context.mark_unread(*context.listing.images)
 
 
 def embedded_image(path: Path, encoding: str | None) -> bytes:
@@ -163,7 +157,7 @@ def _entry(content: dict[str, Any], path: Path, context: LoadContext) -> Entry:
     return Entry(
         label_path=path,
         stated=stated or path.stem,
-        image=context.existing(os.path.dirname(path), stated),
+        image=None if stated.endswith(".json") else context.existing(os.path.dirname(path), stated),
         size=(width, height) if width > 0 and height > 0 else None,
         annotations=[_annotation(parts) for parts in groups.values()],
         dropped=dropped,

@@ -1,9 +1,10 @@
-"""Folder conventions of the formats whose label files are known by their place: VOC and YOLO."""
+"""Folder conventions of the formats whose label files are known by their place."""
 
 from __future__ import annotations
 
 import functools
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,12 +12,14 @@ from pathlib import Path
 from xrayprep.errors import FileError
 from xrayprep.findings import finding
 from xrayprep.formats.entries import LoadContext
-from xrayprep.formats.paths import absolute, fold, split_named
+from xrayprep.formats.paths import absolute, fold, split_named, take_split, words_in
 from xrayprep.images.header import IMAGE_SUFFIXES
 
 IMAGE_FOLDERS = frozenset({"images", "image", "imgs", "img", "jpegimages", "pngimages"})
 LABEL_FOLDERS = frozenset({"labels", "label", "annotations", "annotation", "xmls", "xml", "txt"})
-_LAYOUT_FOLDERS = IMAGE_FOLDERS | LABEL_FOLDERS
+_MASK_FOLDERS = {"masks", "mask", "gt", "ground_truth", "segmentationclass"}
+_LAYOUT_FOLDERS = IMAGE_FOLDERS | LABEL_FOLDERS | _MASK_FOLDERS
+_LAYOUT_ENDING = re.compile(r"[-_ ](?:images|imgs|labels|masks|annotations)$")
 
 _Parts = tuple[str, ...]
 
@@ -25,8 +28,8 @@ class ImageFinder:
     """Finds a label file's image: its namesake beside it, or in the matching image folder."""
 
     def __init__(self, context: LoadContext) -> None:
-        given = context.options.images
-        self._roots = (context.listing.root, *([absolute(given)] if given else []))
+        given = filter(None, (context.options.images, context.options.masks))
+        self._roots = (context.listing.root, *map(absolute, given))
         self._keys = functools.cache(self._folder_keys)
         self._images: dict[tuple[_Parts, str], list[Path]] = defaultdict(list)
         for image in context.listing.images:
@@ -44,7 +47,7 @@ class ImageFinder:
         return [
             ("beside", text),
             ("twin", *("*" if part in _LAYOUT_FOLDERS else part for part in parts)),
-            ("near", *(part for part in own if part not in _LAYOUT_FOLDERS)),
+            ("near", *(_LAYOUT_ENDING.sub("", p) for p in own if p not in _LAYOUT_FOLDERS)),
         ]
 
     def candidates(self, label: Path, name: str | None = None) -> list[Path]:
@@ -68,9 +71,20 @@ class ImageFinder:
         name = stated.rpartition("/")[2]
         found = self.candidates(label) or (self.candidates(label, name) if name else [])
         if len(found) > 1 and len(found := _spelt(found, name)) > 1:
-            message = f"{len(found)} images could be its own: {', '.join(map(str, found[:4]))}"
-            raise FileError(finding("image-ambiguous", label, message))
+            raise ambiguous(label, found)
         return found[0] if found else None
+
+
+def ambiguous(label: Path, images: list[Path]) -> FileError:
+    """Return the error for a label file that several images could belong to."""
+    message = f"{len(images)} images could be its own: {', '.join(map(str, images[:4]))}"
+    return FileError(finding("image-ambiguous", label, message))
+
+
+def split_of(path: Path, context: LoadContext) -> str | None:
+    """Return the split of a file that labels many images, from its name or else its folder."""
+    by_name = next(filter(None, map(split_named, reversed(words_in(path.stem)))), None)
+    return by_name or take_split(context.listing.relative(path))[0]
 
 
 def _without_image_suffix(name: str) -> str:

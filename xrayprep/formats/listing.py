@@ -5,22 +5,33 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
 from xrayprep.dataset.manifest import MANIFEST_NAME
-from xrayprep.errors import InputError
+from xrayprep.errors import InputError, UsageError
 from xrayprep.findings import Finding, finding
+from xrayprep.formats.masks.find_masks import find_masks
 from xrayprep.formats.paths import absolute, fold
 from xrayprep.formats.read_options import ReadOptions
-from xrayprep.images.header import IMAGE_SUFFIXES
+from xrayprep.images.signatures import is_image, why_unread
 from xrayprep.text import StrPath
 
-_LABEL_SUFFIXES = (".json", ".xml", ".txt", ".yaml", ".yml", ".names")
+GDXRAY_TABLE = "ground_truth.txt"
+OPAQUE_LABEL_SUFFIXES = (
+    *(".xlsx", ".xls", ".ods", ".mat", ".npz", ".pkl", ".parquet", ".tfrecord", ".roi"),
+)
+"""Labels are often kept in such files, which we cannot look into."""
+
+_LABEL_SUFFIXES = (
+    *(".json", ".xml", ".txt", ".yaml", ".yml", ".names", ".labels", ".csv", ".tsv"),
+    *(".jsonl", ".ndjson", ".geojson", *OPAQUE_LABEL_SUFFIXES),
+)
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_OTHER_PICTURES = (".avif", ".exr", ".gif", ".heic", ".jp2", ".jxl", ".pgm", ".ppm", ".raw")
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(?:-|__)")
 _LITTER = ("__MACOSX", "$RECYCLE.BIN", "@eaDir")
 _MOST_ROUTES = 4
 """Folders that link to each other would otherwise be listed by every route between them."""
@@ -33,27 +44,50 @@ class Listing:
     Attributes:
         root: The folder that relative paths start from.
         scanned: The folder that was searched, or None if files were named one by one.
-        images: Files with an image's suffix.
+        raw: The layout of frames without a header, if there are any.
+        images: The pictures that are no masks.
+        masks: The masks.
         manifests: Our manifests in and above the source.
         findings: Paths that could not be listed.
     """
 
     root: Path
     scanned: Path | None = None
+    raw: str | None = None
     images: list[Path] = field(default_factory=list)
+    masks: dict[Path, None] = field(default_factory=dict)
     manifests: list[Path] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
-    _others: dict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))
+    _others: dict[str, list[Path]] = field(default_factory=dict)
+
+    @property
+    def label_files(self) -> list[Path]:
+        """The files whose suffix label files have."""
+        return self.with_suffix(*_LABEL_SUFFIXES)
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
         """Return the label files and the like that end so, in any case."""
-        return [path for suffix in suffixes for path in self._others[suffix]]
+        return [path for suffix in suffixes for path in self._others.get(suffix, ())]
 
-    def discard(self, paths: Iterable[Path]) -> None:
-        """Forget some label files and the like."""
-        if gone := set(paths):
-            for suffix, files in self._others.items():
-                self._others[suffix] = [path for path in files if path not in gone]
+    def discard(self, gone: Container[Path]) -> None:
+        """Forget some label files and masks. A copy of the listing keeps them."""
+        self.masks = {path: None for path in self.masks if path not in gone}
+        self._others = {
+            suffix: [path for path in files if path not in gone]
+            for suffix, files in self._others.items()
+        }
+
+    def named(self, stem: str) -> list[Path]:
+        """Return the images of this name, or of the name that Label Studio changed into it."""
+        plain = _as_uploaded(_UPLOAD_PREFIX.sub("", unquote(stem)))
+        return self.by_stem.get(fold(stem)) or self._by_uploaded_stem.get(plain, [])
+
+    @cached_property
+    def _by_uploaded_stem(self) -> dict[str, list[Path]]:
+        index: dict[str, list[Path]] = defaultdict(list)
+        for stem, images in self.by_stem.items():
+            index[_as_uploaded(stem)] += images
+        return dict(index)
 
     @cached_property
     def by_stem(self) -> dict[str, list[Path]]:
@@ -82,16 +116,22 @@ class Listing:
         """Sort files into images, manifests and possible label files."""
         for path in sorted(set(paths)):
             suffix = os.path.splitext(path)[1].lower()
-            if _UNDECODED.search(path) and suffix in (*IMAGE_SUFFIXES, *_LABEL_SUFFIXES):
-                self.findings.append(finding("name-unusable", path, "its path is not Unicode"))
-            elif suffix in IMAGE_SUFFIXES or _is_bare_dicom(path):
-                self.images.append(Path(path))
-            elif suffix in _LABEL_SUFFIXES:
-                self._others[suffix].append(Path(path))
-            elif os.path.basename(path) == MANIFEST_NAME:
+            if os.path.basename(path) == MANIFEST_NAME:
                 self.manifests.append(Path(path))
-            elif suffix in _OTHER_PICTURES:
-                self.findings.append(finding("file-ignored", path, f"{suffix} images are not read"))
+            elif suffix not in _LABEL_SUFFIXES and not is_image(path, self.raw):
+                if reason := why_unread(path, self.raw):
+                    self.findings.append(finding("file-ignored", path, reason))
+            elif _UNDECODED.search(path):
+                self.findings.append(finding("name-unusable", path, "its path is not Unicode"))
+            elif suffix in _LABEL_SUFFIXES:
+                self._others.setdefault(suffix, []).append(Path(path))
+            else:
+                self.images.append(Path(path))
+
+
+def _as_uploaded(stem: str) -> str:
+    """Return a name as a web upload leaves it: spaces become `_`, and punctuation goes."""
+    return re.sub(r"[^\w.-]", "", fold(stem).replace(" ", "_"))
 
 
 def list_source(source: StrPath | Iterable[StrPath], options: ReadOptions) -> Listing:
@@ -104,15 +144,17 @@ def list_source(source: StrPath | Iterable[StrPath], options: ReadOptions) -> Li
     if isinstance(source, str | os.PathLike) and is_description(source):
         source = absolute(source).parent
     if not isinstance(source, str | os.PathLike):
-        listing = Listing(base or Path.cwd())
+        listing = Listing(base or Path.cwd(), raw=options.raw)
         paths = _named([absolute(path) for path in source], listing)
     elif os.path.isdir(source):
-        listing = Listing(absolute(source), scanned=absolute(source))
+        listing = Listing(absolute(source), scanned=absolute(source), raw=options.raw)
         paths = list(walk(listing.root, listing.findings))
         if base:
-            paths += [path for path in walk(base, listing.findings) if _is_image(path)]
+            paths += _pictures(base, listing)
+        if frames := set(map(os.path.realpath, options.calibration_files)):
+            paths = [path for path in paths if os.path.realpath(path) not in frames]
     elif os.path.isfile(source):
-        listing = Listing(base or absolute(source).parent)
+        listing = Listing(base or absolute(source).parent, raw=options.raw)
         paths = _named([absolute(source)], listing)
     else:
         raise InputError(f"{os.fspath(source)}: no such file or folder")
@@ -121,7 +163,28 @@ def list_source(source: StrPath | Iterable[StrPath], options: ReadOptions) -> Li
     folders = {listing.scanned} if listing.scanned else {Path(path).parent for path in paths}
     above = {each / MANIFEST_NAME for folder in folders for each in (folder, *folder.parents)}
     listing.add([*paths, *(str(path) for path in above if os.path.isfile(path))])
+    if not os.path.isfile(source if isinstance(source, str | os.PathLike) else ""):
+        _take_masks(find_masks(listing.images, listing.scanned), listing)
+    if options.masks is not None:
+        if not os.path.isdir(folder := absolute(options.masks)):
+            raise UsageError(f"--masks {os.fspath(options.masks)} is not a folder")
+        if folder != listing.scanned:  # Otherwise they lie beside their images.
+            _take_masks(set(map(Path, _pictures(folder, listing))), listing)
     return listing
+
+
+def _pictures(folder: Path, listing: Listing) -> list[str]:
+    return [path for path in walk(folder, listing.findings) if _is_picture(path, listing)]
+
+
+def _is_picture(path: StrPath, listing: Listing) -> bool:
+    return not os.fspath(path).lower().endswith(_LABEL_SUFFIXES) and is_image(path, listing.raw)
+
+
+def _take_masks(masks: set[Path], listing: Listing) -> None:
+    if masks:
+        listing.masks |= dict.fromkeys(sorted(masks))
+        listing.images = [image for image in listing.images if image not in masks]
 
 
 def walk(folder: Path, findings: list[Finding]) -> Iterator[str]:
@@ -160,24 +223,10 @@ def walk(folder: Path, findings: list[Finding]) -> Iterator[str]:
 
 
 def is_description(path: StrPath) -> bool:
-    """Return whether a path is a YOLO dataset's YAML file, which stands for its folder."""
-    return os.fspath(path).lower().endswith((".yaml", ".yml")) and os.path.isfile(path)
-
-
-def _is_bare_dicom(path: str) -> bool:
-    """Return whether a file is DICOM under one of its usual names: `IM0001`, or a dotted number."""
-    name = os.path.basename(path)
-    if name.upper() == "DICOMDIR" or ("." in name and not name.rpartition(".")[2].isdecimal()):
-        return False
-    try:
-        with open(path, "rb") as file:
-            return file.read(132)[128:] == b"DICM"
-    except OSError:
-        return False
-
-
-def _is_image(path: str) -> bool:
-    return path.lower().endswith(IMAGE_SUFFIXES)
+    """Return whether a file stands for its folder, as YOLO's YAML and GDXray's table do."""
+    return os.fspath(path).lower().endswith((".yaml", ".yml", GDXRAY_TABLE)) and os.path.isfile(
+        path
+    )
 
 
 def _named(paths: list[Path], listing: Listing) -> list[str]:
@@ -189,21 +238,18 @@ def _named(paths: list[Path], listing: Listing) -> list[str]:
             found.extend(walk(path, listing.findings))
         elif not os.path.isfile(path):
             listing.findings.append(finding("image-missing", path, "the file does not exist"))
-        elif path.suffix.lower() in (*IMAGE_SUFFIXES, *_LABEL_SUFFIXES):
+        elif (picture := _is_picture(path, listing)) or path.suffix.lower() in _LABEL_SUFFIXES:
             if path.parent not in neighbours:
                 neighbours[path.parent] = defaultdict(list)
                 for name in os.listdir(path.parent):
                     neighbours[path.parent][os.path.splitext(name)[0]].append(name)
-            is_image = _is_image(path.name)
-            twins = [n for n in neighbours[path.parent][path.stem] if _is_image(n) != is_image]
-            paired = (str(path.parent / name) for name in (path.name, *twins))
-            found.extend(
-                each for each in paired if os.path.isfile(each) or not os.path.exists(each)
-            )
-        elif _is_bare_dicom(str(path)):
-            found.append(str(path))
+            namesakes = (str(path.parent / name) for name in neighbours[path.parent][path.stem])
+            # Reading a pipe would never end.
+            files = [each for each in namesakes if os.path.isfile(each) or not os.path.exists(each)]
+            found += [str(path), *(each for each in files if _is_picture(each, listing) != picture)]
         elif len(paths) == 1:
             listing.images.append(path)
-        elif path.name != MANIFEST_NAME:
-            listing.findings.append(finding("file-ignored", path, "it is no image or label file"))
+        else:
+            reason = why_unread(path, listing.raw) or "it is no image or label file"
+            listing.findings.append(finding("file-ignored", path, reason))
     return found

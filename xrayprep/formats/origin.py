@@ -9,6 +9,9 @@ from xrayprep.dataset.model import Provenance, Sample
 ORIGIN_KEY = "xrayprep"
 """The key, element or text chunk under which a label file holds its image's origin."""
 
+ORIGINS_NAME = "xrayprep-origins.json"
+"""Holds each image's origin, for which YOLO's label files have no room."""
+
 
 class Origin(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """A sample's `source` by name, its `group` and its `provenance`."""
@@ -23,7 +26,7 @@ ORIGINS = msgspec.json.Decoder(Origin)
 
 def origin_of(sample: Sample) -> Origin:
     """Return what a label file should say of a sample's origin."""
-    return Origin(sample.source and sample.source.name, sample.group, sample.provenance)
+    return Origin(sample.source.name if sample.source else None, sample.group, sample.provenance)
 
 
 def origin_matters(sample: Sample) -> bool:

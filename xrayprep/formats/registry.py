@@ -16,8 +16,12 @@ from xrayprep.formats.entries import Entry, LoadContext
 READERS = {
     "labelme": ("labelme", (".json",)),
     "coco": ("coco.read_coco", (".json",)),
+    "label-studio": ("label_studio", (".json",)),
     "voc": ("voc", (".xml",)),
+    "cvat": ("cvat", (".xml",)),
+    "table": ("table", (".csv", ".tsv", ".txt")),
     "yolo": ("yolo.read_yolo", (".txt", ".yaml", ".yml")),
+    "masks": ("masks.read_masks", ()),
 }
 """Each readable format's module and file endings, in the order of preference."""
 
@@ -26,9 +30,10 @@ _WRITERS = {
     "coco": "coco.write_coco",
     "voc": "voc",
     "yolo": "yolo.write_yolo",
+    "masks": "masks.write_masks",
 }
 
-FORMATS = {name: READERS[name][1] for name in _WRITERS}
+FORMATS = {name: READERS[name][1] for name in _WRITERS} | {"masks": (".png",)}
 """Each writable format's file endings, the label files' first."""
 
 

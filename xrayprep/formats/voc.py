@@ -14,11 +14,11 @@ from xml.etree.ElementTree import Element, SubElement
 import msgspec
 
 from xrayprep.dataset.model import RESERVED_LABELS, Annotation, Dataset, Sample
-from xrayprep.dataset.shapes import ShapeError, annotate, make_shape
+from xrayprep.dataset.shapes import ShapeError, annotate, make_shape, turned_box
 from xrayprep.errors import FileError, near_match
 from xrayprep.findings import Finding
 from xrayprep.formats import layout
-from xrayprep.formats.class_files import read_class_list
+from xrayprep.formats.class_files import LABELMAP, read_class_list
 from xrayprep.formats.entries import Entry, LoadContext
 from xrayprep.formats.image_sets import identifier, read_image_sets
 from xrayprep.formats.origin import ORIGIN_KEY, ORIGINS, origin_matters, origin_of
@@ -27,7 +27,7 @@ from xrayprep.formats.registry import Format, Placed, defects_not_kept, in_split
 from xrayprep.formats.xml_files import parse_xml, text_of
 from xrayprep.text import parse_json, read_text
 
-_ROOT = re.compile(r"<(?:\w+:)?annotations?[\s>/]", re.IGNORECASE)
+_ROOT = re.compile(r"<(?:\w+:)?annotation[\s>/]", re.IGNORECASE)
 _UNWRITABLE = re.compile("[\x00-\x1f\x85\u2028\u2029\ufffe\uffff]")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _CARRIED = {"pose": "Unspecified", "truncated": "0", "occluded": "0"}
@@ -38,21 +38,21 @@ _CLASS_LIST = "labels.txt"
 _IMAGE_SET = "ImageSets/Main/{}.txt"
 
 
-def recognise(context: LoadContext) -> Path | None:
-    """Return the first VOC file, even a damaged one."""
+def recognise(context: LoadContext) -> bool:
+    """Return whether the source has a VOC file, even a damaged one."""
     for path in context.listing.with_suffix(".xml"):
         try:
             if _ROOT.search(read_text(path, "latin-1")):
-                return path
+                return True
             parse_xml(path, context.options.encoding)
         except FileError:
             if layout.in_label_folder(path, context) or fold(path.stem) in context.listing.by_stem:
-                return path
-    return None
+                return True
+    return False
 
 
 def read(context: LoadContext) -> Iterator[Entry]:
-    """Yield an entry per VOC file, and report every other XML file."""
+    """Yield an entry per VOC file."""
     finder = layout.ImageFinder(context)
     layout.name_images(context)
     entries = []
@@ -61,16 +61,13 @@ def read(context: LoadContext) -> Iterator[Entry]:
             root = parse_xml(path, context.options.encoding)
             if root.tag == "annotation":
                 entries.append(_entry(root, path, finder, context))
-                continue
-            context.report("file-ignored", path, "it is not a Pascal VOC file")
-            for image in context.listing.images if root.tag == "annotations" else ():
-                context.mark_unread(image)  # CVAT keeps every image's labels in one such file.
         except FileError as error:
-            context.listing.findings.append(error.finding)
-        for each in (path, *finder.candidates(path)):
-            context.mark_unread(each)
+            context.report_error(error, path, *finder.candidates(path))
     read_image_sets(entries, context)
-    if (listed := context.listing.root / _CLASS_LIST) in context.listing.with_suffix(".txt"):
+    lists = (context.listing.root / name for name in (_CLASS_LIST, LABELMAP))
+    if listed := next(
+        (each for each in lists if each in context.listing.with_suffix(".txt")), None
+    ):
         # The list only orders the classes, so the labels are good without it.
         with contextlib.suppress(FileError):
             context.classes = read_class_list(listed, context.options.encoding)
@@ -87,7 +84,7 @@ def _report_unlisted(entries: list[Entry], listed: list[str], context: LoadConte
             if each.label not in known:
                 known.add(each.label)
                 hint = near_match(each.label, listed)
-                message = f"{each.label!r} is not in {_CLASS_LIST}{hint}; it is added as a class"
+                message = f"{each.label!r} is not in the class list{hint}; it is added as a class"
                 context.report("class-unlisted", entry.label_path, message, shape=each.index)
 
 
@@ -99,26 +96,39 @@ def _entry(root: Element, path: Path, finder: layout.ImageFinder, context: LoadC
     with contextlib.suppress(ValueError, OverflowError):  # Many tools leave the size out.
         width, height = (round(float(text_of(root.find("size"), n))) for n in ("width", "height"))
         entry.size = (width, height) if width > 0 and height > 0 else None
+    starts = _first_positions(root)
     for index, element in enumerate(root.iter("object")):
         if not len(element) and not (element.text or "").strip():
             continue
         try:
-            entry.annotations.append(_annotation(element, index))
+            entry.annotations.append(_annotation(element, index, starts))
         except ShapeError as error:
-            name = f"{label!r}: " if (label := text_of(element, "name")) else ""
-            context.report(error.code, path, f"{name}{error}", shape=index)
-            entry.dropped = True
+            label = text_of(element, "name")
+            context.drop_shape(entry, error, index, label and repr(label))
     return entry
 
 
-def _annotation(element: Element, index: int) -> Annotation:
+def _first_positions(root: Element) -> tuple[int, int]:
+    """Return what the tool that wrote a file adds to a box's near edge, and to its far edge."""
+    source = root.find("source")
+    if text_of(source, "database") == "roboflow.ai":
+        return 1, 1
+    cvat = all(text_of(source, tag) == "Unknown" for tag in ("database", "annotation", "image"))
+    return (0, 0) if cvat or text_of(root.find("owner"), "name") == "Label Studio" else (1, 0)
+
+
+def _annotation(element: Element, index: int, starts: tuple[int, int]) -> Annotation:
     if not (label := text_of(element, "name")):
         raise ShapeError("shape-malformed", "the object has no <name>")
     boxes = element.findall("bndbox")
     if len(boxes) != 1:
         raise ShapeError("shape-malformed", f"the object has {len(boxes)} <bndbox> elements, not 1")
     xmin, ymin, xmax, ymax = (_number(boxes[0], tag) for tag in _CORNERS)
-    (left, right), (top, bottom) = _edges(xmin, xmax), _edges(ymin, ymax)
+    (left, right), (top, bottom) = _edges(xmin, xmax, *starts), _edges(ymin, ymax, *starts)
+    shape = make_shape("rectangle", (left, top, right, bottom))
+    for attribute in element.iterfind("attributes/attribute"):
+        if text_of(attribute, "name") == "rotation":  # CVAT states the box before it is turned.
+            shape = turned_box(shape, _number(attribute, "value"))
     extra = {
         tag: value
         for tag, usual in _CARRIED.items()
@@ -126,7 +136,7 @@ def _annotation(element: Element, index: int) -> Annotation:
     } | {tag: "" for tag in _UNREAD if element.find(tag) is not None}
     return annotate(
         label,
-        [make_shape("rectangle", (left, top, right, bottom))],
+        [shape],
         index=index,
         difficult=text_of(element, "difficult").lower() in ("1", "1.0", "true", "yes"),
         extra=extra or None,
@@ -142,12 +152,12 @@ def _number(box: Element, tag: str) -> float:
         raise ShapeError("shape-malformed", f"<{tag}> {text[:40]!r} {cause}") from None
 
 
-def _edges(first: float, last: float) -> tuple[float, float]:
-    """Return the edges of a run of pixels that are counted from 1."""
-    if first > last + 1:  # By less than that, it is a box under one pixel wide.
+def _edges(first: float, last: float, near: int, far: int) -> tuple[float, float]:
+    """Return a box's edges along one axis, given what was added to each."""
+    if first - near > last - far:  # By less than that, it is a box under one pixel wide.
         first, last = last, first
-    # Tools that count from 0 write 0 at the border, which is no overshoot.
-    return 0.0 if 0 <= first < 1 else round(first - 1, 9), last
+    # Other tools that count from 0 write 0 at the border, which is no overshoot.
+    return 0.0 if 0 <= first < near else round(first - near, 9), round(last - far, 9)
 
 
 def place(sample: Sample) -> Placed:

@@ -9,7 +9,7 @@ from xrayprep.errors import FileError
 from xrayprep.findings import finding
 from xrayprep.formats.entries import Entry, LoadContext
 from xrayprep.formats.labelme import embedded_image
-from xrayprep.formats.paths import best_matches, fold, take_split
+from xrayprep.formats.paths import best_matches, fold
 from xrayprep.images.pixels import Pixels
 from xrayprep.images.reader import decode_image, read_image
 
@@ -30,16 +30,13 @@ def locate_images(entries: list[Entry], context: LoadContext) -> list[Entry]:
                 entry.image = _search(entry, context, taken, beside)
             claims[entry.image or entry.label_path].append(entry)
         except FileError as error:
-            context.listing.findings.append(error.finding)
-            context.mark_unread(entry.stated)
-            context.mark_unread(entry.label_path)
+            context.report_error(error, entry.stated, entry.label_path)
     for image, rivals in claims.items():
         _report_namesake(rivals[0], context, taken)
         for entry, other in zip(rivals[1:], rivals, strict=False):
             message = f"it labels {image}, and so does {other.label_path}"
             context.report("image-ambiguous", entry.label_path, message, other=other.label_path)
-            for path in (image, entry.label_path, other.label_path):
-                context.mark_unread(path)
+            context.mark_unread(image, entry.label_path, other.label_path)
     return [rivals[0] for rivals in claims.values() if len(rivals) == 1]
 
 
@@ -64,10 +61,9 @@ def _search(
     for stem in stems:
         candidates = [
             image
-            for image in context.listing.by_stem.get(stem, ())
+            for image in context.in_split_of(label, context.listing.named(stem))
             # An image with a label file of its own beside it belongs to that one.
             if image not in taken
-            and _split(image, context) in (None, _split(label, context) or _split(image, context))
             and ((image.parent, stem) == own_place or (image.parent, stem) not in beside)
         ]
         candidates = best_matches(candidates, entry.stated, label)
@@ -94,10 +90,6 @@ def _search(
     return None
 
 
-def _split(path: Path, context: LoadContext) -> str | None:
-    return take_split(context.listing.relative(path))[0]
-
-
 def _like_embedded(candidates: list[Path], label: Path, context: LoadContext) -> list[Path]:
     """Return the candidate that shows the embedded picture, if one does."""
     try:
@@ -110,7 +102,8 @@ def _like_embedded(candidates: list[Path], label: Path, context: LoadContext) ->
         return candidates
     scores = {}
     for image in candidates:
-        pixels = read_image(image, grey=True, page=context.options.page).pixels
+        options = context.options
+        pixels = read_image(image, grey=True, page=options.page, raw=options.raw).pixels
         if pixels.shape == preview.shape:
             # LabelMe shows some white-is-zero files uninverted, so the sign says nothing.
             scores[image] = abs(float((wanted * _detail(pixels)).sum()))

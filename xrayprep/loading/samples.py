@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path, PurePosixPath
 
@@ -18,6 +19,9 @@ from xrayprep.images.header import Header
 _LARGE_OVERSHOOT = 0.5
 """Share of a shape's box beyond the image's edge from which it is reported."""
 
+_SOUND_TAG = re.compile(
+    r"ok|good|sound|normal|pass|none|negative|background|no[ _-]?defects?", re.I
+)
 _SUFFIX_OF = {"tiff": ".tif", "jpeg": ".jpg", "dicom": ".dcm"}
 
 
@@ -55,6 +59,7 @@ def labelled_sample(
         group=origin.group or sample.group,
         source=Source(origin.source) if origin.source else None,
         provenance=tuple(sorted(set(origin.provenance))),
+        image_id=entry.image_id,
         extra=entry.extra,
     )
     if entry.size and entry.size != (sample.width, sample.height):
@@ -91,6 +96,11 @@ def labelled_sample(
     if not (kept or lost) and "model-labelled" in sample.provenance:
         message = "it is model-labelled and has no shape, so it is not taken as sound"
         context.report("model-labelled", entry.label_path, message)
+        lost = True
+    tags = [tag for tag in entry.tags if not _SOUND_TAG.fullmatch(tag)]
+    if tags and not (entry.annotations or lost):
+        message = f"{sample.path.name} is tagged {tags[0]!r} but has no shape, so it is not sound"
+        context.report("unlabelled", entry.label_path, message, other=sample.path)
         lost = True
     if lost and not kept:
         return replace(sample, doubtful=True)

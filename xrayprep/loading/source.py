@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -14,13 +15,14 @@ from xrayprep.findings import Finding, errors_in
 from xrayprep.formats.classes import settle_classes
 from xrayprep.formats.entries import Entry, LoadContext
 from xrayprep.formats.listing import list_source
+from xrayprep.formats.origin import ORIGINS_NAME
 from xrayprep.formats.paths import fold, take_split
 from xrayprep.formats.read_options import ReadOptions, Src
-from xrayprep.formats.registry import READERS, reader_named
+from xrayprep.loading.labels import read_labels
 from xrayprep.loading.lineage import Lineage
-from xrayprep.loading.locating import locate_images
 from xrayprep.loading.samples import bare_sample, labelled_sample
 
+_REASONS_SHOWN = 3
 _HARMLESS = ("shape-outside", "id-zero", "class-tables-differ", "rows-mixed", "leak", "split-empty")
 """Errors for `validate` that reading repairs without doubt."""
 
@@ -59,15 +61,17 @@ def inspect(source: Src, options: ReadOptions | None = None) -> Dataset:
     if isinstance(source, Dataset):
         return source
     options = options or ReadOptions()
-    context = LoadContext(list_source(source, options), options)
-    listing = context.listing
+    listing = list_source(source, options)
     lineage = Lineage(listing)
     listing.images = [image for image in listing.images if not lineage.is_preview(image)]
-    listing.discard(
-        path for path in listing.with_suffix(".json") if path.name.startswith("xrayprep-")
+    ours = (
+        each
+        for each in listing.with_suffix(".json", ".csv", ".jsonl")
+        if lineage.is_preview(each) or each.name == ORIGINS_NAME
     )
-    chosen = _recognise(context)
-    entries = locate_images(list(reader_named(chosen).read(context)), context) if chosen else []
+    listing.discard(set(ours))
+    chosen, entries, context = read_labels(LoadContext(listing, options))
+    listing = context.listing
     used = {annotation.label for entry in entries for annotation in entry.annotations}
     known = lineage.classes if context.classes is None else context.classes
     classes, names = settle_classes(known, used, options)
@@ -82,7 +86,9 @@ def inspect(source: Src, options: ReadOptions | None = None) -> Dataset:
     samples.extend(_unlabelled(entries, context, lineage))
     if not (samples or errors_in(listing.findings)):
         where = listing.scanned or "the given paths"
-        raise InputError(f"{where}: no images found", listing.findings)
+        unread = (str(item) for item in listing.findings if item.code == "file-ignored")
+        lines = [f"{where}: no images found", *itertools.islice(unread, _REASONS_SHOWN)]
+        raise InputError("\n".join(lines), listing.findings)
 
     stated = {entry.image for entry in entries if entry.name}
     samples = [
@@ -102,35 +108,6 @@ def inspect(source: Src, options: ReadOptions | None = None) -> Dataset:
     if chosen is None:
         dataset = _from_whole(dataset, lineage, options)
     return lineage.on_originals(dataset, options) if options.originals else dataset
-
-
-def _recognise(context: LoadContext) -> str | None:
-    """Return the format to read, and report label files of other formats."""
-    if context.options.format:
-        return context.options.format
-    chosen = None
-    for name, (_, suffixes) in READERS.items():
-        if not context.listing.with_suffix(*suffixes):
-            continue
-        if chosen and READERS[chosen][1] == suffixes:
-            continue  # The chosen reader sees these files, and reports them itself.
-        candidate = reader_named(name)
-        if not (sign := candidate.recognise(context)):
-            continue
-        if chosen is None:
-            chosen = name
-            continue
-        message = f"{name} labels beside {chosen} labels are not read; --from {name} reads them"
-        context.report("file-ignored", sign, message)
-        for path in context.listing.with_suffix(*suffixes):
-            context.mark_unread(path)
-    if chosen is None and context.listing.with_suffix(".json"):
-        # No JSON file is recognisable, but a damaged one must not pass unnoticed.
-        for _ in reader_named("labelme").read(context):
-            pass
-        if any(item.code == "label-malformed" for item in context.listing.findings):
-            return "labelme"
-    return chosen
 
 
 def _unlabelled(entries: list[Entry], context: LoadContext, lineage: Lineage) -> Iterator[Sample]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,14 +14,15 @@ import msgspec
 
 from xrayprep.dataset.manifest import stays_inside
 from xrayprep.dataset.model import SPLITS, Annotation, Shape
-from xrayprep.dataset.shapes import ShapeError, annotate, make_shape, ring_shape
+from xrayprep.dataset.shapes import ShapeError, annotate, make_shape, ring_shape, turned_box
 from xrayprep.errors import FileError
+from xrayprep.findings import finding
 from xrayprep.formats import layout
 from xrayprep.formats.coco import rle
 from xrayprep.formats.coco.write_coco import FORMAT_VERSION
 from xrayprep.formats.entries import Entry, LoadContext
 from xrayprep.formats.origin import Origin
-from xrayprep.formats.paths import absolute, split_named, take_split
+from xrayprep.formats.paths import absolute, split_named, take_split, words_in
 from xrayprep.images.header import check_size
 from xrayprep.text import check_nesting, malformed, parse_json
 
@@ -47,6 +49,7 @@ _JSON = msgspec.json.Decoder()
 class _Category(msgspec.Struct):
     id: Id
     name: Annotated[str, msgspec.Meta(min_length=1)] | int
+    supercategory: Any = None
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -83,32 +86,30 @@ class _Annotation(msgspec.Struct, gc=False):
     id: Id | None = None
     bbox: list[float] | None = None
     segmentation: list[list[float] | float] | _Rle | None = None
-    iscrowd: bool | None = None
+    iscrowd: bool | float | None = None
     difficult: bool | None = None
 
 
-def recognise(context: LoadContext) -> Path | None:
-    """Return the first file that has COCO's keys."""
+def recognise(context: LoadContext) -> bool:
+    """Return whether the source has a file with COCO's keys."""
     for path in context.listing.with_suffix(".json"):
-        try:
-            text = context.text(path)
-        except FileError:
-            continue
-        if '"images"' in text and _OWN_KEY.search(text):
-            return path
-    return None
+        with contextlib.suppress(FileError):
+            if '"images"' in (text := context.text(path)) and _OWN_KEY.search(text):
+                return True
+    return False
 
 
 def read(context: LoadContext) -> Iterator[Entry]:
-    """Yield an entry per image of every COCO file, and report every other JSON file."""
+    """Yield an entry per image of every COCO file."""
     tables: dict[Path, dict[str, str]] = {}
     layout.name_images(context)
     listed: dict[Path, Entry] = {}
     for path in sorted(context.listing.with_suffix(".json"), key=lambda p: _rank(p, context)):
         try:
             content = parse_json(context.text(path), path, _JSON)
-            is_coco = isinstance(content, dict) and "images" in content
-            if not is_coco or (context.listing.scanned and path.name.startswith(_OTHER_TASKS)):
+            if not (isinstance(content, dict) and "images" in content):
+                continue
+            if context.listing.scanned and path.name.startswith(_OTHER_TASKS):
                 context.report("file-ignored", path, "it is not a COCO instances file")
                 continue
             if not any(key.lower().startswith("annotation") for key in content):
@@ -118,11 +119,10 @@ def read(context: LoadContext) -> Iterator[Entry]:
             for entry in _entries(content, path, context, tables):
                 if not _listed_before(entry, listed, context):
                     yield entry
+            context.used.add(path)
         except FileError as error:
-            context.listing.findings.append(error.finding)
-            for image in context.listing.images:
-                context.mark_unread(image)
-    paths = sorted(tables, key=lambda path: _split_of(path, context) != "train")
+            context.report_error(error, *context.listing.images)
+    paths = sorted(tables, key=lambda path: layout.split_of(path, context) != "train")
     context.classes = list(dict.fromkeys(name for path in paths for name in tables[path].values()))
     for path in paths[1:]:
         first, table = tables[paths[0]], tables[path]
@@ -135,14 +135,18 @@ def read(context: LoadContext) -> Iterator[Entry]:
 
 def _rank(path: Path, context: LoadContext) -> int:
     """Order files by split, with those that only join splits last."""
-    return (*SPLITS, None).index(None if "trainval" in _words(path) else _split_of(path, context))
+    return (*SPLITS, None).index(
+        None if "trainval" in words_in(path.stem) else layout.split_of(path, context)
+    )
 
 
 def _listed_before(entry: Entry, listed: dict[Path, Entry], context: LoadContext) -> bool:
-    """Return whether another split's file has this image: a leak, unless this joins splits."""
+    """Return whether another file has this image: a leak, unless it repeats or joins splits."""
     first = listed.setdefault(entry.image, entry) if entry.image else entry
-    if first.label_path == entry.label_path or first.split is None:
+    if first.label_path == entry.label_path:
         return False
+    if first.split in (None, entry.split):
+        return _drawn(entry) == _drawn(first)
     if _rank(entry.label_path, context) == len(SPLITS) and (
         entry.split is None or first.split != "test"
     ):
@@ -153,6 +157,10 @@ def _listed_before(entry: Entry, listed: dict[Path, Entry], context: LoadContext
         )
         context.report("leak", entry.image, message, other=entry.label_path)
     return first.split != entry.split
+
+
+def _drawn(entry: Entry) -> Counter[tuple[str, Sequence[float]]]:
+    return Counter((each.label, each.box) for each in entry.annotations)
 
 
 def _entries(
@@ -167,12 +175,13 @@ def _entries(
     if own and own.version > FORMAT_VERSION:
         raise malformed(path, f"dataset version {own.version} needs a newer xrayprep")
     categories = sorted(file.categories, key=lambda each: (isinstance(each.id, str), each.id))
-    names = tables[path] = {str(each.id): str(each.name) for each in categories}
+    names = {str(each.id): str(each.name) for each in categories}
+    tables[path] = dict(list(names.items())[1:]) if _has_heading(categories, file) else names
     repeated = _repeats([each.id for each in categories], "class", path, context)
     check_nesting([info, {"licenses": content.get("licenses")}, *content["categories"]], path)
     _carry(content, info, context)
 
-    split = _split_of(path, context)
+    split = layout.split_of(path, context)
     root = _image_root(file, own, path, split, context)
     entries = {
         str(image.id): _entry(image, raw, path, root, split, context)
@@ -187,7 +196,7 @@ def _entries(
     for index, raw in enumerate(file.annotations):
         entry = entries.get(str(raw.get("image_id"))) if isinstance(raw, dict) else None
         try:
-            fields = _fields(raw)
+            fields, bad_outline = _fields(raw)
             ids.append(0 if fields.id == "0" else fields.id)
             if entry is None:
                 raise ShapeError("shape-malformed", f"no one image has its id {fields.image_id}")
@@ -197,7 +206,14 @@ def _entries(
             if isinstance(mask, _Rle) and entry.size not in (None, mask.size[::-1]):
                 size = f"{mask.size[1]}×{mask.size[0]}"
                 raise ShapeError("size-mismatch", f"its mask is for an image of {size} pixels")
-            entry.annotations.append(_annotation(fields, raw, names, index))
+            shapes, bad_outline = _shapes(fields, bad_outline)
+            entry.annotations.append(_annotation(fields, shapes, raw, names, index))
+            if bad_outline:
+                message = (
+                    f"{entry.stated}: its box is kept, but its outline is faulty: {bad_outline}"
+                )
+                found = finding(bad_outline.code, path, message, shape=index)
+                context.listing.findings.append(msgspec.structs.replace(found, severity="warning"))
         except ShapeError as error:
             where = f"{entry.stated}: " if entry else ""
             context.report(error.code, path, f"{where}{error}", shape=index)
@@ -211,6 +227,16 @@ def _entries(
     check_nesting((entry.extra for entry in entries.values()), path)
     check_nesting((each.extra for entry in entries.values() for each in entry.annotations), path)
     yield from entries.values()
+
+
+def _has_heading(categories: list[_Category], file: _File) -> bool:
+    """Return whether the first category is Roboflow's heading for the others, and no class."""
+    if len(categories) < 2 or (categories[0].id, categories[0].supercategory) != (0, "none"):
+        return False
+    used = any(
+        isinstance(raw, dict) and raw.get("category_id") in (0, "0") for raw in file.annotations
+    )
+    return not used and all(each.supercategory == categories[0].name for each in categories[1:])
 
 
 def _repeats(ids: list[Id], what: str, path: Path, context: LoadContext) -> set[str]:
@@ -232,13 +258,9 @@ def _carry(content: dict[str, Any], info: dict[str, Any], context: LoadContext) 
         }
 
 
-def _words(path: Path) -> list[str]:
-    return re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", path.stem)
-
-
-def _split_of(path: Path, context: LoadContext) -> str | None:
-    by_name = next(filter(None, map(split_named, reversed(_words(path)))), None)
-    return by_name or take_split(context.listing.relative(path))[0]
+def _subset_of(path: Path) -> str:
+    """Return the subset in a name such as CVAT's `instances_default.json`."""
+    return path.stem.removeprefix("instances_") if path.stem.startswith("instances_") else ""
 
 
 def _image_root(
@@ -247,7 +269,7 @@ def _image_root(
     """Return the folder that holds most of the file's first images."""
     given = context.options.images
     bases = [absolute(given)] if given else [path.parent, path.parent.parent, context.listing.root]
-    words = [word for word in _words(path) if split_named(word)]
+    words = [*filter(None, [_subset_of(path)]), *filter(split_named, words_in(path.stem))]
     folders = [] if given or not own else [absolute(path.parent / own.image_root)]
     for base in bases:
         for middle in (base / "images", base / "data", base / "JPEGImages", base):
@@ -272,6 +294,8 @@ def _entry(
 ) -> Entry:
     stated = image.file_name.replace("\\", "/")
     in_name, name = take_split(stated) if stays_inside(stated) else (None, None)
+    if name and not split and root.name == _subset_of(path) != "default":
+        name = f"{root.name}/{name}"  # Each of CVAT's subsets may have a `frame_000000`.
     return Entry(
         label_path=path,
         stated=stated,
@@ -279,24 +303,35 @@ def _entry(
         size=(image.width, image.height) if image.width and image.height else None,
         name=name and os.path.normpath(name).replace(os.sep, "/"),
         boxes_stated=True,
+        image_id=image.id,
         split=split or in_name,
         origin=image.xrayprep or Origin(),
         extra={key: value for key, value in raw.items() if key not in _IMAGE_KEYS} or None,
     )
 
 
-def _fields(raw: Any) -> _Annotation:
+def _fields(raw: Any) -> tuple[_Annotation, ShapeError | None]:
+    """Return an annotation's fields, without its outline and with the reason if that is no list."""
     try:
-        return msgspec.convert(raw, _Annotation, strict=False)
+        return msgspec.convert(raw, _Annotation, strict=False), None
     except msgspec.ValidationError as error:
-        raise ShapeError("shape-malformed", str(error)) from error
+        fault = ShapeError("shape-malformed", str(error))
+    if not (isinstance(raw, dict) and raw.get("segmentation") is not None):
+        raise fault
+    return _fields(raw | {"segmentation": None})[0], fault
 
 
 def _annotation(
-    fields: _Annotation, raw: dict[str, Any], names: dict[str, str], index: int
+    fields: _Annotation, shapes: list[Shape], raw: dict[str, Any], names: dict[str, str], index: int
 ) -> Annotation:
     frame = _box(fields.bbox) if fields.bbox else None
-    shapes = _shapes(fields.segmentation) or ([frame] if frame else [])
+    # Only CVAT writes these. It states a box before it is turned, and calls brush masks crowds.
+    attributes = raw["attributes"] if isinstance(raw.get("attributes"), dict) else {}
+    brushed = "occluded" in attributes and isinstance(fields.segmentation, _Rle)
+    if frame and not shapes and isinstance(degrees := attributes.get("rotation"), int | float):
+        shapes, frame = [turned_box(frame, degrees % 360)], None
+        raw = raw | {"attributes": attributes | {"rotation": 0.0}}
+    shapes = shapes or ([frame] if frame else [])
     if not shapes:
         raise ShapeError("shape-empty", "it has neither a box nor an outline")
     extra = {
@@ -306,7 +341,7 @@ def _annotation(
         names[str(fields.category_id)],
         shapes,
         index=index,
-        crowd=bool(fields.iscrowd),
+        crowd=bool(fields.iscrowd) and not brushed,
         difficult=bool(fields.difficult),
         extra=extra or None,
     )
@@ -331,16 +366,34 @@ def _box(bbox: list[float]) -> Shape:
     return make_shape("rectangle", (left, top, round(left + width, 9), round(top + height, 9)))
 
 
-def _shapes(segmentation: list[list[float] | float] | _Rle | None) -> list[Shape]:
-    if isinstance(segmentation, _Rle):
-        height, width = segmentation.size
+def _shapes(fields: _Annotation, fault: ShapeError | None) -> tuple[list[Shape], ShapeError | None]:
+    """Return an outline's usable parts and any fault in it, which is raised if there is no box."""
+    outline, shapes = fields.segmentation or [], []
+    parts: list[_Rle | list[float]] = (
+        [outline]
+        if isinstance(outline, _Rle)
+        else [
+            *(ring for ring in outline if isinstance(ring, list)),
+            [
+                number for number in outline if isinstance(number, float)
+            ],  # The outer list is forgotten.
+        ]
+    )
+    for part in filter(None, parts):
         try:
-            check_size(width, height)
-            left, mask = rle.decode(segmentation.counts, width, height)
-        except ValueError as error:
-            raise ShapeError("shape-malformed", f"its mask is unusable: {error}") from error
-        return [make_shape("mask", (left, 0), mask=mask)]
-    rings = [ring for ring in segmentation or () if isinstance(ring, list)]
-    # Some writers forget the outer list.
-    rings.append([number for number in segmentation or () if isinstance(number, float)])
-    return [ring_shape(ring) for ring in rings if ring]
+            shapes.append(_mask(part) if isinstance(part, _Rle) else ring_shape(part))
+        except ShapeError as error:
+            fault = error
+    if fault and not fields.bbox:
+        raise fault
+    return shapes, fault
+
+
+def _mask(runs: _Rle) -> Shape:
+    height, width = runs.size
+    try:
+        check_size(width, height)
+        left, mask = rle.decode(runs.counts, width, height)
+    except ValueError as error:
+        raise ShapeError("shape-malformed", f"its mask is unusable: {error}") from error
+    return make_shape("mask", (left, 0), mask=mask)

@@ -15,13 +15,10 @@ from xrayprep.errors import FileError
 from xrayprep.formats import layout
 from xrayprep.formats.class_files import LABELMAP, Description, read_description
 from xrayprep.formats.entries import LoadContext
-from xrayprep.formats.origin import Origin
+from xrayprep.formats.origin import ORIGINS_NAME, Origin
 from xrayprep.formats.paths import split_named, take_split
 from xrayprep.images.header import IMAGE_SUFFIXES
 from xrayprep.text import parse_json, read_text
-
-ORIGINS_NAME = "xrayprep-origins.json"
-"""Holds each image's origin, for which a label file has no room."""
 
 UNSPLIT_NAME = "unsplit.txt"
 """The empty list that stands for `val` in a dataset that has no splits."""

@@ -32,8 +32,8 @@ _SIX_DECIMALS = 0.76e-6
 """How far an edge can be off when its centre and size were rounded to six decimals."""
 
 
-def recognise(context: LoadContext) -> Path | None:
-    """Return a file with rows that belong to an image, or else a dataset description.
+def recognise(context: LoadContext) -> bool:
+    """Return whether the source has rows that belong to an image, or a dataset description.
 
     A name is not enough: X-ray systems save their exposure settings beside each image as text.
     """
@@ -44,8 +44,8 @@ def recognise(context: LoadContext) -> Path | None:
             with contextlib.suppress(FileError):
                 text = read_text(path, "latin-1")
                 if _ROW.match(text) or (in_place and (paired or not text.strip())):
-                    return path
-    return next(description.yaml_files(context), None)
+                    return True
+    return any(description.yaml_files(context))
 
 
 def read(context: LoadContext) -> Iterator[Entry]:
@@ -53,13 +53,12 @@ def read(context: LoadContext) -> Iterator[Entry]:
     finder = layout.ImageFinder(context)
     layout.name_images(context)
     labels = [p for p in context.listing.with_suffix(".txt") if _is_label(p, finder, context)]
+    context.used.update(labels)
     try:
         found = description.descriptions(labels, context)
         origins = description.read_origins(labels, context)
     except FileError as error:
-        context.listing.findings.append(error.finding)
-        for image in context.listing.images:
-            context.mark_unread(image)
+        context.report_error(error, *context.listing.images)
         return
     description.read_splits(found, labels, context)
     for each in found:
@@ -72,9 +71,7 @@ def read(context: LoadContext) -> Iterator[Entry]:
             names = names_in(path.parent)
             entry = _entry(path, finder.image(path) or _elsewhere(path, context), names, context)
         except FileError as error:
-            context.listing.findings.append(error.finding)
-            for file in (path, *finder.candidates(path)):
-                context.mark_unread(file)
+            context.report_error(error, path, *finder.candidates(path))
             continue
         if entry.image in origins:
             entry.origin = origins[entry.image]
@@ -142,7 +139,7 @@ def _class_tables(
 def _elsewhere(label: Path, context: LoadContext) -> Path:
     """Return the only image of a label file's name, outside the usual layouts."""
     listing = context.listing
-    found = listing.by_stem.get(fold(label.stem), [])
+    found = listing.named(label.stem)
     if len(found) == 1 and len({take_split(listing.relative(p))[0] for p in (label, *found)}) == 1:
         message = f"its image is not in the matching folder; using {listing.relative(found[0])}"
         context.report("image-relocated", label, message, other=found[0])
@@ -172,8 +169,7 @@ def _entry(path: Path, image: Path, names: dict[int, str], context: LoadContext)
                     )
                     context.report("shape-overshoots", path, message, shape=index)
         except ShapeError as error:
-            context.report(error.code, path, f"line {index + 1}: {error}", shape=index)
-            entry.dropped = True
+            context.drop_shape(entry, error, index, f"line {index + 1}")
     if len(first_rows) > 1:
         message = (
             f"line {first_rows[True] + 1} is a box and line {first_rows[False] + 1} an outline, "
@@ -193,6 +189,10 @@ def _annotation(row: str, index: int, names: dict[int, str], size: tuple[int, in
     if number not in names and (names or number > _MAX_CLASS_ID):
         last = max(names, default=_MAX_CLASS_ID)
         raise ShapeError("class-unknown", f"class id {number:g} has no name; ids end at {last}")
+    if _is_pose(values):
+        raise ShapeError(
+            "shape-malformed", "it has keypoints, which would be mistaken for an outline"
+        )
     if len(values) != 4 and (len(values) < 6 or len(values) % 2):
         hint = "; remove the confidence if it is a prediction" if len(values) % 2 else ""
         message = f"it has {len(values)} numbers after the class, not a box's 4 or 3 or more pairs"
@@ -211,6 +211,19 @@ def _annotation(row: str, index: int, names: dict[int, str], size: tuple[int, in
     if not is_box and len(parts := rings.part(points)) > 1:
         shapes = [ring_shape(each) for each in parts]
     return annotate(names.get(int(number), str(int(number))), shapes, index=index)
+
+
+def _is_pose(values: list[float]) -> bool:
+    """Return whether a row is a box and then keypoints, each with a visibility of 0, 1 or 2."""
+    if len(values) < 7 or len(values) % 3 != 1 or not set(values[6::3]) <= {0, 1, 2}:
+        return False
+    # An outline along the image's edge has 0 and 1 too, but its points are not inside a box.
+    x, y, width, height = values[:4]
+    points = zip(values[4::3], values[5::3], values[6::3], strict=True)
+    inside = [abs(a - x) <= width / 2 and abs(b - y) <= height / 2 for a, b, seen in points if seen]
+    return 2 in values[6::3] or (
+        bool(inside) and all(inside) and 0 < min(values[:4]) <= max(values[:4]) < 1
+    )
 
 
 def _numbers(words: list[str], row: str) -> list[float]:

@@ -12,11 +12,11 @@ from xrayprep.dataset.model import SPLITS, Annotation, Dataset, Sample
 from xrayprep.dataset.regions import outlines
 from xrayprep.dataset.shapes import box_differs
 from xrayprep.findings import Finding, finding
-from xrayprep.formats.origin import origin_matters, origin_of
+from xrayprep.formats.origin import ORIGINS_NAME, origin_matters, origin_of
 from xrayprep.formats.paths import split_named
 from xrayprep.formats.registry import Format, Placed, defects_not_kept, in_split, not_kept
 from xrayprep.formats.yolo import rings
-from xrayprep.formats.yolo.description import ORIGINS_NAME, UNSPLIT_NAME
+from xrayprep.formats.yolo.description import UNSPLIT_NAME
 
 _NO_VAL = "YOLO trainers need a val split, and this dataset has none; `xrayprep split` makes one"
 

@@ -1,0 +1,249 @@
+"""Reading binary, indexed and coloured masks. Each connected area of a class is one defect."""
+
+from __future__ import annotations
+
+import csv
+import functools
+import io
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from xrayprep.dataset.model import Annotation
+from xrayprep.dataset.shapes import annotate, make_shape
+from xrayprep.errors import FileError
+from xrayprep.findings import finding
+from xrayprep.formats import layout
+from xrayprep.formats.class_files import LABELMAP, listed_classes, read_class_list, read_labelmap
+from xrayprep.formats.entries import SOLE_CLASS, Entry, LoadContext
+from xrayprep.formats.image_sets import read_image_sets
+from xrayprep.formats.masks.find_masks import AFFIX, MASK_FOLDER
+from xrayprep.formats.masks.write_masks import BACKGROUND, CLASS_LIST, IGNORE, VOID
+from xrayprep.formats.origin import ORIGIN_KEY, ORIGINS
+from xrayprep.formats.paths import absolute, best_matches, number_in, split_named
+from xrayprep.images.reader import decode_image, read_bytes, read_header
+from xrayprep.text import malformed, parse_json
+
+_CLASS_FILES = (CLASS_LIST, LABELMAP, "_classes.csv", "classes.txt", "labels.txt")
+_BACKGROUNDS = (BACKGROUND, "background", "__background__")
+_MAX_VALUES = 1000
+_MAX_COLOURS = 64
+_BLURRED_VALUES = 16
+_INVERTED_SHARE = 0.9
+
+
+class _Names(NamedTuple):
+    """Class names by pixel value, and by colour as 0xRRGGBB."""
+
+    values: dict[int, str]
+    colours: dict[int, str]
+
+
+class _Mask(NamedTuple):
+    """A mask's pixel values, whether they are colours, and the origin if we wrote it."""
+
+    values: NDArray[Any]
+    coloured: bool = False
+    origin: str | None = None
+
+
+def recognise(context: LoadContext) -> bool:
+    """Return whether the source holds masks."""
+    return bool(context.listing.masks)
+
+
+def read(context: LoadContext) -> Iterator[Entry]:
+    """Yield an entry per image that has a mask, or one for each class."""
+    layout.name_images(context)
+    names_in = functools.cache(lambda folder: _names_for(folder, context))
+    entries = []
+    for image, masks in _pairs(context):
+        entry = Entry(label_path=masks[0][0], stated=image.name, image=image)
+        try:
+            for path, label in masks:
+                _add(entry, path, label, names_in(path.parent))
+                context.used.add(path)
+        except FileError as error:
+            context.report_error(error, image)
+            continue
+        entries.append(entry)
+    if context.classes is None:
+        _name_values(entries)
+    read_image_sets(entries, context)
+    yield from entries
+
+
+def _pairs(context: LoadContext) -> Iterator[tuple[Path, list[tuple[Path, str | None]]]]:
+    """Yield images with their masks, and for each mask the class that its folder names, if any."""
+    listing, given = context.listing, context.options.masks
+    masks = [m for m in listing.masks if not given or m.is_relative_to(absolute(given))]
+    if classed := [m for m in masks if "SegmentationObject" not in m.parts]:
+        context.used.update(set(masks) - set(classed))  # VOC's same areas, numbered one by one.
+        masks = classed
+    finder = layout.ImageFinder(context)
+    found = {mask: _by_name(mask, finder, context) for mask in masks}
+    by_number = not any(images for images, _ in found.values())
+    numbered = defaultdict(list)
+    for image in listing.images if by_number else ():
+        numbered[number_in(image.stem)].append(image)
+    numbered.pop(None, None)
+    pairs = defaultdict(list)
+    for mask, (images, label) in found.items():
+        images = images or context.in_split_of(mask, numbered.get(number_in(mask.stem), []))
+        if len(images) == 1:
+            # Only the masks of one folder, or of a folder per class, can be meant to add up.
+            pairs[images[0], mask.parents[1] if label else mask.parent].append((mask, label))
+        elif images:
+            context.report_error(layout.ambiguous(mask, images), *images)
+        elif listing.scanned or not given:
+            # A folder of masks may serve more images than this source holds.
+            code = "file-ignored" if given and not by_number else "image-missing"
+            context.report(code, mask, "it is a mask, and no image has its name or its number")
+        else:
+            context.used.add(mask)
+    return ((image, own) for (image, _), own in pairs.items())
+
+
+def _by_name(
+    mask: Path, finder: layout.ImageFinder, context: LoadContext
+) -> tuple[list[Path], str | None]:
+    name, folder = AFFIX.sub("", mask.stem), mask.parent
+    if found := finder.candidates(mask) or finder.candidates(mask, name):
+        return found, None
+    per_class = MASK_FOLDER.fullmatch(folder.parent.name) and not split_named(folder.name)
+    found = finder.candidates(folder, name) if per_class else []
+    if found and not MASK_FOLDER.fullmatch(folder.name):
+        return found, folder.name
+    namesakes = context.in_split_of(mask, context.listing.named(name))
+    stated = f"{folder.as_posix()}/{namesakes[0].name}" if namesakes else ""
+    return best_matches(namesakes, stated, mask), None
+
+
+def _names_for(folder: Path, context: LoadContext) -> _Names:
+    """Return the names in the nearest class file, or else those of `--labels`."""
+    inside = (each for each in folder.parents if each.is_relative_to(context.listing.root))
+    homes = (*layout.folders_above(folder), *(inside if context.listing.scanned else ()))
+    files = (home / name for home in homes for name in _CLASS_FILES)
+    path, encoding = next(filter(os.path.isfile, files), None), context.options.encoding
+    colours = {}
+    if path and path.suffix == ".csv":  # Roboflow's rows of pixel value and class
+        rows = [row for row in csv.reader(context.text(path).splitlines()) if len(row) == 2]
+        values = {int(value): name.strip() for value, name in rows if value.strip().isdecimal()}
+    else:
+        listed = read_class_list(path, encoding) if path else listed_classes(context.options)
+        listed = [name for name in listed if name != IGNORE]
+        values = dict(enumerate(listed, 0 if listed and listed[0].lower() in _BACKGROUNDS else 1))
+        if path and path.name == LABELMAP:
+            colours = {v: k for k, v in read_labelmap(path, encoding).items() if v is not None}
+    if values:
+        named = (name for value, name in values.items() if value)
+        context.classes = list(dict.fromkeys([*(context.classes or ()), *named]))
+    return _Names(values, colours)
+
+
+def _decode(path: Path, names: _Names) -> _Mask:
+    from PIL.PngImagePlugin import PngImageFile
+
+    data = read_bytes(path)
+    header, origin = read_header(path, data=data), None
+    if header.format == "png":
+        try:
+            picture = PngImageFile(io.BytesIO(data))
+            origin = picture.info.get(ORIGIN_KEY)
+            # A palette's indices are the classes, unless its colours say more than they do.
+            indexed = picture.mode == "P" and not names.colours
+            if indexed and (names.values or not any((picture.getpalette() or [0])[:3])):
+                return _Mask(np.asarray(picture))
+            if picture.mode in ("RGBA", "LA", "P"):
+                pixels = np.array(picture.convert("RGBA"))
+                shown = pixels[..., 3] > 0
+                if not shown.all():
+                    pixels[~pixels[..., :3].any(axis=2)] = VOID  # Black paint on nothing
+                return _flattened(pixels[..., :3] * shown[..., None], names)
+        except (OSError, SyntaxError, ValueError) as error:
+            raise malformed(path, f"cannot read the mask: {error}") from error
+    mask = _flattened(decode_image(data, path).pixels, names)
+    if header.format == "jpeg" and not mask.coloured:
+        return _Mask((mask.values > VOID // 2) * np.uint8(VOID))
+    return mask._replace(origin=origin)
+
+
+def _flattened(pixels: NDArray[Any], names: _Names) -> _Mask:
+    if pixels.ndim == 2:
+        return _Mask(pixels)
+    if not names.colours and (pixels == pixels[..., :1]).all():
+        return _Mask(pixels[..., 0])
+    return _Mask(pixels.astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32), coloured=True)
+
+
+def _add(entry: Entry, path: Path, label: str | None, names: _Names) -> None:
+    """Add a mask's defects to an entry, or raise `FileError`."""
+    mask = _decode(path, names)
+    pixels, size = mask.values, mask.values.shape[::-1]
+    if entry.size not in (None, size):
+        raise malformed(path, f"it differs in size from {entry.label_path}")
+    entry.size = size
+    if mask.origin:
+        entry.origin = parse_json(mask.origin, path, ORIGINS)
+    found, counts = (each.tolist() for each in np.unique(pixels[pixels != 0], return_counts=True))
+    if not (mask.coloured or mask.origin) and found[-1:] == [VOID]:
+        if counts[-1] > _INVERTED_SHARE * pixels.size:
+            raise malformed(path, "it is nearly all white; a mask has white defects on black")
+        if len(found) > _BLURRED_VALUES and found[-2] > max([VOID // 2, *names.values]):
+            pixels, found = (pixels > VOID // 2) * np.uint8(VOID), [VOID]  # Its edges are soft.
+    if len(found) > (_MAX_COLOURS if mask.coloured else _MAX_VALUES) or any(v % 1 for v in found):
+        raise malformed(path, f"it has {len(found)} shades, and a mask has one for each class")
+    for value in found:
+        name = label or _class_of(int(value), len(found) == 1, mask, names, path)
+        if name.lower() not in _BACKGROUNDS:
+            entry.annotations += _areas(pixels == value, name, len(entry.annotations))
+
+
+def _class_of(value: int, alone: bool, mask: _Mask, names: _Names, path: Path) -> str:
+    grey = not mask.coloured or value == (value & 0xFF) * 0x010101
+    level = value & 0xFF if mask.coloured else value
+    text = str(level) if grey else f"#{value:06x}"
+    if not names.values:
+        return text
+    colour = value if mask.coloured else value * 0x010101
+    if name := names.colours.get(colour) or (grey and names.values.get(level)):
+        return name
+    classes = [name for number, name in names.values.items() if number]
+    if alone and len(classes) == 1 and not mask.origin:
+        return classes[0]
+    if text == str(VOID) and (mask.origin or not alone):
+        return IGNORE
+    raise FileError(finding("class-unknown", path, f"no class has its pixel value {text}"))
+
+
+def _areas(inside: NDArray[np.bool_], label: str, first: int) -> Iterator[Annotation]:
+    left, top, width, height = cv2.boundingRect(inside.view(np.uint8))
+    patch = inside[top : top + height, left : left + width].astype(np.uint8)
+    _, numbers, boxes, _ = cv2.connectedComponentsWithStats(patch, connectivity=8)
+    for number, (x, y, across, down, _) in enumerate(boxes[1:].tolist(), 1):
+        own = numbers[y : y + down, x : x + across] == number
+        shape = make_shape("mask", (left + x, top + y), mask=own)
+        yield annotate(label, [shape], index=first + number - 1)
+
+
+def _name_values(entries: list[Entry]) -> None:
+    """Name what no class file does: the one value of binary masks, or VOC's void beside classes."""
+    labels = [{each.label for each in entry.annotations} for entry in entries]
+    used, void = set().union(*labels), str(VOID)
+    if used <= {"1", void} and all(len(each) < 2 for each in labels):
+        names = dict.fromkeys(used, SOLE_CLASS)
+    elif {void} not in labels and all(len(each) < 3 for each in used - {void}):
+        names = {void: IGNORE}
+    else:
+        return
+    for entry in entries:
+        entry.annotations = [
+            replace(each, label=names.get(each.label, each.label)) for each in entry.annotations
+        ]

@@ -1,0 +1,260 @@
+"""Tables with one box to a row: CSV with the usual headers, and GDXray's `ground_truth.txt`."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from xrayprep.dataset.model import Shape
+from xrayprep.dataset.shapes import ShapeError, annotate, make_shape
+from xrayprep.errors import FileError, UsageError, counted, near_match
+from xrayprep.formats import layout
+from xrayprep.formats.entries import SOLE_CLASS, Entry, LoadContext
+from xrayprep.formats.listing import GDXRAY_TABLE
+from xrayprep.formats.origin import Origin
+from xrayprep.formats.paths import number_in, split_named
+from xrayprep.text import malformed
+
+_HEADERS = {
+    "image": "filename filepath imagepath imagename imagefile imagefilename imgpath imgname path "
+    "file image img imageid name",
+    "label": "class classname label labelname category categoryname defect defecttype type "
+    "name classid categoryid labelid",
+    "x1": "x1 xmin minx left xtl bboxx boxx bboxxmin x",
+    "y1": "y1 ymin miny top ytl bboxy boxy bboxymin y",
+    "x2": "x2 xmax maxx right xbr bboxxmax",
+    "y2": "y2 ymax maxy bottom ybr bboxymax",
+    "cx": "cx xc xcenter centerx xcentre centrex",
+    "cy": "cy yc ycenter centery ycentre centrey",
+    "w": "bboxwidth boxwidth bboxw boxw w width",
+    "h": "bboxheight boxheight bboxh boxh h height",
+    "image_width": "imagewidth imgwidth width",
+    "image_height": "imageheight imgheight height",
+    "split": "split subset set",
+    "score": "score confidence conf",
+}
+"""Each column's usual names, in lower case and without punctuation, the surest first."""
+
+_BOXES = (("x1", "y1", "x2", "y2"), ("x1", "y1", "w", "h"), ("cx", "cy", "w", "h"))
+_GDXRAY_COLUMNS = "image,x1,x2,y1,y2"
+_SKIPPED = ("", "_")
+_DELIMITERS = "\t;, "
+_TITLE_LINES = 20
+
+_Columns = dict[str, int]
+_Row = dict[str, str]
+
+
+def recognise(context: LoadContext) -> bool:
+    """Return whether the source has a table whose columns are known."""
+    for path in _tables(context):
+        with contextlib.suppress(FileError):
+            if path.name.lower() == GDXRAY_TABLE or _header(context.text(path).splitlines()):
+                return True
+    return False
+
+
+def read(context: LoadContext) -> Iterator[Entry]:
+    """Yield an entry per image that a table has a row for."""
+    layout.name_images(context)
+    beside = defaultdict(list)
+    for image in context.listing.images:
+        beside[image.parent].append(image)
+    for path in _tables(context):
+        try:
+            rows = _rows(path, context)
+            if rows is not None:
+                yield from _entries(rows, path, beside[path.parent], context)
+                context.used.add(path)
+        except FileError as error:
+            context.report_error(error, *context.listing.images)
+
+
+def _tables(context: LoadContext) -> list[Path]:
+    asked = context.options.columns or context.options.format == "table"
+    texts = [
+        p for p in context.listing.with_suffix(".txt") if asked or p.name.lower() == GDXRAY_TABLE
+    ]
+    return [*context.listing.with_suffix(".csv", ".tsv"), *texts]
+
+
+def _columns(names: Sequence[str]) -> _Columns:
+    """Return the position of each column that a header names."""
+    left = {re.sub(r"\(.*\)|\[.*\]|[\W_]", "", name.lower()): at for at, name in enumerate(names)}
+    columns = {}
+    for meaning, usual in _HEADERS.items():
+        if meaning in ("w", "h") and "x2" in columns:
+            continue  # Beside corners, a width is the image's.
+        if name := next((name for name in usual.split() if name in left), None):
+            columns[meaning] = left.pop(name)
+    return columns
+
+
+def _box_columns(columns: _Columns | _Row) -> tuple[str, ...]:
+    return next((names for names in _BOXES if columns.keys() >= set(names)), ())
+
+
+@functools.cache
+def _given_columns(text: str) -> _Columns:
+    names = [name.strip() for name in text.split(",")]
+    columns = _columns(names)
+    for at, name in enumerate(names):
+        if name not in _SKIPPED and at not in columns.values():
+            choices = f"{near_match(name, _HEADERS)}; choose from {', '.join(_HEADERS)} and _"
+            raise UsageError(f"--columns: {name!r} is unknown or one too many{choices}")
+    if not _box_columns(columns):
+        raise UsageError(f"--columns needs {' or '.join(','.join(each) for each in _BOXES)}")
+    return columns
+
+
+def _cells(lines: Sequence[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row that is not blank, with the number of its line."""
+    lines = [line.strip() + "\n" for line in lines] if delimiter == " " else lines
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    for row in reader:
+        if any(cells := [cell.strip() for cell in row]):
+            yield reader.line_num, cells
+
+
+def _header(lines: Sequence[str]) -> tuple[int, str, _Columns] | None:
+    """Return the header's line number, its delimiter and its columns. A title may come first."""
+    for delimiter in _DELIMITERS:
+        with contextlib.suppress(csv.Error):
+            for number, cells in _cells(lines[:_TITLE_LINES], delimiter):
+                if _box_columns(columns := _columns(cells)):
+                    return number, delimiter, columns
+    return None
+
+
+def _first_row(lines: Sequence[str], columns: _Columns) -> tuple[int, str, _Columns] | None:
+    """Like `_header`, for known columns: all that comes before the first box is passed over."""
+    for delimiter in _DELIMITERS:
+        with contextlib.suppress(csv.Error):
+            start = 0
+            for number, cells in _cells(lines, delimiter):
+                box = [cells[columns[n]] for n in _box_columns(columns) if columns[n] < len(cells)]
+                if len(box) == 4 and any(re.match(r"[-+.]?\d", cell) for cell in box):
+                    return start, delimiter, columns
+                start = number if len(box) < 4 or any(box) else start
+    return None
+
+
+def _rows(path: Path, context: LoadContext) -> dict[int, _Row] | None:
+    """Return a table's rows by line number, or None if the file is no table of boxes."""
+    lines = context.text(path).splitlines(keepends=True)
+    gdxray = path.name.lower() == GDXRAY_TABLE
+    if given := context.options.columns:
+        found = _first_row(lines, _given_columns(given))
+    else:
+        found = _header(lines)
+        if gdxray and not found:
+            found = _first_row(lines, _given_columns(_GDXRAY_COLUMNS))
+    if not found:
+        blank = not "".join(lines).strip()
+        if gdxray and not blank:
+            raise malformed(path, f"its rows are not {_GDXRAY_COLUMNS}; name them with --columns")
+        return {} if blank and (gdxray or context.listing.named(path.stem)) else None
+    start, delimiter, columns = found
+    try:
+        rows = [(number, cells) for number, cells in _cells(lines, delimiter) if number > start]
+    except csv.Error as error:
+        raise malformed(path, f"it is not a valid table: {error}") from error
+    if gdxray and not given and not start and any(len(cells) != 5 for _, cells in rows):
+        raise malformed(path, f"its rows are not {_GDXRAY_COLUMNS}; name them with --columns")
+    # A decimal comma is one only where commas do not divide the cells.
+    decimals = _box_columns(columns) if delimiter != "," else ()
+    return {
+        number: {
+            name: cells[at].replace(",", ".") if name in decimals else cells[at]
+            for name, at in columns.items()
+            if at < len(cells)
+        }
+        | ({} if "image" in columns else {"image": path.stem})
+        for number, cells in rows
+    }
+
+
+def _entries(
+    rows: dict[int, _Row], path: Path, beside: list[Path], context: LoadContext
+) -> Iterator[Entry]:
+    gdxray = path.name.lower() == GDXRAY_TABLE
+    numbered: dict[float | None, list[Path]] = defaultdict(list)
+    for each in beside:
+        numbered[number_in(each.stem)].append(each)
+
+    @functools.cache
+    def image_of(stated: str) -> Path | None:
+        own = numbered.get(_number(stated), []) if _number(stated) is not None else []
+        if len(own) == 1 or (gdxray and _number(stated) is not None):
+            return own[0] if len(own) == 1 else None
+        return context.find_image(stated, path)
+
+    # GDXray's table speaks for its whole series, so an image with no row is sound.
+    sound = beside if gdxray else [] if rows else [image_of(path.stem)]
+    entries: dict[Path | str, Entry] = {
+        image: Entry(label_path=path, stated=image.name, image=image) for image in sound if image
+    }
+    values = [_number(row[n]) or 0 for row in rows.values() for n in _box_columns(row)]
+    fractions = max(values, default=0) < 2 and any(value % 1 for value in values)
+    split = None if gdxray else layout.split_of(path, context)
+    absent = set()
+    for line, row in rows.items():
+        if not (stated := row.get("image", "").replace("\\", "/")):
+            raise malformed(path, f"line {line} names no image")
+        image = image_of(stated)
+        if image is None and gdxray and _number(stated) is not None:
+            absent.add(stated)
+            continue
+        entry = entries.setdefault(
+            image or stated, Entry(label_path=path, stated=stated, image=image)
+        )
+        entry.split = split_named(row.get("split", "")) or split
+        width, height = (_number(row.get(name, "")) for name in ("image_width", "image_height"))
+        entry.size = (int(width), int(height)) if width and height else entry.size
+        if (_number(row.get("score", "")) or 1) < 1:
+            entry.origin = Origin(provenance=("model-labelled",))
+        if not any(row.get(name) for name in ("x1", "y1", "x2", "y2", "cx", "cy", "w", "h")):
+            entry.tags += filter(None, [row.get("label")])
+            continue
+        with context.shape_errors(entry, line - 1, f"line {line}"):
+            scale = context.size_of(entry) if fractions else (1, 1)
+            if not (label := row.get("label", SOLE_CLASS)):
+                raise ShapeError("shape-malformed", "its box has no class")
+            shape = _box(row, scale, first_pixel=int(gdxray))
+            entry.annotations.append(annotate(label, [shape], index=line - 1))
+    if absent:
+        message = f"its rows for {counted(len(absent), 'absent image')} are passed over"
+        context.report("file-ignored", path, message)
+    yield from entries.values()
+
+
+def _number(text: str) -> float | None:
+    with contextlib.suppress(ValueError):
+        if abs(number := float(text)) < 1e18:
+            return number
+    return None
+
+
+def _box(row: _Row, scale: tuple[int, int], first_pixel: int) -> Shape:
+    """Return a row's box. If pixels count from 1, both of its ends are included."""
+    if not (names := _box_columns(row)):
+        raise ShapeError("shape-malformed", "it has too few cells")
+    values = []
+    for axis, name in enumerate(names):
+        if (value := _number(row[name])) is None:
+            raise ShapeError("shape-malformed", f"its {name} {row[name][:40]!r} is not a number")
+        values.append(value * scale[axis % 2])
+    left, top, right, bottom = values
+    if "w" in names:
+        width, height = values[2:]
+        if width < 0 or height < 0:
+            raise ShapeError("shape-malformed", "its box has a negative width or height")
+        left, top = (left - width / 2, top - height / 2) if "cx" in names else (left, top)
+        right, bottom = left + width - first_pixel, top + height - first_pixel
+    corners = (left - first_pixel, top - first_pixel, right, bottom)
+    return make_shape("rectangle", [round(value, 6) for value in corners])
