@@ -18,7 +18,7 @@ demo: .venv/.demo
 	@echo "Open demo/dataset/report.html and the pictures in demo/detections"
 
 test: .venv/.dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n auto
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -12,6 +12,7 @@ import shapely
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
+from xrayprep.dataset.buffering import buffer
 from xrayprep.dataset.model import Annotation, Box
 from xrayprep.dataset.regions import defect_region, polygons_of
 from xrayprep.enhancement.window import find_window, normalise
@@ -71,7 +72,9 @@ def class_colour(index: int) -> Colour:
 def rings_around(annotation: Annotation, distance: float) -> list[NDArray[np.float64]]:
     """Return closed (n, 2) paths that run `distance` pixels outside a defect, also in its holes."""
     whole = defect_region(annotation)
-    grown = whole.buffer(distance, 4, join_style="mitre" if annotation.box_only else "round")
+    grown = buffer(
+        whole, distance, quad_segs=4, join_style="mitre" if annotation.box_only else "round"
+    )
     return [
         shapely.get_coordinates(ring)
         for piece in polygons_of(grown)
