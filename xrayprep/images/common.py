@@ -93,11 +93,17 @@ def _open(file: BinaryIO) -> tuple[Header, ImageFile]:
     orientation = _orientation(picture, file)
     if orientation >= 5:
         width, height = height, width
-    turned = orientation > 1
-    notes = parse_notes(comment)
-    return Header(
-        kind, width, height, bits, orientation=orientation, turned=turned, **notes
-    ), picture
+    header = Header(
+        kind,
+        width,
+        height,
+        bits,
+        orientation=orientation,
+        turned=orientation > 1,
+        unusual=picture.mode == "CMYK",
+        **parse_notes(comment),
+    )
+    return header, picture
 
 
 def _orientation(picture: ImageFile, file: BinaryIO) -> int:

@@ -87,6 +87,7 @@ class Header(msgspec.Struct, frozen=True, gc=False):
         correction: The correction that reading applies.
         raw: The layout of a file without a header, as `WxH:DTYPE:OFFSET`.
         unusual: It is stored in a way that LabelMe or OpenCV would refuse or misread.
+        needs_codec: It is a TIFF that tifffile decodes only with imagecodecs, which LabelMe lacks.
     """
 
     format: str
@@ -105,6 +106,7 @@ class Header(msgspec.Struct, frozen=True, gc=False):
     correction: Correction | None = None
     raw: str | None = None
     unusual: bool = False
+    needs_codec: bool = False
 
     @property
     def plain(self) -> bool:

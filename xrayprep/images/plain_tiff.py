@@ -96,8 +96,8 @@ def _inspect(file: BinaryIO) -> _Layout | None:
         and sum(counts) == width * height * bits // 8
         and offsets[0] % (bits // 8) == 0
     )
-    notes = parse_notes(description)
-    header = Header("tiff", width, height, bits, inverted=inverted, **notes)
+    notes, lzw = parse_notes(description), numbers.get(_COMPRESSION) == 5
+    header = Header("tiff", width, height, bits, inverted=inverted, needs_codec=lzw, **notes)
     return _Layout(header, dtype, offsets[0] if as_array else None)
 
 

@@ -17,7 +17,9 @@ from xrayprep.images.pixels import Pixels, invert, mean_of
 _ORIENTATION_TAG = 274
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 _USUAL_COMPRESSIONS = (1, 2, 3, 4, 5, 7, 8, 32773, 32946)
-"""None, fax, LZW, JPEG, Deflate and PackBits, which every reader has."""
+"""None, fax, LZW, JPEG, Deflate and PackBits, which OpenCV and Pillow have."""
+_BUILT_IN_COMPRESSIONS = (1, 8, 32773, 32946)
+"""None, Deflate and PackBits, which tifffile has by itself."""
 
 
 class _Frame(NamedTuple):
@@ -113,6 +115,7 @@ def _inspect(tiff: tifffile.TiffFile, page: Page) -> tuple[Header, list[_Frame]]
         turned=turned,
         pages=len(frames),
         unusual=unusual,
+        needs_codec=first.compression not in _BUILT_IN_COMPRESSIONS or first.predictor > 2,
         **parse_notes(first.description),
     )
     return header, chosen

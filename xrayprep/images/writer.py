@@ -51,8 +51,10 @@ def suffix_to_write(header: Header, name: str, labels: str | None = None) -> str
 
 
 def _refused(header: Header, labels: str | None) -> bool:
-    """LabelMe opens more than 8 bits only in a TIFF."""
-    return labels == "labelme" and header.bits > 8 and header.format != "tiff"
+    """LabelMe opens more than 8 bits only in a TIFF, and then through tifffile alone."""
+    return (
+        labels == "labelme" and header.bits > 8 and (header.format != "tiff" or header.needs_codec)
+    )
 
 
 def encode_image(
