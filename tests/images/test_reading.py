@@ -1,4 +1,6 @@
 import random
+import struct
+import zlib
 
 import cv2
 import numpy as np
@@ -204,3 +206,80 @@ def test_a_colour_png_is_exact_in_other_readers(tmp_path, size):
 def test_depth_is_never_cut_to_fit_a_format():
     with pytest.raises(ValueError, match="uint16"):
         encode_image(texture(), ".jpg")
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "f4"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"imagej": True, "truncate": True},
+        {"imagej": True, "truncate": True, "byteorder": ">"},
+        {"truncate": True},
+        {"ome": True},
+        {"volumetric": True, "tile": (16, 16), "compression": "zlib"},
+        {"planarconfig": "separate"},
+    ],
+)
+def test_stacks_of_every_layout_give_what_tifffile_gives(tmp_path, options, dtype):
+    stack = np.stack([texture(seed) // 16 for seed in range(5)]).astype(dtype)
+    path = save(tmp_path / "a.tif", stack, photometric="minisblack", **options)
+    assert np.array_equal(tifffile.imread(path), stack)
+    with pytest.raises(FileError, match="5 pages"):
+        read_header(path)
+    assert np.array_equal(read_image(path, page=3).pixels, stack[3])
+    assert np.allclose(read_image(path, page="mean").pixels, stack.mean(axis=0))
+
+
+def test_a_stack_with_one_directory_that_is_cut_short_is_an_error(tmp_path):
+    path = save(tmp_path / "a.tif", np.stack([texture()] * 5), imagej=True, truncate=True)
+    path.write_bytes(path.read_bytes()[:30_000])
+    with pytest.raises(FileError, match="cut short"):
+        read_header(path)
+
+
+def test_an_image_behind_its_thumbnail_is_found(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
+        tiff.write(texture()[::4, ::4], subfiletype=1, subifds=1, metadata=None)
+        tiff.write(texture(), metadata=None)
+    assert np.array_equal(read_image(tmp_path / "a.tif").pixels, texture())
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_a_png_is_turned_by_a_tag_behind_its_pixels(tmp_path, dtype):
+    exif, pixels = PIL.Image.Exif(), texture(dtype=dtype)
+    exif[274] = 6
+    body = b"eXIf" + exif.tobytes()[6:]
+    chunk = struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+    data = encode_image(pixels, ".png")
+    (path := tmp_path / "a.png").write_bytes(data[:-12] + chunk + data[-12:])
+    assert np.array_equal(read_image(path).pixels, np.rot90(pixels, -1))
+    assert read_header(path) == read_image(path).header
+
+
+def test_a_16_bit_colour_tiff_is_turned_as_pillow_turns_it(tmp_path):
+    rgb = np.dstack([texture(seed) * 16 for seed in range(3)])
+    path = save(tmp_path / "a.tif", rgb, photometric="rgb", extratags=[(274, "H", 1, 6)])
+    with path.open("rb") as file:
+        assert np.array_equal(read_image(path).pixels >> 8, PIL.Image.open(file))
+
+
+@pytest.mark.parametrize(("top", "dtype"), [(255, "u1"), (4095, ">u2"), (65535, ">u2")])
+@pytest.mark.parametrize("magic", ["P2", "P5"])
+def test_a_pgm_keeps_its_stored_values(tmp_path, magic, top, dtype):
+    pixels = (texture() & top).astype(dtype)
+    text = " ".join(map(str, pixels.flat)).encode() + b"\n"
+    data = f"{magic}\n# a remark\n96 64\n{top}\n".encode()
+    data += text if magic == "P2" else pixels.tobytes()
+    image = decode_image(data, "a.pgm")
+    assert np.array_equal(image.pixels, pixels)
+    assert image.header.bits == 8 * pixels.itemsize
+    with pytest.raises(FileError, match=r"a\.pgm"):
+        read_header("a.pgm", data=data[:-500])
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".png", ".jpg"])
+@pytest.mark.parametrize("recipe", [None, {"alpha": 0.5}])
+def test_polarity_and_correction_travel_inside_a_file(suffix, recipe):
+    notes = {"recipe": recipe, "negative": False, "corrected": True}
+    data = encode_image(texture(dtype=np.uint8), suffix, **notes)
+    assert read_header("a", data=data).notes == notes
