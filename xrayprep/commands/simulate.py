@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from xrayprep.dataset.model import Dataset, Sample
 from xrayprep.dataset.shapes import annotate, make_shape
 from xrayprep.errors import UsageError
-from xrayprep.formats.listing import absolute
+from xrayprep.formats.paths import absolute
 from xrayprep.formats.registry import format_named
 from xrayprep.images.header import Header, check_size
 from xrayprep.images.writer import encode_image

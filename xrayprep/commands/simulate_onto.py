@@ -22,7 +22,7 @@ from xrayprep.dataset.model import Annotation, Dataset, Provenance, Sample
 from xrayprep.dataset.shapes import annotate, make_shape
 from xrayprep.errors import InputError, UsageError
 from xrayprep.findings import Finding, finding
-from xrayprep.formats.listing import fold
+from xrayprep.formats.paths import fold
 from xrayprep.formats.read_options import ReadOptions, Src
 from xrayprep.formats.registry import format_named
 from xrayprep.images.pixels import Pixels
