@@ -131,10 +131,9 @@ class _Tally:
 
     def add(self, outcome: "xrayprep_detector.Outcome") -> None:
         errors = [each for each in outcome.findings if each.severity == "error"]
-        self._counts.update(
-            {"images": 1, "with defects": int(bool(outcome.detections))}
-            | {"not read" if outcome.error is not None else "not written": int(bool(errors))}
-        )
+        self._counts.update({"images": 1, "with defects": int(bool(outcome.detections))})
+        if errors:
+            self._counts["not written" if outcome.error is None else "not read"] += 1
         if outcome.verdict:
             self._counts[outcome.verdict.result] += 1
         if not self._at_once:
