@@ -16,7 +16,7 @@ def without_manifest(folder):
     return folder
 
 
-@pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.parametrize("form", [*FORMATS, "masks"])
 def test_provenance_and_part_survive(tmp_path, form):
     stated = {
         "a": ("Rad <1> & 气", ("augmented", "planted")),

@@ -19,7 +19,7 @@ from xrayprep.errors import FileError
 from xrayprep.findings import finding
 from xrayprep.formats.listing import Listing
 from xrayprep.formats.origin import Origin
-from xrayprep.formats.paths import best_matches, fold
+from xrayprep.formats.paths import before_upload, best_matches, fold
 from xrayprep.formats.paths import take_split as take_split
 from xrayprep.formats.read_options import ReadOptions
 from xrayprep.images.header import Header
@@ -123,7 +123,8 @@ class LoadContext:
             if image := self.existing(folder, stated):
                 return image
         if self.listing.scanned is None:  # Only the label file was named.
-            return next(filter(None, (self.existing(each, name.name) for each in folders)), None)
+            names = (name.name, before_upload(name.name))
+            return next(filter(None, (self.existing(f, n) for n in names for f in folders)), None)
         namesakes = self.listing.named(name.name) or self.listing.named(name.stem)
         found = best_matches(self.in_split_of(label, namesakes), stated, label)
         return found[0] if len(found) == 1 else None

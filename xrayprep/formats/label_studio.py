@@ -6,7 +6,7 @@ import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
@@ -114,6 +114,7 @@ def _entry(task: _Task, path: Path, context: LoadContext) -> Entry | None:
     people = [each for each in (*task.annotations, *task.completions) if not each.was_cancelled]
     models = [each for each in task.predictions if isinstance(each, _Answer)]
     if not (people or models):
+        context.mark_unread(stated, *context.listing.named(PurePosixPath(stated).stem))
         return None
     entry = Entry(label_path=path, stated=stated, image=context.find_image(stated, path))
     if not people:

@@ -9,13 +9,12 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from urllib.parse import unquote
 
 from xrayprep.dataset.manifest import MANIFEST_NAME
 from xrayprep.errors import InputError, UsageError
 from xrayprep.findings import Finding, finding
 from xrayprep.formats.masks.find_masks import find_masks
-from xrayprep.formats.paths import absolute, fold
+from xrayprep.formats.paths import absolute, before_upload, fold
 from xrayprep.formats.read_options import ReadOptions
 from xrayprep.images.signatures import is_image, why_unread
 from xrayprep.text import StrPath
@@ -31,7 +30,6 @@ _LABEL_SUFFIXES = (
     *(".jsonl", ".ndjson", ".geojson", *OPAQUE_LABEL_SUFFIXES),
 )
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(?:-|__)")
 _LITTER = ("__MACOSX", "$RECYCLE.BIN", "@eaDir")
 _MOST_ROUTES = 4
 """Folders that link to each other would otherwise be listed by every route between them."""
@@ -79,8 +77,8 @@ class Listing:
 
     def named(self, stem: str) -> list[Path]:
         """Return the images of this name, or of the name that Label Studio changed into it."""
-        plain = _as_uploaded(_UPLOAD_PREFIX.sub("", unquote(stem)))
-        return self.by_stem.get(fold(stem)) or self._by_uploaded_stem.get(plain, [])
+        found = self.by_stem.get(fold(stem))
+        return found or self._by_uploaded_stem.get(_as_uploaded(before_upload(stem)), [])
 
     @cached_property
     def _by_uploaded_stem(self) -> dict[str, list[Path]]:

@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
 
 from xrayprep.text import StrPath
 
@@ -14,6 +15,7 @@ _SPLIT_NAME = re.compile(
     r"(?:(train(?:ing|val)?)|(val(?:id(?:ation)?)?|dev|eval)|(test(?:ing|-dev)?))"
     r"(?:20\d\d|[-_ ]?(?:set|data|images?|imgs|labels|annotations|masks))?"
 )
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(?:-|__)")
 _NUMBER = re.compile(r"(\d{1,18})\D*$")
 
 
@@ -25,6 +27,11 @@ def absolute(path: StrPath) -> Path:
 def fold(text: str) -> str:
     """Return a name as Windows and macOS compare it."""
     return unicodedata.normalize("NFC", text).casefold()
+
+
+def before_upload(name: str) -> str:
+    """Return a name without the escapes, and the random prefix, that Label Studio gives it."""
+    return _UPLOAD_PREFIX.sub("", unquote(name))
 
 
 def number_in(stem: str) -> int | None:

@@ -41,7 +41,7 @@ _HEADERS = {
 """Each column's usual names, in lower case and without punctuation, the surest first."""
 
 _BOXES = (("x1", "y1", "x2", "y2"), ("x1", "y1", "w", "h"), ("cx", "cy", "w", "h"))
-_GDXRAY_COLUMNS = "image,x1,x2,y1,y2"
+_GDXRAY_COLUMNS = ("image", "x1", "x2", "y1", "y2")
 _SKIPPED = ("", "_")
 _DELIMITERS = "\t;, "
 _TITLE_LINES = 20
@@ -99,7 +99,6 @@ def _box_columns(columns: _Columns | _Row) -> tuple[str, ...]:
     return next((names for names in _BOXES if columns.keys() >= set(names)), ())
 
 
-@functools.cache
 def _given_columns(text: str) -> _Columns:
     names = [name.strip() for name in text.split(",")]
     columns = _columns(names)
@@ -147,25 +146,22 @@ def _first_row(lines: Sequence[str], columns: _Columns) -> tuple[int, str, _Colu
 def _rows(path: Path, context: LoadContext) -> dict[int, _Row] | None:
     """Return a table's rows by line number, or None if the file is no table of boxes."""
     lines = context.text(path).splitlines(keepends=True)
-    gdxray = path.name.lower() == GDXRAY_TABLE
-    if given := context.options.columns:
-        found = _first_row(lines, _given_columns(given))
-    else:
-        found = _header(lines)
-        if gdxray and not found:
-            found = _first_row(lines, _given_columns(_GDXRAY_COLUMNS))
+    gdxray, given = path.name.lower() == GDXRAY_TABLE, context.options.columns
+    found = _first_row(lines, _given_columns(given)) if given else _header(lines)
+    if gdxray and not (found or given):
+        return _gdxray_rows(lines, path)
     if not found:
         blank = not "".join(lines).strip()
-        if gdxray and not blank:
-            raise malformed(path, f"its rows are not {_GDXRAY_COLUMNS}; name them with --columns")
-        return {} if blank and (gdxray or context.listing.named(path.stem)) else None
+        return {} if blank and context.listing.named(path.stem) else None
     start, delimiter, columns = found
     try:
-        rows = [(number, cells) for number, cells in _cells(lines, delimiter) if number > start]
+        cells_at = dict(_cells(lines, delimiter))
     except csv.Error as error:
         raise malformed(path, f"it is not a valid table: {error}") from error
-    if gdxray and not given and not start and any(len(cells) != 5 for _, cells in rows):
-        raise malformed(path, f"its rows are not {_GDXRAY_COLUMNS}; name them with --columns")
+    rows = [(number, cells) for number, cells in cells_at.items() if number > start]
+    for number, cells in () if given else rows:
+        if any(cells[len(cells_at[start]) :]):
+            raise malformed(path, f"line {number} has more cells than the header")
     # A decimal comma is one only where commas do not divide the cells.
     decimals = _box_columns(columns) if delimiter != "," else ()
     return {
@@ -179,6 +175,17 @@ def _rows(path: Path, context: LoadContext) -> dict[int, _Row] | None:
     }
 
 
+def _gdxray_rows(lines: list[str], path: Path) -> dict[int, _Row]:
+    rows = {}
+    for number, line in enumerate(lines, 1):
+        if cells := line.replace(",", " ").split():
+            if len(cells) != len(_GDXRAY_COLUMNS) or (_number(cells[0]) or 0.5) % 1:
+                expected = f"{', '.join(_GDXRAY_COLUMNS)}; name other columns with --columns"
+                raise malformed(path, f"line {number} is not {expected}")
+            rows[number] = dict(zip(_GDXRAY_COLUMNS, cells, strict=True))
+    return rows
+
+
 def _entries(
     rows: dict[int, _Row], path: Path, beside: list[Path], context: LoadContext
 ) -> Iterator[Entry]:
@@ -189,9 +196,12 @@ def _entries(
 
     @functools.cache
     def image_of(stated: str) -> Path | None:
-        own = numbered.get(_number(stated), []) if _number(stated) is not None else []
-        if len(own) == 1 or (gdxray and _number(stated) is not None):
-            return own[0] if len(own) == 1 else None
+        if (number := _number(stated)) is not None:
+            own = numbered.get(number, [])
+            if len(own) > 1:
+                raise layout.ambiguous(path, own)
+            if own or gdxray:
+                return own[0] if own else None
         return context.find_image(stated, path)
 
     # GDXray's table speaks for its whole series, so an image with no row is sound.
@@ -201,6 +211,9 @@ def _entries(
     }
     values = [_number(row[n]) or 0 for row in rows.values() for n in _box_columns(row)]
     fractions = max(values, default=0) < 2 and any(value % 1 for value in values)
+    if fractions and not context.options.columns and _BOXES[1] in map(_box_columns, rows.values()):
+        advice = "name them x1,y1 or cx,cy with --columns"
+        raise malformed(path, f"its fractions x and y may be a corner or the centre; {advice}")
     split = None if gdxray else layout.split_of(path, context)
     absent = set()
     for line, row in rows.items():

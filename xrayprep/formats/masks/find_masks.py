@@ -13,11 +13,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from xrayprep.errors import FileError
-from xrayprep.formats.paths import fold, number_in
+from xrayprep.formats.paths import fold, number_in, words_in
 
 MASK_FOLDER = re.compile(
-    r"(?:.*[-_ ])?(?:masks?|labels?|gt|ground[-_ ]?truths?|segs?|segmentation(?:s|class|object)?"
-    r"|annotations?|anns?)(?:[-_ ].*)?|.*annot",
+    r"masks?|labels?|gt|ground[-_ ]?truths?|segs?|segmentation(?:s|class|object)?|annotations?"
+    r"|anns?|\w*annot",
     re.IGNORECASE,
 )
 AFFIX = re.compile(
@@ -49,9 +49,7 @@ def find_masks(images: Sequence[Path], root: Path | None) -> set[Path]:
     masks: set[Path] = set()
     suspects = []
     for (folder, suffix, affixed), files in groups.items():
-        inside = root and files[0].is_relative_to(root)
-        names = Path(folder).parts[len(root.parts) - 1 if root and inside else -_FOLDERS_ABOVE :]
-        if affixed or any(map(MASK_FOLDER.fullmatch, names)):
+        if affixed or _named_for_masks(Path(folder), root):
             masks.update(files if _look_like_masks(files, named=True) else ())
         elif suffix in _LOSSLESS and len(groups) > 1 and _may_be_mask(files[0], groups):
             suspects += files if _look_like_masks(files, named=False) else []
@@ -60,6 +58,15 @@ def find_masks(images: Sequence[Path], root: Path | None) -> set[Path]:
     keys = set(map(_pairing_key, others))
     paired = {each.parent for each in suspects if _pairing_key(each) in keys}
     return masks | {each for each in suspects if each.parent in paired}
+
+
+def _named_for_masks(folder: Path, root: Path | None) -> bool:
+    """Return whether a path has a name like `masks`; inside the source, a word like it will do."""
+    if root is None or not folder.is_relative_to(root):
+        return any(map(MASK_FOLDER.fullmatch, folder.parts[-_FOLDERS_ABOVE:]))
+    inside = folder.parts[len(root.parts) :]
+    words = (word for name in inside for word in (name, *words_in(name)))
+    return any(map(MASK_FOLDER.fullmatch, (root.name, *words)))
 
 
 def _pairing_key(path: Path) -> int | str:

@@ -47,11 +47,11 @@ class _Names(NamedTuple):
 
 
 class _Mask(NamedTuple):
-    """A mask's pixel values, whether they are colours, and the origin if we wrote it."""
+    """A mask's pixel values, whether they are colours, and its origin as JSON if we wrote it."""
 
     values: NDArray[Any]
     coloured: bool = False
-    origin: str | None = None
+    origin: str = ""
 
 
 def recognise(context: LoadContext) -> bool:
@@ -152,11 +152,11 @@ def _decode(path: Path, names: _Names) -> _Mask:
     from PIL.PngImagePlugin import PngImageFile
 
     data = read_bytes(path)
-    header, origin = read_header(path, data=data), None
+    header, origin = read_header(path, data=data), ""
     if header.format == "png":
         try:
             picture = PngImageFile(io.BytesIO(data))
-            origin = picture.info.get(ORIGIN_KEY)
+            origin = str(picture.info.get(ORIGIN_KEY, ""))
             # A palette's indices are the classes, unless its colours say more than they do.
             indexed = picture.mode == "P" and not names.colours
             if indexed and (names.values or not any((picture.getpalette() or [0])[:3])):
@@ -237,7 +237,7 @@ def _name_values(entries: list[Entry]) -> None:
     """Name what no class file does: the one value of binary masks, or VOC's void beside classes."""
     labels = [{each.label for each in entry.annotations} for entry in entries]
     used, void = set().union(*labels), str(VOID)
-    if used <= {"1", void} and all(len(each) < 2 for each in labels):
+    if used <= {"1", void, "65535"} and all(len(each) < 2 for each in labels):
         names = dict.fromkeys(used, SOLE_CLASS)
     elif {void} not in labels and all(len(each) < 3 for each in used - {void}):
         names = {void: IGNORE}
