@@ -29,7 +29,20 @@ from xrayprep.images.pixels import Pixels
 from xrayprep.simulation import simulate_wheel
 
 FILLS = (cv2.BORDER_CONSTANT, cv2.BORDER_REFLECT_101, cv2.BORDER_REPLICATE)
-KINDS = ("jpeg", "tone", "turn", "shift", "crops", "enhance", "combined", "siblings")
+FILTERS = (cv2.INTER_AREA, cv2.INTER_LINEAR, cv2.INTER_CUBIC, cv2.INTER_LANCZOS4)
+KINDS = {
+    "whole-pixel": ("jpeg", "tone", "turn", "shift", "crops", "enhance", "combined", "siblings"),
+    "resampled": (
+        "resize",
+        "rotate",
+        "resize rotate",
+        "resize turn jpeg",
+        "rotate turn jpeg",
+        "enhance resize rotate",
+        "crop resize jpeg",
+        "enhance turn resize rotate jpeg",
+    ),
+}
 
 
 def stretch(pixels: Pixels, clipped: float = 0.0, gamma: float = 1.0) -> Pixels:
@@ -83,6 +96,24 @@ class Editor:
         padded = cv2.copyMakeBorder(pixels, *borders, int(self.rng.choice(FILLS)))
         return padded[max(0, -dy) :, max(0, -dx) :][:height, :width].copy()
 
+    def crop(self, pixels: Pixels) -> Pixels:
+        dy, dx = self._offset(*pixels.shape, 0.8)
+        return pixels[dy:, dx:]
+
+    def resize(self, pixels: Pixels) -> Pixels:
+        zoom = 2 ** self.rng.uniform(-1, 1)
+        size = [round(zoom * side) for side in pixels.shape[::-1]]
+        return cv2.resize(pixels, size, interpolation=int(self.rng.choice(FILTERS)))
+
+    def rotate(self, pixels: Pixels) -> Pixels:
+        """Rotate by up to 15 degrees, within the frame or, one time in three, in a larger one."""
+        size = np.array(pixels.shape[::-1])
+        matrix = cv2.getRotationMatrix2D((size / 2).tolist(), self.rng.uniform(-15, 15), 1)
+        frame = abs(matrix[:, :2]) @ size if self.rng.random() < 1 / 3 else size
+        matrix[:, 2] += (frame - size) / 2
+        fill = int(self.rng.choice(FILLS))
+        return cv2.warpAffine(pixels, matrix, frame.astype(int).tolist(), borderMode=fill)
+
     def _offset(self, height: int, width: int, least_shared: float) -> Pixels:
         shared, along_y = self.rng.uniform(least_shared, 1), self.rng.random()
         return (
@@ -101,11 +132,19 @@ class Editor:
             enhanced = self.enhance(pixels)
             one, other = (self.jpeg(self.shift(self.turn(enhanced), 0.9)) for _ in range(2))
             return one, other
-        return pixels, getattr(self, kind)(pixels)
+        copy = pixels
+        for edit in kind.split():
+            copy = getattr(self, edit)(copy)
+        return pixels, copy
 
 
-def folder_pictures(folder: Path) -> list[Pixels]:
+def folder_pictures(folder: Path, half: int | None) -> list[Pixels]:
+    """Read a folder's images, or every second one; of many subfolders, every second subfolder."""
     paths = sorted(path for path in folder.rglob("*") if path.suffix.lower() in IMAGE_SUFFIXES)
+    if half is not None:
+        parents = sorted({path.parent for path in paths})
+        by_folder = [path for path in paths if path.parent in parents[half::2]]
+        paths = by_folder if len(parents) > 4 else paths[half::2]
     return [read_image(path, grey=True).pixels for path in paths]
 
 
@@ -160,7 +199,13 @@ def group_labels(count: int, matches: list[Match]) -> Pixels:
 
 
 def measure(
-    name: str, sources: list[Pixels], editor: Editor, planted: int, *, overlapping: bool = False
+    name: str,
+    sources: list[Pixels],
+    editor: Editor,
+    kinds: tuple[str, ...],
+    planted: int,
+    *,
+    overlapping: bool = False,
 ) -> None:
     """Plant about `planted` pairs, at most one for each source and round, and print the scores."""
     tried: Counter[str] = Counter()
@@ -170,7 +215,7 @@ def measure(
     while tried.total() < planted:
         pictures, origin, pairs = list(sources), list(range(len(sources))), []
         for source in editor.rng.permutation(len(sources))[: planted - tried.total()]:
-            kind = KINDS[tried.total() % len(KINDS)]
+            kind = kinds[tried.total() % len(kinds)]
             pictures[source], copy = editor.pair(kind, sources[source])
             pairs.append((kind, source, len(pictures)))
             pictures.append(copy)
@@ -244,6 +289,10 @@ def main() -> None:
     parser.add_argument("--planted", type=int, default=400, help="pairs to plant in each set")
     parser.add_argument("--enhancer", type=Path, help="a script whose enhance(pixels) is used too")
     parser.add_argument("--scale", nargs="+", type=int, default=[], help="counts of wheels to time")
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
+    parser.add_argument(
+        "--half", type=int, choices=(0, 1), help="0 to choose settings on, 1 to report on"
+    )
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
 
@@ -256,13 +305,18 @@ def main() -> None:
     if options.folders or options.overlapping or options.wheels:
         print("| Set | Pictures | Precision | Recall | Missed | Fingerprint, ms | Search, ms |")
         print("|---" * 7 + "|")
+
+    def run(name: str, pictures: list[Pixels], *, overlapping: bool) -> None:
+        for kinds in options.kinds:
+            label = f"{name}, {kinds}"
+            measure(label, pictures, editor, KINDS[kinds], options.planted, overlapping=overlapping)
+
     for folder in options.overlapping + options.folders:
-        overlapping = folder in options.overlapping
-        pictures = folder_pictures(folder)
-        measure(folder.name, pictures, editor, options.planted, overlapping=overlapping)
+        pictures = folder_pictures(folder, options.half)
+        run(folder.name, pictures, overlapping=folder in options.overlapping)
     if options.wheels:
         wheels = list(wheel_pictures(options.wheels, options.size, options.seed))
-        measure(f"wheels of {options.size}", wheels, editor, options.planted)
+        run(f"wheels of {options.size}", wheels, overlapping=False)
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ def test_any_shape_and_dtype_finds_its_flip_and_nothing_else(shape, dtype):
 
 @pytest.mark.parametrize("shape", [(0, 5), (5,), (5, 5, 3)])
 def test_what_is_not_a_grey_picture_is_refused(shape):
-    with pytest.raises(ValueError, match="grey picture"):
+    with pytest.raises(ValueError, match="grey image"):
         fingerprint(np.zeros(shape))
 
 

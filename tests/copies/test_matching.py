@@ -158,7 +158,7 @@ def test_groups_depend_on_neither_order_nor_workers():
         assert groups(matches([pictures[i] for i in order], workers), order) == expected
 
 
-def test_castings_of_one_design_are_not_compared_pair_by_pair():
+def test_castings_of_one_design_are_seldom_decoded():
     pictures = [casting(seed, (160, 160)) for seed in range(300)]
     loads = []
 
@@ -167,7 +167,7 @@ def test_castings_of_one_design_are_not_compared_pair_by_pair():
         return pictures[index]
 
     assert find_copies([fingerprint(pixels) for pixels in pictures], load, workers=1) == []
-    assert len(loads) < 3 * len(pictures)
+    assert len(loads) < len(pictures)
 
 
 def test_no_pictures_give_no_matches():

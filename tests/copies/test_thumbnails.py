@@ -20,5 +20,5 @@ def test_only_twins_are_proposed_also_across_blocks():
     design = rng.random((24, 24))
     pictures = [design + rng.normal(0, 0.005, design.shape) for _ in range(2500)]
     pictures += [3 * each + rng.normal(7, 0.001, design.shape) for each in pictures[:50]]
-    pairs = near_twins(list(map(thumbnail, pictures)), [design.shape] * len(pictures))
+    pairs = near_twins(list(map(thumbnail, pictures)))
     assert list(pairs) == [(n, 2500 + n) for n in range(50)]

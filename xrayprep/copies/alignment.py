@@ -1,83 +1,159 @@
-"""Where one picture lies on another, to the whole pixel."""
+"""Where one image lies on another, to a fraction of a pixel."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
 
-from xrayprep.copies.grain import cut_tiles
-from xrayprep.copies.search import Candidate
+from xrayprep.copies.keypoints import Points
+from xrayprep.copies.symmetry import MATRICES, orient
 from xrayprep.images.pixels import Pixels
 
-_PROBE = 64
-_PROBES = 64
-_WHITENING = 0.9
-_CUTOFF = 0.35  # cycles per pixel; above it JPEG keeps little
+_SAMPLED_SIDE = 100
+_MAX_STEPS = 8
+_OVERSHOOT = 1.3  # noise that the images do not share steepens the slopes, and shortens each step
+_SETTLED = 0.05  # pixels
 
 
 @dataclass(frozen=True, slots=True)
 class Alignment:
-    """Two frames, the second already turned to the orientation of the first.
+    """An affine map between the frames of two images.
 
     Attributes:
-        first: Height and width of one picture.
+        first: Height and width of one image.
         second: Height and width of the other.
-        corner: Row and column, in the first picture, of the second's top left pixel.
+        matrix: 3x3; takes (x, y, 1) of a pixel in the first image to its place in the second.
+        inverted: Whether dark in one is bright in the other.
     """
 
-    first: tuple[int, ...]
-    second: tuple[int, ...]
-    corner: tuple[int, ...]
+    first: tuple[int, int]
+    second: tuple[int, int]
+    matrix: Pixels
+    inverted: bool = False
 
-    @classmethod
-    def of(cls, candidate: Candidate, first: tuple[int, ...], second: tuple[int, ...]) -> Alignment:
-        """Return the alignment that a candidate proposes for pictures of these stored shapes."""
-        turned = second[::-1] if candidate.symmetry & 4 else second
-        axes = zip(first, turned, candidate.shift[::-1], strict=True)
-        return cls(first, turned, tuple(round(shift + (a - b) / 2) for a, b, shift in axes))
+    @property
+    def scale(self) -> float:
+        """How many times larger things are in the second image."""
+        (a, b), (c, d) = self.matrix[:2, :2].tolist()
+        return math.sqrt(abs(a * d - b * c))
+
+    @property
+    def symmetry(self) -> int:
+        """The flip or quarter turn that brings the second image nearest to the first."""
+        return int((MATRICES * self.matrix[:2, :2].T).sum(axis=(1, 2)).argmax())
+
+    @property
+    def degrees(self) -> float:
+        """The rotation that is left after that, 0 to 45."""
+        (a, b), (c, d) = MATRICES[self.symmetry] @ self.matrix[:2, :2]
+        return abs(math.degrees(math.atan2(c - b, a + d)))
 
     @property
     def overlap(self) -> float:
         """The share of the smaller frame that lies within the other, 0 to 1."""
-        height, width = (stop - start for start, stop in self._spans())
-        return height * width / min(self.first[0] * self.first[1], self.second[0] * self.second[1])
+        frames = _corners(self.first) @ self.matrix[:2].T, _corners(self.second)[:, :2]
+        one, other = (frame.astype(np.float32) for frame in frames)
+        shared, _ = cv2.intersectConvexConvex(one, other)
+        return min(1.0, shared / (min(cv2.contourArea(one), cv2.contourArea(other)) or math.inf))
 
-    def shared_parts(self, first: Pixels, second: Pixels) -> tuple[Pixels, Pixels]:
-        """Return views of the part that the two pictures share."""
-        (top, bottom), (left, right) = self._spans()
-        row, column = self.corner
-        return (
-            first[top:bottom, left:right],
-            second[top - row : bottom - row, left - column : right - column],
+    @property
+    def on_grid(self) -> bool:
+        """Whether pixels land on pixels, as after a crop, flip or quarter turn."""
+        return bool(self.scale == 1 and (self.matrix % 1 == 0).all())
+
+    def reversed(self) -> Alignment:
+        """Return the map from the second image to the first."""
+        return Alignment(self.second, self.first, np.linalg.inv(self.matrix), self.inverted)
+
+    def warp(self, second: Pixels) -> Pixels:
+        """Return the second image, of float32, in the first one's frame; NaN outside its own."""
+        order = cv2.INTER_NEAREST if self.on_grid else cv2.INTER_LINEAR
+        flags = order | cv2.WARP_INVERSE_MAP
+        return cv2.warpAffine(
+            second, self.matrix[:2], self.first[::-1], flags=flags, borderValue=(math.nan,)
         )
 
-    def refined(self, first: Pixels, second: Pixels, *, inverted: bool) -> Alignment:
-        """Return the alignment that phase correlation prefers, up to about 20 pixels away.
+    def shared_parts(self, first: Pixels, second: Pixels) -> tuple[Pixels, Pixels]:
+        """Return views of what two images on one grid share, both turned as the first is."""
+        turned = orient(second, self.symmetry)
+        frame = _corners(self.second) @ np.linalg.inv(self.matrix).T
+        left, top = np.rint(frame.min(axis=0)[:2] + 0.5).astype(int).tolist()
+        one, other = first[max(0, top) :, max(0, left) :], turned[max(0, -top) :, max(0, -left) :]
+        height, width = np.minimum(one.shape, other.shape)
+        return one[:height, :width], other[:height, :width]
 
-        Landmarks on edges slide along them, and one pixel of error hides a shared grain.
+    def resized(self, first: tuple[int, int], second: tuple[int, int]) -> Alignment:
+        """Return the alignment of the two images after resizing them to these shapes."""
+        matrix = stretch(self.second, second) @ self.matrix @ stretch(first, self.first)
+        return Alignment(first, second, matrix, self.inverted)
+
+    def refined(self, first: Pixels, second: Pixels) -> Alignment:
+        """Return the nearby alignment under which these versions of the two images agree best.
+
+        They may be of any size, and must have one polarity. The steps are Lucas and Kanade's, on
+        detail of even contrast, so that neither enhancement nor a few strong edges decide.
         """
-        parts = self.shared_parts(first, second)
-        size = min(_PROBE, *parts[0].shape)
-        one, other = (_whitened_spectra(cut_tiles(part, size, _PROBES, size)) for part in parts)
-        frequency = np.hypot(np.fft.fftfreq(size)[:, None], np.fft.rfftfreq(size))
-        cross = (one * other.conj()).sum(axis=0) * np.exp(-((frequency / _CUTOFF) ** 2))
-        scores = np.fft.irfft2(-cross if inverted else cross, (size, size))
-        peak = divmod(int(scores.argmax()), size)
-        moves = ((at + size // 2) % size - size // 2 for at in peak)
-        return replace(self, corner=tuple(a + b for a, b in zip(self.corner, moves, strict=True)))
+        small = self.resized(first.shape, second.shape)
+        target, moving = _local_contrast(first), _local_contrast(second)
+        step = max(1, round(math.sqrt(first.size) / _SAMPLED_SIDE))
+        grid = np.s_[: first.shape[0] : step, : first.shape[1] : step]
+        y, x = np.mgrid[grid].reshape(2, -1)
+        dx, dy = (
+            cv2.Sobel(target, -1, *order, ksize=1)[grid].ravel() / 2 for order in ((1, 0), (0, 1))
+        )
+        slopes = np.stack([dx * x, dx * y, dx, dy * x, dy * y, dy])
+        change = np.zeros((3, 3))
+        for _ in range(_MAX_STEPS):
+            error = (small.warp(moving)[grid] - target[grid]).ravel()
+            outside = np.isnan(error)
+            error[outside] = 0
+            weighted = slopes * (~outside / (1 + error**2))
+            change[:2] = np.linalg.lstsq(weighted @ slopes.T, weighted @ error)[0].reshape(2, 3)
+            moved = abs(_corners(small.first) @ change.T).max()
+            if moved > min(first.shape) / 4:
+                break
+            small = replace(small, matrix=small.matrix @ (np.eye(3) - _OVERSHOOT * change))
+            if moved < _SETTLED:
+                break
+        return small.resized(self.first, self.second)
 
-    def _spans(self) -> list[tuple[int, int]]:
-        axes = zip(self.first, self.second, self.corner, strict=True)
-        return [(max(0, at), max(0, at, min(a, at + b))) for a, b, at in axes]
+    def snapped(self, tolerance: float) -> Alignment:
+        """Return the alignment on the pixel grid within `tolerance` pixels, or else this one."""
+        corners = _corners(self.first)
+        exact = np.eye(3)
+        exact[:2, :2] = MATRICES[self.symmetry].T
+        exact[:, 2] += np.rint((self.matrix - exact) @ corners.mean(axis=0))
+        near = abs(corners @ (self.matrix - exact).T).max() < tolerance
+        return replace(self, matrix=exact) if near else self
 
 
-def _whitened_spectra(tiles: Pixels) -> Pixels:
-    """Return each tile's spectrum, flattened so that noise has a say beside the edges."""
-    window = np.hanning(tiles.shape[1]).astype(np.float32)
-    with np.errstate(all="ignore"):
-        tiles = tiles - tiles.mean(axis=(1, 2), keepdims=True)
-        tiles /= np.abs(tiles).max(where=np.isfinite(tiles), initial=0)
-        tiles[~np.isfinite(tiles)] = 0
-    spectra = np.fft.rfft2(tiles.astype(np.float32, copy=False) * np.outer(window, window))
-    return np.asarray(spectra / (np.abs(spectra) + 1e-12) ** _WHITENING)
+def similarity(source: Points, target: Points, *, mirrored: bool) -> Pixels:
+    """Return the matrix of the resizing, rotation and shift that best takes source to target."""
+    source = source.conj() if mirrored else source
+    centred = source - source.mean()
+    factor = complex(np.vdot(centred, target - target.mean()) / np.vdot(centred, centred))
+    down = -1j * factor if mirrored else 1j * factor
+    columns = np.array([factor, down, target.mean() - factor * source.mean()])
+    return np.array([columns.real, columns.imag, (0, 0, 1)])
+
+
+def stretch(shape: tuple[int, int], to: tuple[int, int]) -> Pixels:
+    """Return the matrix of `cv2.resize`, which keeps the frame's outer edges."""
+    y, x = to[0] / shape[0], to[1] / shape[1]
+    return np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]])
+
+
+def _local_contrast(pixels: Pixels) -> Pixels:
+    """Return the fine detail of a float32 image, divided by its own strength around."""
+    smooth = cv2.GaussianBlur(pixels, (5, 5), 0)
+    band = smooth - cv2.blur(smooth, (7, 7))
+    activity = cv2.blur(np.abs(band), (9, 9))
+    return np.asarray(band / (activity + 0.05 * cv2.mean(activity)[0] + 1e-20))
+
+
+def _corners(shape: tuple[int, int]) -> Pixels:
+    bottom, right = shape[0] - 0.5, shape[1] - 0.5
+    return np.array([[-0.5, -0.5, 1], [right, -0.5, 1], [right, bottom, 1], [-0.5, bottom, 1]])

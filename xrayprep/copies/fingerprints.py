@@ -1,4 +1,4 @@
-"""What is remembered of each picture, so that copies are found without keeping pixels."""
+"""What is remembered of each image, so that copies are found without keeping pixels."""
 
 from __future__ import annotations
 
@@ -6,30 +6,30 @@ import msgspec
 import numpy as np
 import xxhash
 
-from xrayprep.copies.landmarks import find_landmarks
+from xrayprep.copies.keypoints import find_keypoints
 from xrayprep.copies.symmetry import SYMMETRIES, orient
 from xrayprep.copies.thumbnails import thumbnail
 from xrayprep.images.pixels import Pixels
 
-_FEW_LANDMARKS = 16
+_FEW_KEYPOINTS = 16
 _SMALL_AREA = 512**2
 
 
-class Fingerprint(msgspec.Struct, frozen=True, array_like=True, tag=0):
-    """A few kilobytes that stand for one picture.
+class Fingerprint(msgspec.Struct, frozen=True, array_like=True, tag=1):
+    """A few kilobytes that stand for one image.
 
     Attributes:
         shape: Height and width in pixels.
         digest: A 128-bit hash of the shape, dtype and every pixel.
-        landmarks: Packed `LANDMARK` records.
-        thumbnail: The whole picture, reduced.
-        upright: For a small or plain picture, whose landmarks may prove little: a digest that its
+        keypoints: Packed `KEYPOINT` records.
+        thumbnail: The whole image, reduced.
+        upright: For a small or plain image, whose keypoints may prove little: a digest that its
             eight orientations share, and the symmetry under which it was taken.
     """
 
     shape: tuple[int, int]
     digest: bytes
-    landmarks: bytes
+    keypoints: bytes
     thumbnail: bytes
     upright: tuple[bytes, int] | None = None
 
@@ -47,7 +47,7 @@ class Fingerprint(msgspec.Struct, frozen=True, array_like=True, tag=0):
 
 
 def fingerprint(pixels: Pixels) -> Fingerprint:
-    """Return the fingerprint of a picture. Safe to call from several threads.
+    """Return the fingerprint of an image. Safe to call from several threads.
 
     Args:
         pixels: Grey values at full depth, shape (height, width), of any real dtype and range.
@@ -57,15 +57,15 @@ def fingerprint(pixels: Pixels) -> Fingerprint:
         ValueError: If the array is empty or not two-dimensional.
     """
     if pixels.ndim != 2 or pixels.size == 0:
-        raise ValueError(f"expected a grey picture of shape (height, width), not {pixels.shape}")
+        raise ValueError(f"expected a grey image of shape (height, width), not {pixels.shape}")
     pixels = np.ascontiguousarray(pixels, dtype=pixels.dtype.newbyteorder("="))
-    finite = _filterable(pixels)
-    landmarks = find_landmarks(finite)
-    plain = pixels.size <= _SMALL_AREA or len(landmarks) < _FEW_LANDMARKS
+    finite, _ = filterable(pixels)
+    keypoints = find_keypoints(finite)
+    plain = pixels.size <= _SMALL_AREA or len(keypoints) < _FEW_KEYPOINTS
     upright = _upright(pixels) if plain else None
     height, width = pixels.shape
     return Fingerprint(
-        (height, width), _digest(pixels), landmarks.tobytes(), thumbnail(finite), upright
+        (height, width), _digest(pixels), keypoints.tobytes(), thumbnail(finite), upright
     )
 
 
@@ -77,24 +77,31 @@ def _upright(pixels: Pixels) -> tuple[bytes, int]:
     return min((_digest(views[each]), each) for each in SYMMETRIES if rows[each] == least)
 
 
-def _filterable(pixels: Pixels) -> Pixels:
-    """Return uint8 and uint16 pictures unchanged, and any other as finite float32.
+def filterable(pixels: Pixels) -> tuple[Pixels, float]:
+    """Return an image that OpenCV can filter, and the step to which its values were rounded.
 
-    The typical grey becomes zero and the typical spread one, so that float32 keeps the grain of
-    values that are huge, tiny or far from zero. NaN and infinities become the typical grey.
+    uint8 and uint16 stay as they are, and any other dtype becomes finite float32. Values that are
+    huge, tiny or far from zero are shifted and scaled, so that float32 keeps their noise. NaN and
+    infinities become the typical grey.
     """
     if pixels.dtype in (np.uint8, np.uint16):
-        return pixels
+        return pixels, 1
     height, width = pixels.shape
     sample = pixels[:: height // 32 + 1, :: width // 32 + 1].astype(np.float64)
     sample = sample[np.isfinite(sample)]
     with np.errstate(all="ignore"):
         low, middle, high = np.percentile(sample, (10, 50, 90)) if sample.size else (0, 0, 0)
+        spread = high - low or abs(middle) or 1
+        usual = 1e-3 < spread < 1e6 and abs(middle) < 100 * spread
+        offset, spread = (0, 1) if usual else (middle, spread)
         exact = np.result_type(pixels.dtype, np.float32)
-        values = np.subtract(pixels, middle, dtype=exact)
-        values /= exact.type(high - low or abs(middle) or 1)
-        values[~np.isfinite(values)] = 0
-    return np.asarray(np.clip(values, -1e12, 1e12, out=values), dtype=np.float32)
+        values = np.subtract(pixels, offset, dtype=exact)
+        values /= exact.type(spread)
+        values[~np.isfinite(values)] = middle - offset
+    floating = pixels.dtype.kind == "f"
+    step = 4 * float(np.finfo(pixels.dtype).eps) * max(abs(low), abs(high)) if floating else 1
+    finite = np.asarray(np.clip(values, -1e12, 1e12, out=values), dtype=np.float32)
+    return finite, max(float(step / spread), 1e-9 if usual else 1e-6)
 
 
 def _digest(pixels: Pixels) -> bytes:

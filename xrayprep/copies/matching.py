@@ -1,8 +1,7 @@
-"""From fingerprints to confirmed copies, decoding as few pictures as possible."""
+"""From fingerprints to confirmed copies, decoding as few images as possible."""
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,39 +9,40 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from xrayprep.copies.alignment import Alignment
+from xrayprep.copies.alignment import Alignment, stretch
+from xrayprep.copies.confirming import confirm
 from xrayprep.copies.disjoint import DisjointSets, pairs_sharing
 from xrayprep.copies.fingerprints import Fingerprint
-from xrayprep.copies.grain import TILE, same_grain
 from xrayprep.copies.search import Candidate, find_candidates
-from xrayprep.copies.symmetry import RELATIVE, orient
+from xrayprep.copies.symmetry import RELATIVE
 from xrayprep.copies.thumbnails import near_twins
 from xrayprep.images.pixels import Pixels
 from xrayprep.parallel.runner import map_ordered
 
 _OVERLAP_SLACK = 0.02
-_CAMERA_SHAKE = 2  # pixels by which the frames of a fixed camera may differ
 _MAX_REFUSALS = 3
 _STRONG_WEIGHT = 4
-_GUESSED_PIXELS = 16 * 2048**2  # small pictures are cheap to decode, and so get more guesses
+_MIN_GUESSES = 32
 _CACHED_PER_WORKER = 3
 _TURNS = {0: "", 3: "turned", 5: "turned", 6: "turned", 1: "flipped", 2: "flipped"}
 
 
 @dataclass(frozen=True, slots=True)
 class Match:
-    """Two pictures that come from one exposure.
+    """Two images that come from one exposure.
 
     Attributes:
-        first: Index of one picture.
+        first: Index of one image.
         second: Index of the other, always the higher.
-        overlap: The share of the smaller picture's frame that lies within the other's, 0 to 1.
+        overlap: The share of the smaller image's frame that lies within the other's, 0 to 1.
         identical: Whether shape, dtype and every pixel are equal.
-        symmetry: Turns the second picture to the orientation of the first: bit 0 mirrors left
+        symmetry: Turns the second image to the orientation of the first: bit 0 mirrors left
             and right, bit 1 mirrors top and bottom, and bit 2 then swaps the axes.
         shifted: Whether the frames differ in position or size.
         inverted: Whether dark in one is bright in the other.
         retouched: Whether the grey values of the shared part differ.
+        scale: How many times larger things are in the second image.
+        degrees: The rotation that is left after `symmetry`, 0 to 45.
     """
 
     first: int
@@ -53,6 +53,8 @@ class Match:
     shifted: bool = False
     inverted: bool = False
     retouched: bool = False
+    scale: float = 1.0
+    degrees: float = 0.0
 
     def describe(self) -> str:
         """Return a phrase such as "flipped and shifted, 91% shared"."""
@@ -60,9 +62,10 @@ class Match:
             return "identical"
         tone = "inverted" if self.inverted else "re-encoded or enhanced" * self.retouched
         turn = _TURNS.get(self.symmetry, "flipped diagonally")
-        *most, last = [word for word in (turn, "shifted" * self.shifted, tone) if word] or [
-            "the same values at another depth"
-        ]
+        resized = f"resized to {self.scale:.0%}" * (abs(self.scale - 1) >= 0.005)
+        rotated = f"rotated by {self.degrees:.0f}°" * (self.degrees > 0.5)
+        words = [word for word in (turn, resized, rotated, "shifted" * self.shifted, tone) if word]
+        *most, last = words or ["the same values at another depth"]
         phrase = f"{', '.join(most)} and {last}" if most else last
         return f"{phrase}, {self.overlap:.0%} shared" if self.shifted else phrase
 
@@ -78,19 +81,19 @@ def find_copies(
 ) -> list[Match]:
     """Return enough matches to connect every group of copies, sorted by index.
 
-    A group of n pictures gets n - 1 matches. The groups depend neither on the order of the
-    pictures nor on the number of workers.
+    A group of n images gets n - 1 matches. The groups depend neither on the order of the
+    images nor on the number of workers.
 
     Args:
-        fingerprints: One for each picture.
-        load: Decodes the picture of an index again. It is called from several threads, and only
+        fingerprints: One for each image.
+        load: Decodes the image of an index again. It is called from several threads, and only
             for likely copies. Its errors pass through.
         workers: Threads that confirm candidates.
-        min_overlap: The least share of the smaller picture, 0 to 1, that the other must cover.
+        min_overlap: The least share of the smaller image, 0 to 1, that the other must cover.
             Matches up to 0.02 below it are returned too.
-        related: A key for each picture. Pictures with equal keys are known copies: they count as
-            connected and are not reported. None, as a key, relates a picture to nothing.
-        known: How many pictures, from the first, are not to be compared with each other.
+        related: A key for each image. Pictures with equal keys are known copies: they count as
+            connected and are not reported. None, as a key, relates an image to nothing.
+        known: How many images, from the first, are not to be compared with each other.
 
     Raises:
         ValueError: If `related` has another length than `fingerprints`.
@@ -109,21 +112,20 @@ def find_copies(
     matches += _exact_turns(fingerprints, indices, groups)
 
     least = min_overlap - _OVERLAP_SLACK
-    candidates = []
-    sets = [groups.find(index) for index in indices]
-    marks = [fingerprints[index] for index in indices]
-    twins = near_twins([each.thumbnail for each in marks], [each.shape for each in marks])
-    unmoved = [Candidate(*pair, 0, False, (0, 0), _STRONG_WEIGHT) for pair in twins]
-    for found in (*unmoved, *find_candidates(marks, sets)):
-        candidate = replace(found, first=indices[found.first], second=indices[found.second])
-        shapes = fingerprints[candidate.first].shape, fingerprints[candidate.second].shape
-        new = max(candidate.first, candidate.second) >= known
-        if new and Alignment.of(candidate, *shapes).overlap >= least:
-            candidates.append(candidate)
-    confirm = partial(_confirm, load=lru_cache(_CACHED_PER_WORKER * workers)(load), least=least)
-    area = sum(math.prod(fingerprints[index].shape) for index in indices) // max(1, len(indices))
-    guesses = len(indices) // 10 + max(16, min(512, _GUESSED_PIXELS // max(1, area)))
-    matches += _connect(candidates, confirm, groups, workers, guesses)
+    ordered = [fingerprints[index] for index in indices]
+    twins = []
+    for pair in near_twins([each.thumbnail for each in ordered]):
+        shapes = ordered[pair[0]].shape, ordered[pair[1]].shape
+        twins.append(Candidate(*pair, Alignment(*shapes, stretch(*shapes)), _STRONG_WEIGHT))
+    sets = [groups.find(index) if index >= known else -1 for index in indices]
+    candidates = [
+        replace(found, first=indices[found.first], second=indices[found.second])
+        for found in (*twins, *find_candidates(ordered, sets))
+        if sets[found.first] != sets[found.second] and found.alignment.overlap >= least - 0.02
+    ]
+    check = partial(_check, load=lru_cache(_CACHED_PER_WORKER * workers)(load), least=least)
+    guesses = _MIN_GUESSES + (len(fingerprints) - known) // 3
+    matches += _connect(candidates, check, groups, workers, guesses)
     return sorted(map(_lower_first, matches), key=lambda match: (match.first, match.second))
 
 
@@ -141,7 +143,7 @@ def _exact_turns(
 
 def _connect(
     candidates: list[Candidate],
-    confirm: Callable[[Candidate], Match | None],
+    check: Callable[[Candidate], Match | None],
     groups: DisjointSets,
     workers: int,
     guesses: int,
@@ -149,7 +151,7 @@ def _connect(
     """Confirm candidates in rounds, each of which tries only those that could join two groups.
 
     Two limits bound the decoding in a set of look-alikes. A candidate is dropped once better ones
-    of both its pictures were refused. And each weak candidate uses up one of `guesses`, while
+    of both its images were refused. And each weak candidate uses up one of `guesses`, while
     each that is confirmed earns two.
     """
     refusals: Counter[int] = Counter()
@@ -170,11 +172,11 @@ def _connect(
                 waiting.append(candidate)
         if not batch:
             return
-        # Neighbours in the batch then tend to share a picture, which the cache still holds.
+        # Neighbours in the batch then tend to share an image, which the cache still holds.
         batch.sort(
             key=lambda candidate: (hoped.find(groups.find(candidate.first)), candidate.first)
         )
-        results = map_ordered(confirm, batch, workers=workers)
+        results = map_ordered(check, batch, workers=workers)
         for match, candidate in zip(results, batch, strict=True):
             if match:
                 groups.join(match.first, match.second)
@@ -185,49 +187,32 @@ def _connect(
         candidates = waiting
 
 
-def _confirm(candidate: Candidate, load: Callable[[int], Pixels], least: float) -> Match | None:
-    """Compare pixels where the landmarks say, and failing that, where the pixels themselves do."""
+def _check(candidate: Candidate, load: Callable[[int], Pixels], least: float) -> Match | None:
     first, second = load(candidate.first), load(candidate.second)
-    turned = orient(second, candidate.symmetry)
-    proposed = Alignment.of(candidate, first.shape, second.shape)
-    if min(proposed.shared_parts(first, turned)[0].shape) < TILE:
+    alignment = confirm(first, second, candidate.alignment.resized(first.shape, second.shape))
+    if alignment is None or alignment.overlap < least:
         return None
-    if match := _compare(candidate, proposed, first, turned):
-        return match
-    refined = proposed.refined(first, turned, inverted=candidate.inverted)
-    if refined == proposed or refined.overlap < least:
-        return None
-    return _compare(candidate, refined, first, turned)
-
-
-def _compare(
-    candidate: Candidate, alignment: Alignment, first: Pixels, second: Pixels
-) -> Match | None:
-    one, other = alignment.shared_parts(first, second)
-    if min(one.shape) < TILE:
-        return None
-    shifted = not first.size == second.size == one.size
-    equal = np.array_equal(one[::16], other[::16], equal_nan=True) and np.array_equal(
-        one, other, equal_nan=True
-    )
-    lost = max(side - part for side, part in zip(first.shape, one.shape, strict=True))
-    moved = lost > _CAMERA_SHAKE or candidate.symmetry != 0
-    whole = equal and not shifted
-    if not (whole or same_grain(one, other, inverted=candidate.inverted, moved=moved)):
-        return None
-    return Match(
+    match = Match(
         candidate.first,
         candidate.second,
         alignment.overlap,
-        symmetry=candidate.symmetry,
-        shifted=shifted,
-        inverted=candidate.inverted,
-        retouched=not equal,
+        symmetry=alignment.symmetry,
+        inverted=alignment.inverted,
     )
+    if alignment.on_grid:
+        one, other = alignment.shared_parts(first, second)
+        equal = np.array_equal(one, other, equal_nan=True)
+        return replace(
+            match, shifted=not first.size == second.size == one.size, retouched=not equal
+        )
+    match = replace(match, scale=alignment.scale, degrees=alignment.degrees)
+    return replace(match, retouched=abs(match.scale - 1) < 0.005 and match.degrees <= 0.5)
 
 
 def _lower_first(match: Match) -> Match:
     if match.first < match.second:
         return match
     undone = int(RELATIVE[match.symmetry, 0])
-    return replace(match, first=match.second, second=match.first, symmetry=undone)
+    return replace(
+        match, first=match.second, second=match.first, symmetry=undone, scale=1 / match.scale
+    )

@@ -1,12 +1,13 @@
-"""Propose which pictures may be copies, and how they line up, from their landmarks alone.
+"""Propose which images may be copies, and how they line up, from their keypoints alone.
 
-All landmark codes are sorted several times, each time starting from another bit, and only
-neighbours in each order are compared. The work is therefore a fixed amount per landmark, however
-many pictures look alike. Similar codes then vote for an alignment of their two pictures.
+All keypoint codes are sorted several times, each time starting from another bit, and only
+neighbours in each order are compared. The work is therefore a fixed amount per keypoint, however
+many images look alike. Similar codes then vote for an alignment of their two images.
 """
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,62 +15,67 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from xrayprep.copies.alignment import Alignment, similarity
 from xrayprep.copies.fingerprints import Fingerprint
-from xrayprep.copies.landmarks import LANDMARK
-from xrayprep.copies.symmetry import MATRICES, RELATIVE
+from xrayprep.copies.keypoints import KEYPOINT, Points, peaks_of
 
 Indices = NDArray[np.integer[Any]]
 Weights = NDArray[np.floating[Any]]
 
 _ROTATIONS = range(0, 64, 8)
-_MAX_DIFFERING_BITS = 32
-_MAX_BOLD_BITS = 16  # edges resemble one another far more than patches of noise do
-_BOLD_WEIGHT = 0.4
+_MAX_DIFFERING_BITS = 30
+_TOLERANCE = 0.1
+_MAX_VOTES = 48
+_MANY_VOTES = 3
+_MAX_CANDIDATES = 6
+_SOFTNESS = 4
+_CHANCE_BITS = 34
 _MAX_LOOKALIKES = 4
 _MIN_VOTES = 2
-_MIN_WEIGHT = 0.99
+_MIN_WEIGHT = 0.6
 
 
 @dataclass(frozen=True, slots=True)
 class Candidate:
-    """A way in which two pictures may line up.
+    """A way in which two images may line up.
 
     Attributes:
-        first: Index of one picture.
+        first: Index of one image.
         second: Index of the other.
-        symmetry: Turns the second picture to the orientation of the first.
-        inverted: Whether dark in one is bright in the other.
-        shift: Pixels (x, y) from the first picture's centre to that of the turned second.
-        weight: How many landmarks agree, those that many pictures share counting for little.
+        alignment: Where the first lies on the second.
+        weight: How many keypoints agree, those that many images share counting for little.
     """
 
     first: int
     second: int
-    symmetry: int
-    inverted: bool
-    shift: tuple[float, float]
+    alignment: Alignment
     weight: float
 
 
 def find_candidates(fingerprints: Sequence[Fingerprint], groups: Sequence[int]) -> list[Candidate]:
-    """Return the likely alignments between pictures of different groups, the weightiest first."""
-    landmarks = np.frombuffer(b"".join(each.landmarks for each in fingerprints), LANDMARK)
-    if not len(landmarks):
+    """Return the likely alignments between images of different groups, the weightiest first."""
+    keypoints = np.frombuffer(b"".join(each.keypoints for each in fingerprints), KEYPOINT)
+    if not len(keypoints):
         return []
-    counts = [len(each.landmarks) // LANDMARK.itemsize for each in fingerprints]
+    counts = [len(each.keypoints) // KEYPOINT.itemsize for each in fingerprints]
     owner = np.repeat(np.arange(len(fingerprints)), counts)
     group = np.asarray(groups, dtype=np.int32)[owner]
-    votes = []
-    kinds = 2 * landmarks["level"] + landmarks["bold"]
-    for kind in np.flatnonzero(np.bincount(kinds)):
-        at = np.flatnonzero(kinds == kind).astype(np.int32)
-        bits = _MAX_BOLD_BITS if kind % 2 else _MAX_DIFFERING_BITS
-        one, other, weight = _similar_codes(landmarks["code"][at], group[at], bits)
-        votes.append((at[one], at[other], weight * (_BOLD_WEIGHT if kind % 2 else 1)))
-    one, other, weight = map(np.concatenate, zip(*votes, strict=True))
-    keep = _enough_votes(owner[one] << 32 | owner[other], weight)
-    one, other, weight = one[keep], other[keep], weight[keep]
-    found = _vote(landmarks[one], landmarks[other], owner[one], owner[other], weight)
+    one, other, weight = _similar_codes(keypoints["descriptor"].copy(), group, _MAX_DIFFERING_BITS)
+    mirrored = keypoints["mirrored"][one] != keypoints["mirrored"][other]
+    inverted = keypoints["dark"][one] != keypoints["dark"][other]
+    key = (owner[one] << 30 | owner[other]) << 2 | mirrored << 1 | inverted
+    found = []
+    for votes in _supported(key, weight):
+        lead = votes[0]
+        pair = int(owner[one[lead]]), int(owner[other[lead]])
+        shapes = fingerprints[pair[0]].shape, fingerprints[pair[1]].shape
+        source = peaks_of(keypoints[one[votes]], shapes[0])
+        target = peaks_of(keypoints[other[votes]], shapes[1])
+        agree = _consensus(source.conj() if mirrored[lead] else source, target, weight[votes])
+        total = float(weight[votes[agree]].sum())
+        if _enough(np.count_nonzero(agree), total):
+            matrix = similarity(source[agree], target[agree], mirrored=mirrored[lead])
+            found.append(Candidate(*pair, Alignment(*shapes, matrix, bool(inverted[lead])), total))
     return sorted(found, key=lambda candidate: -candidate.weight)
 
 
@@ -78,7 +84,7 @@ def _similar_codes(
 ) -> tuple[Indices, Indices, Weights]:
     """Return pairs of codes that differ in at most `bits`: lower index, higher index, weight.
 
-    What many pictures share is more likely their design than their noise. So a pair weighs 1/n
+    What many images share is more likely their design than their noise. So a pair weighs 1/n
     if one of its codes resembles n others, unless none of them is as close.
     """
     least = np.full(len(codes), bits, np.uint8)
@@ -99,13 +105,10 @@ def _similar_codes(
             np.add.at(lookalikes, end, 1)
             np.minimum.at(least, end, _unpack(new)[2])
     one, other, distance = _unpack(pairs)
-    rivals = np.maximum(lookalikes[one], lookalikes[other]).astype(np.float32)
-    rivals[rivals > _MAX_LOOKALIKES] *= 4  # the count above stopped short
-    weight = 1 / rivals
-    closest = np.flatnonzero((distance == least[one]) & (distance == least[other]))
-    ends = np.stack([one[closest], other[closest]])
-    weight[closest] = 1 / np.bincount(ends.ravel())[ends].max(axis=0)
-    return one, other, weight
+    likeness = np.exp(distance / np.float32(-_SOFTNESS))
+    total = np.bincount(one, likeness, len(codes)) + np.bincount(other, likeness, len(codes))
+    total = total + np.exp(-_CHANCE_BITS / _SOFTNESS)
+    return one, other, (likeness / np.maximum(total[one], total[other])) ** 2
 
 
 def _unpack(pairs: NDArray[np.int64]) -> tuple[Indices, Indices, Indices]:
@@ -137,46 +140,38 @@ def _sorted_neighbours(
             yield np.minimum(one, other), np.maximum(one, other), distance[near]
 
 
-def _enough_votes(key: Indices, weight: Weights) -> NDArray[np.bool_]:
-    """Return which votes have a key with enough support to make a candidate."""
-    order = np.argsort(key)
+def _enough(votes: Any, weight: Any) -> Any:
+    # In a large family of copies no vote weighs much, but there are many.
+    return (votes >= _MIN_VOTES) & ((weight >= _MIN_WEIGHT) | (votes >= _MANY_VOTES))
+
+
+def _supported(key: Indices, weight: Weights) -> Iterator[Indices]:
+    """Yield the positions of the weightiest votes for each key that has enough of them."""
+    if not len(key):
+        return
+    order = np.lexsort((-weight, key))
     starts = np.flatnonzero(np.diff(key[order], prepend=-1))
-    votes = np.diff(starts, append=len(key))
-    enough = (votes >= _MIN_VOTES) & (np.add.reduceat(weight[order], starts) >= _MIN_WEIGHT)
-    supported = np.empty(len(key), np.bool_)
-    supported[order] = np.repeat(enough, votes)
-    return supported
+    counts = np.diff(starts, append=len(key))
+    total = np.add.reduceat(weight[order], starts)
+    enough = np.flatnonzero(_enough(counts, total))
+    enough = enough[np.argsort(-total[enough], kind="stable")]
+    tried: Counter[int] = Counter()
+    for start, count in zip(starts[enough], counts[enough], strict=True):
+        pair = divmod(int(key[order[start]]) >> 2, 2**30)
+        if min(tried[pair[0]], tried[pair[1]]) < _MAX_CANDIDATES:
+            tried.update(pair)
+            yield order[start : start + min(count, _MAX_VOTES)]
 
 
-def _vote(
-    ones: NDArray[np.void],
-    others: NDArray[np.void],
-    first: Indices,
-    second: Indices,
-    weight: Weights,
-) -> Iterator[Candidate]:
-    """Gather pairs of similar landmarks that imply the same alignment of the same pictures."""
-    symmetry = RELATIVE[ones["symmetry"], others["symmetry"]]
-    inverted = ones["dark"] != others["dark"]
-    shift = ones["xy"] - np.einsum("nij,nj->ni", MATRICES[symmetry], others["xy"])
-    tolerance = np.exp2(ones["level"], dtype=np.float32)
-    key = (first << 29 | second) << 4 | symmetry << 1 | inverted
-    # Splitting sorted values at gaps, one axis after the other, has no bin edges to straddle.
-    for axis in (0, 1):
-        order = np.lexsort((shift[:, axis], key))
-        apart = np.diff(shift[order, axis], prepend=-np.inf) > tolerance[order]
-        starts = apart | (np.diff(key[order], prepend=-1) != 0)
-        key[order] = np.cumsum(starts) - 1
-    total = np.bincount(key, weight)
-    trust = tolerance**-2
-    x, y = (np.bincount(key, trust * values) / np.bincount(key, trust) for values in shift.T)
-    leaders = order[starts]
-    for at in leaders[_enough_votes(key, weight)[leaders]]:
-        yield Candidate(
-            int(first[at]),
-            int(second[at]),
-            int(symmetry[at]),
-            bool(inverted[at]),
-            (float(x[key[at]]), float(y[key[at]])),
-            float(total[key[at]]),
-        )
+def _consensus(source: Points, target: Points, weight: Weights) -> NDArray[np.bool_]:
+    """Return the weightiest set of keypoints, as rows of two peaks, that one similarity maps.
+
+    Each keypoint proposes its own, which is the less exact the farther from it.
+    """
+    baseline = target[:, 1] - target[:, 0]
+    factor = baseline / (source[:, 1] - source[:, 0])
+    reach = target[:, 0] - target[:, :1]
+    error = abs(factor[:, None] * (source[:, 0] - source[:, :1]) - reach)
+    agree = error < _TOLERANCE * (abs(reach) + abs(baseline))
+    agree &= abs(factor / factor[:, None] - 1) < 2 * _TOLERANCE
+    return np.asarray(agree[(agree @ weight).argmax()])

@@ -1,12 +1,12 @@
-"""Propose unmoved copies by their thumbnails, for when JPEG has erased the grain.
+"""Propose copies of a whole frame by their thumbnails, for when JPEG has erased the noise.
 
-Among castings of one design, landmarks then have nothing to go by. But a picture's thumbnail is
-still far closer to its copy's than to any other casting's.
+Among castings of one design, keypoints then have nothing to go by. But an image's thumbnail is
+still far closer to its copy's than to any other casting's. That also finds copies that were
+stretched to another shape.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import cv2
@@ -22,7 +22,7 @@ _BLOCK = 1024
 
 
 def thumbnail(pixels: Pixels) -> bytes:
-    """Return a finite picture reduced to a small square, of mean 0 and deviation 1, as float16."""
+    """Return a finite image reduced to a small square, of mean 0 and deviation 1, as float16."""
     rows, columns = (max(1, side // _SAMPLED_SIDE) for side in pixels.shape)
     sampled = pixels[::rows, ::columns].astype(np.float32)
     small = cv2.resize(sampled, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
@@ -30,21 +30,13 @@ def thumbnail(pixels: Pixels) -> bytes:
     return ((small - mean) / (deviation or 1)).astype(np.float16).tobytes()
 
 
-def near_twins(
-    thumbnails: Sequence[bytes], shapes: Sequence[tuple[int, int]]
-) -> Iterator[tuple[int, int]]:
-    """Yield pairs of one shape in which one is much closer to the other than to any third.
+def near_twins(thumbnails: Sequence[bytes]) -> list[tuple[int, int]]:
+    """Return the pairs in which one is much closer to the other than to any third.
 
-    Each picture is compared with a bounded number of others, those nearest in one projection.
+    Each image is compared with a bounded number of others, those nearest in one projection.
     """
-    by_shape = defaultdict(list)
-    for index, shape in enumerate(shapes):
-        by_shape[shape].append(index)
-    for members in by_shape.values():
-        if len(members) > 1:
-            data = b"".join(thumbnails[index] for index in members)
-            vectors = np.frombuffer(data, np.float16).reshape(len(members), -1)
-            yield from sorted({(members[a], members[b]) for a, b in map(sorted, _closest(vectors))})
+    vectors = np.frombuffer(b"".join(thumbnails), np.float16).reshape(-1, _SIDE**2)
+    return sorted({(min(pair), max(pair)) for pair in _closest(vectors)})
 
 
 def _closest(vectors: Pixels) -> Iterator[tuple[int, int]]:

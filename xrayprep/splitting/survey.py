@@ -15,6 +15,7 @@ from xrayprep.dataset.model import Dataset, Sample
 from xrayprep.findings import Finding
 from xrayprep.images.pixels import Pixels
 from xrayprep.loading.pixels import decode_sample, non_finite, sample_bytes, sample_pixels
+from xrayprep.loading.source import refuse_bad
 from xrayprep.parallel.runner import Runner
 
 _LEVEL_SAMPLES = 256
@@ -32,7 +33,9 @@ class Levels(NamedTuple):
     saturated: float
 
 
-class _Scan(NamedTuple):
+class Scan(NamedTuple):
+    """What a survey keeps of one decoded image."""
+
     digest: str
     fingerprint: bytes
     levels: Levels
@@ -52,6 +55,7 @@ class Survey:
         findings: Images that could not be decoded, and doubts about the others.
         fingerprints: What to store of each one for a later batch; empty for our own copies.
         earlier_copies: Pairs of an index in `samples` and one in `earlier` that show one picture.
+        earlier_fingerprints: Those of `earlier`, brought up to date.
     """
 
     samples: list[Sample]
@@ -62,6 +66,13 @@ class Survey:
     findings: list[Finding]
     fingerprints: list[bytes]
     earlier_copies: list[tuple[int, int]]
+    earlier_fingerprints: list[bytes]
+
+
+def scan_image(sample: Sample, pixels: Pixels, digest: str, *, compared: bool = True) -> Scan:
+    """Return what a survey keeps of an image, with a fingerprint if it is to be `compared`."""
+    stored = fingerprint(pixels).to_bytes() if compared else b""
+    return Scan(digest, stored, _levels(pixels), non_finite(pixels, sample.path))
 
 
 def survey(
@@ -70,6 +81,7 @@ def survey(
     *,
     min_overlap: float = 0.8,
     earlier: Sequence[tuple[Sample, bytes]] = (),
+    scans: Sequence[Scan] | None = None,
 ) -> Survey:
     """Decode every image once, and find the copies among them.
 
@@ -81,20 +93,18 @@ def survey(
             compared with the dataset's and not with each other. One is decoded only if it is a
             likely copy, or if its fingerprint is missing or outdated. The fingerprint of a raw
             image serves for its enhanced version too.
+        scans: What `scan_image` gave for each sample, if the caller has decoded them already.
     """
     leaders = {(each.source, each.split): each for each in reversed(dataset.samples)}
 
-    def scan(sample: Sample) -> _Scan:
+    def scan(sample: Sample) -> Scan:
         data = sample_bytes(sample, dataset.encoding)
-        pixels = decode_sample(sample, data).pixels
-        findings = non_finite(pixels, sample.path)
         digest = digest_of(data)
         # See `_distinct`: a later copy of a source is hardly ever compared.
         follows = digest == sample.digest and leaders[sample.source, sample.split] is not sample
-        stored = b"" if follows else fingerprint(pixels).to_bytes()
-        return _Scan(digest, stored, _levels(pixels), findings)
+        return scan_image(sample, decode_sample(sample, data).pixels, digest, compared=not follows)
 
-    outcomes = runner.map("read", scan, dataset.samples)
+    outcomes = runner.map("read", scan, dataset.samples) if scans is None else scans
     scans = [each for each in outcomes if not isinstance(each, Finding)]
     findings = [each for each in outcomes if isinstance(each, Finding)]
     findings += [item for each in scans for item in each.findings]
@@ -115,10 +125,7 @@ def survey(
     def load(position: int) -> Pixels:
         return sample_pixels(compared[position][0], dataset.encoding)
 
-    def restore(position: int) -> Fingerprint:
-        return Fingerprint.from_bytes(compared[position][1]) or fingerprint(load(position))
-
-    fingerprints = list(map(restore, range(len(compared))))
+    fingerprints = _restored(compared, dataset.encoding, runner)
     matches = find_copies(
         fingerprints,
         load,
@@ -141,7 +148,24 @@ def survey(
         findings,
         [each.fingerprint for each in scans],
         [(new[m.second - known], m.first) for m in matches if m.first < known <= m.second],
+        [each.to_bytes() for each in fingerprints[:known]],
     )
+
+
+def _restored(
+    stored: Sequence[tuple[Sample, bytes]], encoding: str | None, runner: Runner
+) -> list[Fingerprint]:
+    """Return the fingerprints, decoding the images whose stored one is missing or outdated."""
+
+    def compute(sample: Sample) -> Fingerprint:
+        return fingerprint(sample_pixels(sample, encoding))
+
+    found = [Fingerprint.from_bytes(data) for _, data in stored]
+    missing = [sample for (sample, _), each in zip(stored, found, strict=True) if each is None]
+    outcomes = runner.map("fingerprint", compute, missing) if missing else []
+    refuse_bad([each for each in outcomes if isinstance(each, Finding)], skip_bad=False)
+    computed = (each for each in outcomes if not isinstance(each, Finding))
+    return [each or next(computed) for each in found]
 
 
 def _distinct(samples: list[Sample], digests: list[str], origins: list[str]) -> list[int]:

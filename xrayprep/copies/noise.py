@@ -1,0 +1,232 @@
+"""Decide on pixels whether two aligned images come from one exposure.
+
+Two castings of one design agree along every edge, so edges prove nothing. Noise does: only a copy
+repeats it. Both images are cut into small tiles, and each tile's spectrum is correlated with its
+partner's in rings of spatial frequency. That ignores brightness, contrast and sharpening. Tiles
+with a flat spectrum hold noise rather than edges, and they decide.
+
+A detector's fixed pattern looks like noise and is repeated too. Two things tell it from a copy:
+the scenes differ, or each image has noise of its own on top of the pattern.
+
+`benchmarks/copies_accuracy.py` measures the effect of the thresholds here.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from xrayprep.copies.keypoints import halve
+from xrayprep.images.pixels import Pixels
+
+TILE = 16
+"""The side of a tile in pixels, and so the least that two images must share."""
+
+_MAX_TILES = 640
+_MANY_TILES = 300  # about 150 x 150 pixels
+_MIN_BINNED_SIDE = 320  # in smaller images, binning leaves few tiles without an edge
+_MAX_SATURATED = 0.35
+_RING_EDGES = (0.2, 0.35, 0.55, 0.85)  # in units of the highest frequency along an axis
+_COARSE_WEIGHTS = np.array([0.25, 0.5, 0.25, 0, 0])  # the rings that JPEG keeps
+_MAX_NOISE_SLOPE = 3.0  # power in the first ring over that in the third
+_KEPT_POWER = 0.5
+_ROUNDING_POWER = 0.25  # rounding alone gives 1/12 of a squared step
+
+
+def _transform() -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Return windowed cosines as rows, and the matrix that averages their products by ring.
+
+    No row responds to a constant, so whatever runs along an axis is invisible: detector stripes,
+    frames and replicated borders.
+    """
+    x = (np.arange(TILE) + 0.5) / TILE
+    orders = np.arange(1, TILE)
+    window = np.sin(np.pi * x)
+    waves = np.cos(np.pi * orders[:, None] * x) * window
+    waves -= waves.sum(axis=1, keepdims=True) * window / window.sum()
+    waves /= np.linalg.norm(waves, axis=1, keepdims=True)
+    radius = np.hypot(*np.meshgrid(orders, orders)).ravel() / TILE
+    rings = np.digitize(radius, _RING_EDGES)[:, None] == np.arange(len(_RING_EDGES) + 1)
+    return waves.astype(np.float32), (rings / rings.sum(axis=0)).astype(np.float32)
+
+
+_WAVES, _RINGS = _transform()
+
+
+def _by_ring(values: Pixels) -> Pixels:
+    """Average tile by tile: one large product would wake BLAS's threads, which fight ours."""
+    return np.asarray((values[:, None] @ _RINGS)[:, 0])
+
+
+@dataclass(frozen=True)
+class _Tiles:
+    """One image's tiles. Power is in squared rounding steps."""
+
+    spectra: Pixels  # tiles x coefficients
+    power: Pixels  # tiles x rings
+    brightness: Pixels
+    live: NDArray[np.bool_]  # not flat, saturated or NaN
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """How well two images correlate, -1 to 1, in each tile that both show.
+
+    Attributes:
+        coarse: In the frequencies that JPEG and resampling keep.
+        finest: In the highest.
+        power: The coarse power in each image, in squared rounding steps, shape (2, tiles).
+        noisy: Whether either image has a flat spectrum there, above its rounding.
+        brightness: The mean grey in each image, shape (2, tiles).
+    """
+
+    coarse: Pixels
+    finest: Pixels
+    power: Pixels
+    noisy: NDArray[np.bool_]
+    brightness: Pixels
+
+    @classmethod
+    def of(cls, one: Pixels, other: Pixels, binning: int = 1) -> Agreement:
+        """Compare aligned float32 images of one shape, in units of their rounding steps."""
+        a, b = _measure(one), _measure(other)
+        live = a.live & b.live
+        live &= np.count_nonzero(live) >= max(4, 0.03 * len(live))
+        rings = np.stack([a.power[live], b.power[live]])
+        correlation = _by_ring(a.spectra[live] * b.spectra[live]) / np.sqrt(rings).prod(axis=0)
+        power = rings @ _COARSE_WEIGHTS * binning**2
+        noisy = (power > _ROUNDING_POWER) & (rings[..., 0] < _MAX_NOISE_SLOPE * rings[..., 2])
+        brightness = np.stack([a.brightness[live], b.brightness[live]])
+        coarse = correlation @ _COARSE_WEIGHTS
+        return cls(coarse, correlation[:, -1], power, noisy.any(axis=0), brightness)
+
+
+def same_scene(one: Pixels, other: Pixels) -> bool:
+    """Return whether two aligned thumbnails agree in most places where either shows something."""
+    if min(one.shape) < TILE:
+        return True
+    found = Agreement.of(one, other)
+    coarse = found.coarse[found.power.max(axis=0) > _ROUNDING_POWER]
+    return len(coarse) < 16 or _quantile(coarse, 0.25) > 0.45
+
+
+def same_noise(one: Pixels, other: Pixels, *, gain: float | None, resampled: bool) -> bool:
+    """Return whether two images show the same noise or fine texture nearly everywhere.
+
+    Args:
+        one: Grey values as float32, in units of the step to which they were rounded.
+        other: The same of an image aligned with it, in the same polarity. NaN marks what it lacks.
+        gain: If they lie as a fixed camera's frames do, the other's step over this one's.
+        resampled: Whether aligning them took interpolation, which changes the noise a little.
+    """
+    # JPEG can erase faint noise yet keep its averages, which a second look at half size finds.
+    for binning in (1, 2, 4):
+        if min(one.shape) < TILE:
+            break
+        found = Agreement.of(one, other, binning)
+        if not len(found.coarse):
+            break
+        if gain and _second_frame(found.brightness[0], gain * found.brightness[1], found.coarse):
+            return False
+        noisy = found.coarse[found.noisy]
+        plenty = len(noisy) >= max(6, (0.05 if binning == 1 else 0.15) * len(found.coarse))
+        if plenty and _noise_agrees(found):
+            return not _own_noise(found, 0.85 if resampled else 0.95)
+        if _kept_noise_agrees(found, binning):
+            return True
+        typical = _quantile(noisy, 0.5) if len(noisy) >= 4 else 1
+        if binning == 1 and not plenty and typical > 0.6 and _detail_agrees(found):
+            return True
+        if typical < 0.4 and (binning > 1 or min(one.shape) < _MIN_BINNED_SIDE):
+            break
+        one, other = halve(one), halve(other)
+    return False
+
+
+def _detail_agrees(found: Agreement) -> bool:
+    """Judge images that have no plain noise, being all edges or all soft texture.
+
+    Agreement must hold to the finest detail, or over more tiles than edges are likely to fill.
+    """
+    if np.mean(found.power.max(axis=0) > _ROUNDING_POWER) <= 0.5:
+        return False
+    many = len(found.coarse) > _MANY_TILES
+    return _quantile(found.finest, 0.1) > 0.65 or (many and _quantile(found.coarse, 0.1) > 0.7)
+
+
+def _noise_agrees(found: Agreement) -> bool:
+    """Judge by the tiles that hold noise, provided that few tiles of any kind disagree."""
+    noisy = found.coarse[found.noisy]
+    least = 0.4 if len(found.coarse) > _MANY_TILES else 0.55
+    typical, low, worst = _quantile(noisy, 0.5), _quantile(noisy, 0.2), _quantile(found.coarse, 0.1)
+    return typical > 0.7 and low > 0.5 and worst > least
+
+
+def _kept_noise_agrees(found: Agreement, binning: int) -> bool:
+    """Judge a strong JPEG by the tiles in which it kept some noise.
+
+    It leaves weak agreement, and so does a detector's fixed pattern. But JPEG takes the finest
+    noise first, whereas a fixed pattern is shared alike at every frequency. Misaligned by a pixel,
+    its finest noise is opposed, which must not pass for absent.
+    """
+    kept = found.coarse[found.noisy & (found.power.min(axis=0) > _KEPT_POWER * binning**2)]
+    if len(kept) < 15 or len(found.coarse) < 100 or _quantile(found.coarse, 0.1) <= 0:
+        return False
+    typical = _quantile(found.coarse[found.noisy], 0.5)
+    lead = typical - abs(_quantile(found.finest[found.noisy], 0.5))
+    return _quantile(kept, 0.5) > 0.55 and lead > 0.28
+
+
+def _own_noise(found: Agreement, ceiling: float) -> bool:
+    """Return whether the images differ by white noise that rounding does not explain.
+
+    Enhancement disturbs some tiles and leaves others, so the best tiles are judged.
+    """
+    coarse, finest = (_quantile(each[found.noisy], 0.75) for each in (found.coarse, found.finest))
+    unshared = (1 - coarse**2) * _quantile(found.power[:, found.noisy].min(axis=0), 0.5)
+    white = 1 - finest < 2.5 * (1 - coarse) and coarse - finest < 0.3
+    return coarse < ceiling and white and unshared > _ROUNDING_POWER
+
+
+def _second_frame(one: Pixels, other: Pixels, agreement: Pixels) -> bool:
+    """Return whether a shared texture is lit the same in one large part and not in another.
+
+    That is a fixed camera's second frame of a still surface, relit or with other things on it.
+    Encoding an image again keeps every tile's brightness, and a tone curve or an enhancement
+    keeps almost none.
+    """
+    change = np.abs(one - other) / (np.ptp(one) or 1)
+    relit = (change > 0.015) & (agreement > 0.5)
+    exact = _quantile(agreement, 0.5) > 0.95
+    lit_anew = np.mean(change < 0.004) > 0.4 and relit.mean() > 0.1
+    covered = np.mean(change < 0.015) > 0.5 and np.mean((change > 0.1) & (agreement < 0.3)) > 0.02
+    return bool(not exact and (lit_anew or covered))
+
+
+def _quantile(values: Pixels, share: float) -> float:
+    rank = int(share * (len(values) - 1) + 0.5)
+    return float(np.partition(values, rank)[rank])
+
+
+def _measure(pixels: Pixels) -> _Tiles:
+    step = max(TILE / 2, (pixels.size / _MAX_TILES) ** 0.5)
+    rows, columns = (
+        np.linspace(0, side - TILE, int((side - TILE) / step + 1.5)).astype(int)
+        for side in pixels.shape
+    )
+    tiles = sliding_window_view(pixels, (TILE, TILE))[rows[:, None], columns]
+    tiles = tiles.reshape(-1, TILE, TILE)
+    brightness = tiles.mean(axis=(1, 2))
+    darkest, brightest = np.fmin.reduce(tiles, axis=None), np.fmax.reduce(tiles, axis=None)
+    saturated = np.count_nonzero((tiles == darkest) | (tiles == brightest), axis=(1, 2))
+    # The transform would remove these anyway, but only subtraction leaves exact zeros.
+    tiles -= tiles[:, :1].copy()
+    tiles -= tiles[:, :, :1].copy()
+    spectra = (_WAVES @ tiles @ _WAVES.T).reshape(len(tiles), -1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        power = _by_ring(spectra**2)
+    live = (power.min(axis=1) > 1e-6) & (power.max(axis=1) < 1e30)
+    return _Tiles(spectra, power, brightness, live & (saturated < _MAX_SATURATED * TILE**2))
