@@ -1,4 +1,4 @@
-"""Options and checks that `train`, `evaluate` and `detect` share."""
+"""Options that `train`, `evaluate` and `detect` share."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -21,13 +21,6 @@ Threshold = Annotated[
         metavar="SCORE", help="The lowest score that counts; by default the one the model carries."
     ),
 ]
-
-
-def require_extra() -> None:
-    """Say how to install the detector's libraries, if one is missing."""
-    from xrayprep_detector.extras import require
-
-    require("detector", "this command")
 
 
 def loading(

@@ -17,11 +17,10 @@ from xrayprep.formats import ReadOptions, Src, absolute
 from xrayprep.loading import load, refuse_bad
 from xrayprep.parallel import Runner
 from xrayprep.store import RunOptions, check_apart, open_folder
-from xrayprep.text import StrPath
+from xrayprep.text import StrPath, ascii_json
 from xrayprep_detector.evaluation.gallery import ScoredImage, gallery_page
 from xrayprep_detector.evaluation.metrics import Curves, Scores, ground_truth, score
 from xrayprep_detector.evaluation.operating import Calls, OperatingCurves, SizeRecall
-from xrayprep_detector.evaluation.reports import json_bytes
 from xrayprep_detector.evaluation.selection import (
     NOT_A_TEST,
     as_trained,
@@ -233,7 +232,7 @@ def _write(
     from xrayprep_detector.evaluation import plots
 
     files = {
-        Record(REPORT, "result"): json_bytes(result),
+        Record(REPORT, "result"): ascii_json(result, indent=2),
         Record(CURVES, "result"): plots.precision_recall(result, curves),
         Record(CONFUSION, "result"): plots.confusion_matrix(result),
         Record(OPERATING, "result"): plots.operating_curves(result),

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import re
-import tomllib
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 
-from xrayprep.errors import FileError, UsageError, near_match
-from xrayprep.text import StrPath, read_text
+from xrayprep.errors import UsageError, near_match
+from xrayprep.text import StrPath, read_toml
 from xrayprep_detector.inference.results import Detection
 
 _LENGTH = re.compile(r"\s*(\d+(?:\.\d*)?|\.\d+)\s*(mm|px)\s*")
@@ -173,12 +171,9 @@ class Limits(_Bounds, frozen=True, kw_only=True):
 
 def load_limits(path: StrPath) -> Limits:
     """Read limits from a TOML file, or raise `UsageError` naming the file and the setting."""
+    table = read_toml(path)
     try:
-        return _limits(tomllib.loads(read_text(Path(path))))
-    except FileError as error:
-        raise UsageError(str(error)) from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f"{path}: it is not valid TOML: {error}") from None
+        return _limits(table)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
 

@@ -88,7 +88,7 @@ def stream_inputs(paths: Iterable[StrPath], read: ReadOptions) -> Iterator[Input
 
 def _files_of(path: Path, root: Path, read: ReadOptions) -> list[InputFile]:
     # `list_inputs` reads an image's whole folder, which on a line grows with every part.
-    listing = Listing(root)
+    listing = Listing(root, raw=read.raw)
     listing.add([str(path)] if os.path.isfile(path) else [])
     if listing.images:
         return [InputFile(path, listing.relative(path))]

@@ -17,12 +17,12 @@ from typing import Any
 
 import msgspec
 
-from xrayprep.dataset import Dataset, Sample
+from xrayprep.dataset import Sample
 from xrayprep.errors import InputError
 from xrayprep.formats import ReadOptions, Src, fold, settle_classes
 from xrayprep.loading import inspect
 from xrayprep.store import OutputFolder, input_name
-from xrayprep.text import parse_json, printable, read_text
+from xrayprep.text import ascii_json, parse_json, printable, read_text
 from xrayprep_detector.inspection.outcome import Outcome
 
 CSV = "detections.csv"
@@ -89,7 +89,7 @@ class _Results:
         ]
 
     def encoded(self) -> bytes:
-        return _ascii([each for found in self.by_image.values() for each in found])
+        return ascii_json([each for found in self.by_image.values() for each in found])
 
 
 class CocoResults:
@@ -105,12 +105,11 @@ class CocoResults:
         self._root = folder.root
         self._theirs: list[_Results] = []
         self._ids: dict[Path, tuple[_Results, int | str]] = {}
-        for name, content, samples in _coco_files(source, read):
-            stated = {str(each["name"]): each["id"] for each in reversed(content["categories"])}
+        for name, stated, samples in _coco_files(source, read):
             _, renamed = settle_classes(list(stated), (), read)
             known = {new: stated[old] for old, new in renamed.items() if new}
             self._theirs.append(results := _Results(name, _numbered(known, classes)))
-            self._ids |= {path: (results, id_) for path, id_ in _image_ids(content, samples)}
+            self._ids |= {s.path: (results, s.image_id) for s in samples if s.image_id is not None}
 
         own = json.loads(folder.unedited(COCO_IMAGES) or '{"images": [], "categories": []}')
         known = {each["name"]: each["id"] for each in own["categories"]}
@@ -147,13 +146,8 @@ class CocoResults:
                 "categories": [{"id": id_, "name": n} for n, id_ in self._own.categories.items()],
                 "images": list(self._images.values()),
             }
-            files |= {COCO_IMAGES: _ascii(content), self._own.name: self._own.encoded()}
+            files |= {COCO_IMAGES: ascii_json(content), self._own.name: self._own.encoded()}
         return files
-
-
-def _ascii(content: object) -> bytes:
-    """Return JSON that pycocotools reads in any locale."""
-    return json.dumps(content).encode() + b"\n"
 
 
 def _results_name(coco: str) -> str:
@@ -170,9 +164,9 @@ def _numbered(known: dict[str, Any], classes: Sequence[str]) -> dict[str, int | 
 def _coco_files(
     source: Src | None, read: ReadOptions
 ) -> Iterator[tuple[str, dict[str, Any], list[Sample]]]:
-    """Yield each COCO file's name for results, its content, and the samples that it lists."""
+    """Yield each COCO file's name for results, its category ids, and its samples."""
     try:
-        dataset: Dataset | None = None if source is None else inspect(source, read)
+        dataset = None if source is None else inspect(source, read)
     except InputError:
         return
     if dataset is None or dataset.format != "coco":
@@ -186,21 +180,5 @@ def _coco_files(
     for path, samples in files.items():
         name = input_name(path, dataset.root).replace("/", "_") if alike else path.name
         content = parse_json(read_text(path, dataset.encoding), path, msgspec.json.Decoder())
-        yield _results_name(name), content, samples
-
-
-def _image_ids(content: dict[str, Any], samples: Sequence[Sample]) -> Iterator[tuple[Path, Any]]:
-    """Pair each sample with the entry whose `file_name` shares the longest tail with its path."""
-    namesakes = defaultdict(list)
-    for image in content["images"]:
-        stated = PurePosixPath(fold(image["file_name"]).replace("\\", "/"))
-        for stem in {stated.stem, stated.name}:
-            namesakes[stem].append((stated.parts[::-1], image["id"]))
-    for sample in samples:
-        own = [fold(part) for part in reversed(sample.path.parts)]
-        ranked = [
-            ([a == b for a, b in zip(parts, own, strict=False)], id_)
-            for parts, id_ in namesakes[fold(sample.path.stem)]
-        ]
-        if ranked:
-            yield sample.path, max(ranked, key=lambda pair: (all(pair[0]), pair[0]))[1]
+        ids = {str(each["name"]): each["id"] for each in reversed(content["categories"])}
+        yield _results_name(name), ids, samples

@@ -16,12 +16,11 @@ from xrayprep.findings import Finding
 from xrayprep.formats import ReadOptions, Src, absolute
 from xrayprep.loading import load
 from xrayprep.store import RunOptions, check_apart
-from xrayprep.text import StrPath
+from xrayprep.text import StrPath, ascii_json
 from xrayprep.validation import Rules
 from xrayprep_detector.backends.engine import Precision
 from xrayprep_detector.checkpoints.weights import unpack
 from xrayprep_detector.evaluation.metrics import Scores
-from xrayprep_detector.evaluation.reports import json_bytes
 from xrayprep_detector.training import run_folder as files
 from xrayprep_detector.training.distributed import Distributed, join_processes
 from xrayprep_detector.training.image_store import DEFAULT_CACHE_BYTES
@@ -162,8 +161,8 @@ def train(
             findings=dataset.findings,
         )
         names = {split: [each.name for each in in_split(dataset, split)] for split in SPLITS}
-        folder.write(files.SPLITS, json_bytes(names))
-        folder.write(files.SUMMARY, json_bytes(result))
+        folder.write(files.SPLITS, ascii_json(names, indent=2))
+        folder.write(files.SUMMARY, ascii_json(result, indent=2))
         return result
 
 

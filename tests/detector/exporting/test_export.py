@@ -222,6 +222,7 @@ data, model, checkpoint, out = sys.argv[1:]
 assert run(["detect", data, "--weights", model, "--threshold", "0", "-o", out]) == 0
 assert run(["evaluate", data, "--weights", model, "--json"]) == 0
 assert run(["detect", data, "--weights", checkpoint]) == 2
+assert run(["train", data, "-o", out]) == 2
 try:
     from xrayprep_detector import train
 except ImportError as error:
@@ -241,7 +242,7 @@ def test_detect_and_evaluate_need_no_torch(exported, tmp_path, monkeypatch):
     *lines, scores = map(json.loads, done.stdout.splitlines())
     assert len(lines) == scores["images"] == 2 and all(line["detections"] for line in lines)
     assert scores["engine"] == "onnxruntime, cpu, float32" and scores["gflops"] > 0
-    assert done.stderr.count('".[detector]"') == 2 and "training needs" in done.stderr
+    assert done.stderr.count('".[detector]"') == 3 and "training needs" in done.stderr
 
 
 TELEMETRY = """
@@ -268,7 +269,6 @@ def test_a_missing_extra_is_named(cli, exported, monkeypatch, tmp_path):
     checkpoint, path, _ = exported()
     monkeypatch.setattr("xrayprep_detector.extras.find_spec", lambda name: None)
     for extra, *command in (
-        ("detector", "train", "data", "-o", tmp_path / "run"),
         ("detector", "detect", "data", "--weights", checkpoint),
         ("onnx", "evaluate", "data", "--weights", path),
         ("export", "export", "--weights", checkpoint, "-o", tmp_path / "model.onnx"),
