@@ -5,8 +5,9 @@
     python benchmarks/model_speed.py train deim-n wheel-n --size 224 --batch 8 --bfloat16
 
 `detect` times one model from 16-bit TIFF files to detections, as a checkpoint and as ONNX, against
-the bare forward pass of transformers' D-FINE-S. Each has a process of its own. `infer` and `train`
-time the plain networks alone. The weights are random throughout.
+the bare forward pass of transformers' D-FINE-S. Each has a process of its own, with the CLI's
+allocator settings and channels-last maps, and is compared at its own precision. `infer` and
+`train` time the networks alone. The weights are random throughout.
 
 The contenders take turns, so that a busy machine slows them alike. On one thread the clock is the
 process's CPU time; on more it is the wall clock, which needs an idle machine.
@@ -15,6 +16,7 @@ process's CPU time; on more it is the wall clock, which needs an idle machine.
 from __future__ import annotations
 
 import argparse
+import json
 import multiprocessing
 import os
 import resource
@@ -31,10 +33,11 @@ from pathlib import Path
 import torch
 from msgspec.structs import replace
 
-from xrayprep.images.writer import encode_image
+from xrayprep.images import encode_image
 from xrayprep.simulation import simulate_wheel
 from xrayprep_cli.tuning import keep_freed_memory
 from xrayprep_detector import Detector, ModelCard, detect
+from xrayprep_detector.backends.torch_engine import choose_runtime
 from xrayprep_detector.checkpoints.weights import pack
 from xrayprep_detector.exporting.export import export
 from xrayprep_detector.inference.preprocessing import Preprocessing
@@ -43,7 +46,7 @@ from xrayprep_detector.models import PRESETS, DeimConfig, Target, build_model
 CLASSES = 6
 IMAGES = 8
 """In each turn of `detect`."""
-PEER_IMAGES = 3
+PEER, PEER_IMAGES = "D-FINE-S", 3
 
 _turn: Callable[[], int]
 """In a contender's process: does one turn, and returns the number of images."""
@@ -90,38 +93,21 @@ def our_turn(work: Path, suffix: str, precision: str) -> Callable[[], int]:
     return turn
 
 
-def peer_turn(size: int, *, bfloat16: bool = False, keep: bool = False) -> Callable[[], int]:
+def peer_turn(size: int, precision: str) -> Callable[[], int]:
     import transformers
 
-    backbone = transformers.HGNetV2Config(
-        stem_channels=[3, 16, 16],
-        stage_in_channels=[16, 64, 256, 512],
-        stage_mid_channels=[16, 32, 64, 128],
-        stage_out_channels=[64, 256, 512, 1024],
-        hidden_sizes=[64, 256, 512, 1024],
-        stage_num_blocks=[1, 1, 2, 1],
-        stage_numb_of_layers=[3, 3, 3, 3],
-        use_learnable_affine_block=True,
-        out_indices=[2, 3, 4],
-    )
-    config = transformers.DFineConfig(
-        backbone_config=backbone,
-        freeze_backbone_batch_norms=False,  # Its frozen ones are slower.
-        encoder_in_channels=[256, 512, 1024],
-        hidden_expansion=0.5,
-        depth_mult=0.34,
-        decoder_layers=3,
-        decoder_n_points=[3, 6, 3],
-        num_labels=CLASSES,
-    )
-    model = transformers.DFineForObjectDetection(config).eval()
+    # These settings leave the batch norms unfrozen, which is the faster way.
+    settings = json.loads(Path(__file__).with_name("dfine-s.json").read_bytes())
+    model = transformers.DFineForObjectDetection(
+        transformers.DFineConfig(**settings, num_labels=CLASSES)
+    ).eval()
     fit_norms(model, model)
-    image = torch.rand(1, 3, size, size)
-    if keep:
-        keep_freed_memory(network=True)
+    model.to(memory_format=torch.channels_last)
+    image = torch.rand(1, 3, size, size).contiguous(memory_format=torch.channels_last)
+    runtime = choose_runtime("cpu", precision)
 
     def turn() -> int:
-        with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+        with torch.inference_mode(), runtime.autocast():
             for _ in range(PEER_IMAGES):
                 model(image)
         return PEER_IMAGES
@@ -131,6 +117,7 @@ def peer_turn(size: int, *, bfloat16: bool = False, keep: bool = False) -> Calla
 
 def enter(make: Callable[[], Callable[[], int]]) -> None:
     global _turn
+    keep_freed_memory(network=True)
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # The others are getting ready too.
     torch.manual_seed(0)
@@ -147,15 +134,14 @@ def take_turn() -> float:
 def time_detect(options: argparse.Namespace, work: Path) -> None:
     write_inputs(work, options.model, options.size)
     ours, peer = partial(our_turn, work), partial(peer_turn, options.size)
-    contenders = {
-        "D-FINE-S, float32": peer,
-        "D-FINE-S, bfloat16": partial(peer, bfloat16=True),
-        "D-FINE-S, float32, with our allocator settings": partial(peer, keep=True),
-        f"`detect`, {options.model}": partial(ours, ".safetensors", "auto"),
-        f"`detect`, {options.model}, float32": partial(ours, ".safetensors", "float32"),
-    }
+    contenders = {}
+    for precision in dict.fromkeys(["float32", choose_runtime("cpu").precision]):
+        contenders[PEER, precision] = partial(peer, precision)
+        contenders[f"`detect`, {options.model}", precision] = partial(
+            ours, ".safetensors", precision
+        )
     if not options.no_onnx:
-        contenders[f"`detect`, {options.model}, ONNX"] = partial(ours, ".onnx", "auto")
+        contenders[f"`detect`, {options.model}, ONNX", "float32"] = partial(ours, ".onnx", "auto")
     os.environ["OMP_NUM_THREADS"] = str(options.threads)
     with ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
@@ -167,15 +153,16 @@ def time_detect(options: argparse.Namespace, work: Path) -> None:
             for _ in range(1 + options.runs)
         ]
     # The first round compiles kernels and fills caches.
-    times = list(zip(*rounds[1:], strict=True))
-    float32, bfloat16, *_ = medians = list(map(statistics.median, times))
+    times = dict(zip(contenders, zip(*rounds[1:], strict=True), strict=True))
     print(f"{options.size}×{options.size}, batch 1, {options.threads} thread(s)\n")
-    print("| | ms per image | Range | Speed against float32 | Against bfloat16 |")
-    print("|---|--:|--:|--:|--:|")
-    for name, taken, median in zip(contenders, times, medians, strict=True):
+    print("| | Precision | ms per image | Range | Speed against D-FINE-S at that precision |")
+    print("|---|---|--:|--:|--:|")
+    for (name, precision), taken in times.items():
+        median = statistics.median(taken)
         print(
-            f"| {name} | {1000 * median:.0f} | {1000 * min(taken):.0f}–{1000 * max(taken):.0f} "
-            f"| {float32 / median:.2f}× | {bfloat16 / median:.2f}× |"
+            f"| {name} | {precision} | {1000 * median:.0f} "
+            f"| {1000 * min(taken):.0f}–{1000 * max(taken):.0f} "
+            f"| {statistics.median(times[PEER, precision]) / median:.2f}× |"
         )
 
 
@@ -183,15 +170,15 @@ def make_step(name: str, options: argparse.Namespace) -> Callable[[], None]:
     config = PRESETS[name]
     if isinstance(config, DeimConfig):
         config = replace(config, queries=options.queries, denoising=options.denoising)
-    model = build_model(config, CLASSES)
+    runtime = choose_runtime("cpu", "bfloat16" if options.bfloat16 else "float32")
+    model = runtime.place(build_model(config, CLASSES))
     images = torch.rand(options.batch, 1, options.size, options.size)
-    precision = torch.autocast("cpu", torch.bfloat16, enabled=options.bfloat16)
 
     if options.mode == "infer":
         folded = model.fold()
 
         def infer() -> None:
-            with torch.inference_mode(), precision:
+            with torch.inference_mode(), runtime.autocast():
                 folded.predict(images)
 
         return infer
@@ -201,7 +188,7 @@ def make_step(name: str, options: argparse.Namespace) -> Callable[[], None]:
     optimiser = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
 
     def train() -> None:
-        with precision:
+        with runtime.autocast():
             losses = model.loss(images, targets)
         sum(losses.values()).backward()
         optimiser.step()
@@ -245,6 +232,7 @@ def main() -> None:
 
     torch.manual_seed(0)
     torch.set_num_threads(options.threads)
+    keep_freed_memory(network=True)
     if options.mode == "detect":
         with tempfile.TemporaryDirectory() as work:
             time_detect(options, Path(work))

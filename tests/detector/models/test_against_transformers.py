@@ -1,6 +1,8 @@
 """The baseline against an independent implementation: transformers' D-FINE, with our weights."""
 
+import json
 import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,6 +10,8 @@ from torch import nn
 
 from xrayprep_detector.models import PRESETS, build_model
 from xrayprep_detector.models.boxes import cxcywh_to_xyxy
+
+D_FINE_S = Path(__file__).parents[3] / "benchmarks/dfine-s.json"
 
 # Applied in order, these turn our names into theirs.
 RENAMES = [
@@ -68,25 +72,8 @@ RENAMES = [
 
 def reference_with_weights_of(ours):
     transformers = pytest.importorskip("transformers")
-    backbone = transformers.HGNetV2Config(
-        stem_channels=[3, 16, 16],
-        stage_in_channels=[16, 64, 256, 512],
-        stage_mid_channels=[16, 32, 64, 128],
-        stage_out_channels=[64, 256, 512, 1024],
-        hidden_sizes=[64, 256, 512, 1024],
-        stage_num_blocks=[1, 1, 2, 1],
-        stage_numb_of_layers=[3, 3, 3, 3],
-        use_learnable_affine_block=True,
-        out_indices=[2, 3, 4],
-    )
     config = transformers.DFineConfig(
-        backbone_config=backbone,
-        freeze_backbone_batch_norms=False,
-        encoder_in_channels=[256, 512, 1024],
-        hidden_expansion=0.5,
-        depth_mult=0.34,
-        decoder_layers=3,
-        decoder_n_points=[3, 6, 3],
+        **json.loads(D_FINE_S.read_bytes()),
         decoder_activation_function="silu",
         num_labels=ours.classes,
     )
