@@ -69,7 +69,8 @@ def roughness(pixels: Pixels, step: int) -> float:
     if width < 1:
         return 0.0
     left, middle, right = (to_unit(pixels[::step, at : at + width : step]) for at in range(3))
-    return float(np.quantile(np.abs(left - 2 * middle + right), 0.75))
+    bends = np.sort(np.abs(left - 2 * middle + right), axis=None)
+    return float(bends[3 * bends.size // 4])
 
 
 def levels_of(cells: Field) -> Levels:
