@@ -88,7 +88,8 @@ def test_a_persons_labels_are_never_replaced(spot, images, tmp_path, force, sour
     kept = [corrected.read_bytes(), foreign.read_bytes(), (images / "a.png").read_bytes()]
     spotted(images / "a.png", CRACK)
     result = prelabel("--threshold", 0.85, *force)
-    assert result.code == 0 and result.err.count("a person's labels") == 2
+    assert result.code == 0 and "a person's labels" in result.err
+    assert "out/a.json" in result.err and "out/sound.json" in result.err
     assert ["labels" in line for line in lines(result)] == [False, False, True]
     assert json.loads((tmp_path / "out/sub/a.json").read_text())["shapes"] == []
 
