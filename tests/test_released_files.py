@@ -63,7 +63,6 @@ def test_its_manifest_leads_back_to_the_raw_images():
     assert (first.header.bits, first.defects[0].xywh) == (16, (25.88, 81.38, 11.5, 11.5))
 
 
-@pytest.mark.xfail(reason="prepare still divides anew")
 def test_preparing_into_it_again_moves_no_image(copy):
     xrayprep.prepare(copy / "raw", copy / "dataset")
     after = described(xrayprep.load(copy / "dataset"))

@@ -50,7 +50,7 @@ RULES: dict[str, Rule] = {
         "Pass --originals to use the raw image, or `prepare --no-enhance` to keep this one.",
     ),
     "labels-unread": Rule("error", "Name their format with --from, or move the file away."),
-    "test-not-real": Rule("error", "Move it to train; val and test hold real, checked images."),
+    "test-not-real": Rule("error", "Move it to train, or divide anew with --resplit."),
     "held-out": Rule("warning", "It is not in the dataset; --resplit divides all images anew."),
     "model-labelled": Rule("warning", "Check its labels in LabelMe, and mark them as checked."),
     "source-gone": Rule("warning", "It stays in the dataset unless you pass --prune."),

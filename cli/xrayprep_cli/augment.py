@@ -1,13 +1,29 @@
 """`xrayprep augment`."""
 
+from typing import Annotated
+
+import typer
+
 import xrayprep
 from xrayprep_cli import options
 from xrayprep_cli.summaries import exit_if_bad, print_result
 
 
-@options.grouped(
-    augmentation=options.augmenting, read=options.reading, run=options.running_anywhere
-)
+def augmenting(
+    copies: Annotated[int, typer.Option(help="Copies of each image, besides the original.")] = 2,
+    max_shift: Annotated[
+        float, typer.Option(help="The longest shift, as a share of each side.")
+    ] = 0.1,
+    flips: Annotated[bool, typer.Option(help="Mirror the copies.")] = True,
+    quarter_turns: Annotated[
+        bool, typer.Option("--quarter-turns", help="Also turn them by 90 degrees.")
+    ] = False,
+) -> "xrayprep.Augmentation":
+    """Return how copies differ from their source."""
+    return xrayprep.Augmentation(copies, max_shift, flips, quarter_turns)
+
+
+@options.grouped(augmentation=augmenting, read=options.reading, run=options.running_anywhere)
 def command(
     *,
     src: options.Src,
@@ -30,5 +46,5 @@ def command(
             read=read,
             run=run,
         )
-    print_result(result, as_json=as_json)
+    print_result(result, as_json=as_json, changes=True)
     exit_if_bad(result.findings, run)

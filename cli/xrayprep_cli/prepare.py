@@ -1,12 +1,15 @@
 """`xrayprep prepare`."""
 
-from typing import Annotated
+import inspect
+from typing import Annotated, Literal
 
 import typer
 
 import xrayprep
 from xrayprep_cli import options
+from xrayprep_cli.augment import augmenting
 from xrayprep_cli.console import CHECK_FAILED, print_findings, say, short
+from xrayprep_cli.split import Prune, Ratios, Resplit
 from xrayprep_cli.summaries import (
     exit_if_bad,
     print_grouping,
@@ -19,29 +22,40 @@ from xrayprep_cli.summaries import (
 
 @options.grouped(
     recipe=options.enhancing,
-    augmentation=options.augmenting,
+    augmentation=augmenting,
     read=options.reading,
     run=options.running_anywhere,
 )
 def command(
     *,
+    context: typer.Context,
     src: options.Src,
     output: options.Out,
-    ratios: options.Ratios = "7:2:1",
+    ratios: Ratios = "7:2:1",
     group_by: options.GroupBy = None,
+    resplit: Resplit = False,
+    prune: Prune = False,
     keep_splits: Annotated[
-        bool,
-        typer.Option(
-            "--keep-splits", help="Keep the source's own splits instead of dividing it anew."
-        ),
+        bool, typer.Option("--keep-splits", help="Keep the source's splits, as by default.")
     ] = False,
-    enhance: Annotated[bool, typer.Option(help="Enhance the images, or keep their pixels.")] = True,
+    enhance: Annotated[
+        bool | None,
+        typer.Option(help="Enhance the images, or keep their pixels; by default as OUT has them."),
+    ] = None,
     recipe: "xrayprep.Recipe",
-    image_format: options.ImageFormat = "jpg",
-    quality: options.Quality = 95,
+    image_format: Annotated[
+        Literal["jpg", "png", "tif"] | None,
+        typer.Option("--format", help="jpg and png have 8 bits, tif 16; by default OUT's, or jpg."),
+    ] = None,
+    quality: Annotated[
+        int | None, typer.Option(min=1, max=100, help="JPEG quality; by default OUT's, or 95.")
+    ] = None,
     augmentation: "xrayprep.Augmentation",
     seed: options.Seed = 0,
-    to: Annotated[options.LabelFormat, typer.Option(help="The label format to write.")] = "coco",
+    to: Annotated[
+        options.LabelFormat | None,
+        typer.Option(help="The label format to write; by default OUT's, or coco."),
+    ] = None,
     strict: Annotated[
         bool, typer.Option("--strict", help="Fail if the output has warnings.")
     ] = False,
@@ -50,18 +64,25 @@ def command(
     run: "xrayprep.RunOptions",
     as_json: options.Json = False,
 ) -> None:
-    """Split, enhance, augment train, write COCO, validate and report."""
+    """Make a dataset or add to one: split, enhance, augment, validate and report."""
     import msgspec
 
     rules = options.rules_for(src, config)
+    sources = map(context.get_parameter_source, inspect.signature(options.enhancing).parameters)
+    if enhance is None and all(each and each.name == "DEFAULT" for each in sources):
+        chosen: xrayprep.Recipe | str | None = "auto"
+    else:
+        chosen = None if enhance is False else recipe
     with options.watched(run) as run:
         result = xrayprep.prepare(
             options.source(src),
             output,
             ratios=ratios,
             group_by=group_by,
+            resplit=resplit,
+            prune=prune,
             keep_splits=keep_splits,
-            recipe=recipe if enhance else None,
+            recipe=chosen,
             format=image_format,
             quality=quality,
             augmentation=augmentation,
@@ -77,9 +98,8 @@ def command(
         "validation": validation_json(result.validation),
         "report": short(str(result.report)),
     }
-    print_result(result, as_json=as_json, **more)
-    if result.split:
-        print_grouping(result.split, as_json=as_json)
+    print_result(result, as_json=as_json, changes=True, **more)
+    print_grouping(result.split, as_json=as_json)
     if not as_json:
         print_stats(result.stats)
     print_findings(result.validation.findings)

@@ -22,21 +22,25 @@ from xrayprep_cli.console import (
 
 if TYPE_CHECKING:
     from xrayprep import Finding, Result, RunOptions
-    from xrayprep.commands.split import SplitReport
     from xrayprep.commands.validate import Validation
     from xrayprep.reporting.statistics import Spread, Stats
+    from xrayprep.splitting.dividing import SplitReport
 
 _ROWS_SHOWN = 10
 _REASONS = {
     "source": "as copies of one source",
     "picture": "as the same picture",
-    "recorded group": "by their recorded group",
-    "--group-by": "by --group-by",
+    "original": "as copies of one upload",
+    "part": "as views of one part",
+    "group": "by their recorded group",
 }
 
 
-def print_result(result: Result, *, as_json: bool, **more: Any) -> None:
-    """Print a job's findings, and what it wrote as a line or as JSON with `more` keys."""
+def print_result(result: Result, *, as_json: bool, changes: bool = False, **more: Any) -> None:
+    """Print a job's findings, and what it wrote as a line or as JSON with `more` keys.
+
+    With `changes`, the line always counts the images that were added, changed and removed.
+    """
     print_findings(result.findings)
     samples = result.dataset.samples
     labels = Counter(each.label for sample in samples for each in sample.defects)
@@ -48,6 +52,8 @@ def print_result(result: Result, *, as_json: bool, **more: Any) -> None:
             "classes": {name: labels[name] for name in result.dataset.classes},
             "written": result.written,
             "up_to_date": result.up_to_date,
+            "added": result.added,
+            "changed": result.changed,
             "removed": result.removed,
             "findings": shortened(result.findings),
         }
@@ -57,10 +63,10 @@ def print_result(result: Result, *, as_json: bool, **more: Any) -> None:
     if result.dataset.format:
         classes = counted(len(result.dataset.classes), "class")
         line += f", {counted(labels.total(), 'defect')} in {classes}"
+    if changes or result.removed:
+        line += f"; {result.added:,} added, {result.changed:,} changed, {result.removed:,} removed"
     if result.up_to_date:
         line += f"; {result.up_to_date:,} already up to date"
-    if result.removed:
-        line += f"; {counted(result.removed, 'outdated file')} removed"
     show(line)
 
 
@@ -112,6 +118,12 @@ def print_grouping(report: SplitReport, *, as_json: bool) -> None:
             else "one image each"
         )
         show(f"{counted(report.groups, 'group')}, {how}")
+        for split, parts in report.parts.items():
+            if parts:
+                more = f" and {len(parts) - _ROWS_SHOWN:,} more" if len(parts) > _ROWS_SHOWN else ""
+                show(f"parts in {split}: {', '.join(parts[:_ROWS_SHOWN])}{more}")
+        if not any(report.parts.values()):
+            show("each image counts as a part of its own; if several show one, pass --group-by")
 
 
 def print_splits(stats: Stats) -> None:

@@ -35,7 +35,7 @@ def command(
     group_by: options.GroupBy = None,
     image_size: Annotated[
         int | None,
-        typer.Option(min=1, help="The training size that defects must survive; by default 640."),
+        typer.Option(min=1, help="The long side, for a trainer that scales and takes no tiles."),
     ] = None,
     config: options.Config = None,
     read: "xrayprep.ReadOptions",
@@ -72,9 +72,12 @@ def command(
 
 
 def _print_table(findings: list["xrayprep.Finding"]) -> None:
-    """Print one unwrapped row per finding, so that paths can be searched for and clicked."""
+    """Print one unwrapped row per message, so that paths can be searched for and clicked."""
+    from xrayprep.findings import folded
+
     width = max((len(item.code) for item in findings), default=0)
-    for _, items in itertools.groupby(findings, key=lambda item: (item.severity, item.code)):
-        for item in items:
-            show(f"{item.severity:<7}  {item.code:<{width}}  {item}")
-        show(f"{'':<7}  {'':<{width}}  -> {item.fix}")
+    for (severity, code), alike in itertools.groupby(findings, lambda f: (f.severity, f.code)):
+        items = list(alike)
+        for line in folded(items):
+            show(f"{severity:<7}  {code:<{width}}  {line}")
+        show(f"{'':<7}  {'':<{width}}  -> {items[0].fix}")

@@ -1,13 +1,11 @@
-import dataclasses
 import shutil
 
 import pytest
 from pycocotools.coco import COCO
 
 import xrayprep
-from helpers import contents, labelled, opened, parts, save, shape
+from helpers import contents, labelled, opened, parts, shape
 from xrayprep import RunOptions
-from xrayprep.commands import split as splitting
 from xrayprep.store import making
 
 
@@ -107,15 +105,14 @@ def test_kept_splits_that_leak_fail_the_final_check(tmp_path, cli):
     assert "[leak]" in outcome.err
 
 
-def test_copies_that_the_first_pass_missed_are_moved_into_one_split(tmp_path, monkeypatch):
-    for number in range(10):
-        image = labelled(tmp_path / f"in/{number}.tif", number // 2, size=(160, 128))
-        save(image, opened(image) + number % 2)
-    survey = splitting.survey
-    monkeypatch.setattr(
-        splitting, "survey", lambda *a, **k: dataclasses.replace(survey(*a, **k), copies=[])
+def test_findings_name_the_users_own_files_once(tmp_path):
+    source = parts(tmp_path / "in")
+    labelled(
+        source / "part03.tif", 3, [shape("crack", points=[(30, 30), (40, 40)]), *[shape()] * 2]
     )
-    result = xrayprep.prepare(tmp_path / "in", tmp_path / "out")
-    assert "changed split" in result.split.hints[-1]
-    assert xrayprep.validate(tmp_path / "out").passed
-    assert len({(int(each.name[0]) // 2, each.split) for each in result.dataset.samples}) == 5
+    shutil.copy(source / "part01.tif", source / "part02.tif")
+    findings = xrayprep.prepare(source, tmp_path / "out", ratios="1:0").validation.findings
+    assert [(item.code, item.place) for item in findings] == [
+        ("box-repeated", f"{source / 'part03.json'}, shape 2"),
+        ("duplicate", str(source / "part02.tif")),
+    ]

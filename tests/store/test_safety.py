@@ -125,6 +125,7 @@ def test_a_full_disk_is_named_and_a_rerun_equals_an_unbroken_run(tmp_path, monke
     source = parts(tmp_path / "in")
     xrayprep.split(source, tmp_path / "whole", seed=1)
     xrayprep.split(source, tmp_path / "out", seed=2, to="coco")
+    anew = {"seed": 1, "resplit": True, "to": "labelme"}
     calls = iter(range(1, 999))
     rename = os.replace
 
@@ -136,10 +137,10 @@ def test_a_full_disk_is_named_and_a_rerun_equals_an_unbroken_run(tmp_path, monke
     with monkeypatch.context() as patch:
         patch.setattr(os, "replace", failing)
         with pytest.raises(OutputError, match="No space left"):
-            xrayprep.split(source, tmp_path / "out", seed=1)
+            xrayprep.split(source, tmp_path / "out", **anew)
     with pytest.raises(InputError, match="did not finish"):
         xrayprep.load(tmp_path / "out")
-    xrayprep.split(source, tmp_path / "out", seed=1)
+    xrayprep.split(source, tmp_path / "out", **anew)
     assert contents(tmp_path / "out") == contents(tmp_path / "whole")
 
 

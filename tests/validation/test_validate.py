@@ -149,7 +149,7 @@ def test_a_recorded_source_or_a_group_in_two_splits_is_a_leak(data, cli):
     val["images"][0]["xrayprep"] = train["images"][0]["xrayprep"] = {"group": "wheel 7"}
     Path("out/annotations/instances_train.json").write_text(json.dumps(train))
     Path("out/annotations/instances_val.json").write_text(json.dumps(val))
-    assert "the group 'wheel 7'" in cli("validate", "out").out
+    assert "the part 'wheel 7'" in cli("validate", "out").out
 
 
 @pytest.mark.parametrize(

@@ -9,12 +9,11 @@ from msgspec.structs import replace
 
 from xrayprep.commands.convert import copying_plan
 from xrayprep.errors import counted
-from xrayprep.findings import Finding, finding
-from xrayprep.formats.listing import fold
+from xrayprep.findings import finding
+from xrayprep.formats.paths import fold
 from xrayprep.formats.read_options import ReadOptions, Src
-from xrayprep.formats.registry import Format
 from xrayprep.simulation.augmentation import Augmentation, draw_transforms
-from xrayprep.store.plan import Task, moved
+from xrayprep.store.plan import Plan, moved
 from xrayprep.store.run_options import Result, RunOptions
 from xrayprep.store.writing import write_plan
 from xrayprep.text import StrPath
@@ -43,35 +42,34 @@ def augment(
     """
     run = run or RunOptions()
     plan = copying_plan(source, output, to, read, run)
-    findings = add_copies(plan.tasks, augmentation or Augmentation(), seed, plan.format)
-    plan.dataset = replace(plan.dataset, findings=(*plan.dataset.findings, *findings))
+    add_copies(plan, augmentation or Augmentation(), seed)
     return write_plan(plan, output, run)
 
 
-def add_copies(
-    tasks: list[Task], augmentation: Augmentation, seed: int, layout: Format | None
-) -> list[Finding]:
-    """Add copies of each task's image unless it is held out, and warn where too few exist."""
-    taken = {fold(posixpath.splitext(task.sample.name)[0]) for task in tasks}
-    divided = any(task.sample.split for task in tasks)
-    held_out = [task.sample for task in tasks if divided and task.sample.split != "train"]
-    loose = [sample for sample in held_out if sample.split is None]
-    findings = []
-    if augmentation.copies and (passed := held_out if len(held_out) == len(tasks) else loose):
+def add_copies(plan: Plan, augmentation: Augmentation, seed: int) -> None:
+    """Add copies of each image that is new to train, or of all if there are no splits."""
+    samples = [task.products[0].placed.sample for task in plan.tasks]
+    names = (each.name for each in (*samples, *(placed.sample for placed in plan.kept or ())))
+    taken = {fold(posixpath.splitext(name)[0]) for name in names}
+    divided = any(sample.split for sample in samples)
+    passed = [task.sample for task, s in zip(plan.tasks, samples, strict=True) if not s.split]
+    if not (plan.kept or any(sample.split == "train" for sample in samples)):
+        passed = [task.sample for task in plan.tasks]
+    findings = list(plan.dataset.findings)
+    if augmentation.copies and divided and passed:
         message = f"only train grows, so there are no copies of {counted(len(passed), 'image')}"
         findings.append(finding("few-copies", passed[0].path, message))
-    for task in tasks:
-        original = task.products[0]
-        sample = original.placed.sample
-        if divided and sample.split != "train":
+    for task, sample in zip(plan.tasks, samples, strict=True):
+        if (divided and sample.split != "train") or (task.record and task.sample.split == "train"):
             continue
         stem, suffix = posixpath.splitext(sample.name)
         # Numbers that an earlier augmentation used are passed over.
-        names = (f"{stem}_aug{number}" for number in itertools.count(1))
-        free = (name + suffix for name in names if fold(name) not in taken)
+        numbered = (f"{stem}_aug{number}" for number in itertools.count(1))
+        free = (name + suffix for name in numbered if fold(name) not in taken)
         transforms = draw_transforms(task.sample, augmentation, seed)
-        task.products.extend(moved(original, next(free), each, layout) for each in transforms)
+        original = task.products[0]
+        task.products.extend(moved(original, next(free), each, plan.format) for each in transforms)
         if len(transforms) < augmentation.copies:
             message = f"these settings allow only {len(transforms)} distinct copies"
             findings.append(finding("few-copies", task.sample.path, message))
-    return findings
+    plan.dataset = replace(plan.dataset, findings=tuple(findings))

@@ -2,34 +2,40 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from msgspec.structs import replace
 
 from xrayprep.commands.augment import add_copies
 from xrayprep.commands.enhance import Enhancer, ImageFormat, enhancer
-from xrayprep.commands.split import SplitReport, joined, split_dataset
 from xrayprep.commands.stats import report_prepared
-from xrayprep.commands.validate import Validation, reading_under, validate
-from xrayprep.dataset.manifest import MANIFEST_NAME
+from xrayprep.commands.validate import Validation, validate_batch
 from xrayprep.dataset.model import Dataset
-from xrayprep.enhancement.recipe import Recipe
-from xrayprep.errors import FileError, UsageError, counted
+from xrayprep.enhancement.recipe import RECIPES, Recipe, stored_recipe
+from xrayprep.errors import FileError, OutputError, UsageError
+from xrayprep.findings import finding
+from xrayprep.formats.paths import absolute
 from xrayprep.formats.read_options import ReadOptions, Src
 from xrayprep.formats.registry import Format, format_named
 from xrayprep.images.writer import JPEG_QUALITY
-from xrayprep.loading.source import inspect, load, refuse_bad
+from xrayprep.loading.lineage import on_original
+from xrayprep.loading.pixels import decoding_steps
+from xrayprep.loading.source import load, refuse_bad
 from xrayprep.reporting.statistics import Stats, count
 from xrayprep.simulation.augmentation import Augmentation
 from xrayprep.splitting.assigning import Ratios
-from xrayprep.splitting.grouping import check_group_by
+from xrayprep.splitting.dividing import SplitOptions, SplitReport
+from xrayprep.splitting.growing import Growth, grow
+from xrayprep.store.contents import Stored, read_stored, write_fingerprints
 from xrayprep.store.files import check_sealed
-from xrayprep.store.plan import Plan, Task, for_format, place, unchanged
+from xrayprep.store.folder import open_folder
+from xrayprep.store.plan import Task, for_format, place, unchanged
 from xrayprep.store.run_options import Result, RunOptions
-from xrayprep.store.writing import REPORT_NAME, check_apart, writing_plan
+from xrayprep.store.writing import REPORT_NAME, check_apart, write_into
 from xrayprep.text import StrPath
 from xrayprep.validation.rules import Rules
 
@@ -39,13 +45,13 @@ class Prepared(Result):
     """What `prepare` wrote.
 
     Attributes:
-        split: How it divided the images, unless it kept the source's splits.
+        split: How it divided the images.
         stats: The output's figures.
-        validation: The findings in the output, as read back from the disk.
+        validation: What is wrong with this batch in the output, by the names of its inputs.
         report: The page that compares the output with the input.
     """
 
-    split: SplitReport | None
+    split: SplitReport
     stats: Stats
     validation: Validation
     report: Path
@@ -57,115 +63,148 @@ def prepare(
     *,
     ratios: Ratios = "7:2:1",
     group_by: str | None = None,
+    resplit: bool = False,
+    prune: bool = False,
     keep_splits: bool = False,
-    recipe: Recipe | StrPath | None = "default",
-    format: ImageFormat = "jpg",
-    quality: int = JPEG_QUALITY,
+    recipe: Recipe | StrPath | None = "auto",
+    format: ImageFormat | None = None,
+    quality: int | None = None,
     augmentation: Augmentation | None = None,
     seed: int = 0,
-    to: str = "coco",
+    to: str | None = None,
     rules: Rules | None = None,
     read: ReadOptions | None = None,
     run: RunOptions | None = None,
 ) -> Prepared:
-    """Split, enhance, augment `train`, write the dataset, then validate it and report.
+    """Add a source to a dataset: split, enhance, augment `train`, write, validate and report.
+
+    An image that has a split, in the output or in the source, keeps it.
 
     Args:
         source: What to read.
-        output: The folder to write; an earlier dataset there is replaced as a whole.
-        ratios: The shares of train, val and test.
-        group_by: `folder`, or a regular expression whose captures name an image's part.
-        keep_splits: Keep the source's own splits instead of dividing it anew.
-        recipe: The enhancement, or None to keep the pixels as they are.
-        format: `jpg` or `png` at 8 bits, or `tif` at 16.
-        quality: JPEG quality.
+        output: The folder to write, which may hold earlier batches.
+        ratios: The shares of train, val and test that new images are to fill.
+        group_by: What names an image's part; see `split`.
+        resplit: Divide all the images anew, those of earlier batches too.
+        prune: Drop the images whose file is gone from this source; with `run.force`, from any.
+        keep_splits: Keep the source's own splits, which is the default.
+        recipe: The enhancement, or None to keep the pixels as they are. `auto` is the one that
+            the output or the source already has, or else `default`.
+        format: `jpg` or `png` at 8 bits, or `tif` at 16; by default the output's, or `jpg`.
+        quality: JPEG quality; by default the output's, or 95.
         augmentation: How many copies of each training image, and how they differ.
         seed: Decides the split, the copies and the report's sample.
-        to: The label format.
+        to: The label format; by default the output's, or `coco`.
         rules: Settings for the final validation. Their `group_by` also serves the split.
         read: How to read the source.
         run: Workers, progress, and what to do about bad input and existing files.
+
+    Raises:
+        UsageError: The parts cannot be told, or are too few for the splits.
     """
-    run = run or RunOptions()
-    layout = format_named(to)
-    chosen = None if recipe is None else enhancer(recipe, format, quality)
+    run, rules = run or RunOptions(), rules or Rules()
+    if keep_splits and resplit:
+        raise UsageError("--keep-splits and --resplit contradict each other")
+    options = SplitOptions(ratios, seed, group_by or rules.group_by, resplit, prune)
     check_apart(source, output)
     check_sealed(Path(output, REPORT_NAME), force=run.force)
-    dataset = for_format(load(source, read, skip_bad=True), layout)
-    rules = rules or Rules()
-    rules = replace(rules, group_by=group_by or rules.group_by)
-    check_group_by(dataset.samples, rules.group_by)
-    report = None
-    if not keep_splits:
-        dataset, report = split_dataset(
-            dataset, ratios=ratios, seed=seed, group_by=rules.group_by, run=run
-        )
-    elif stray := next((sample for sample in dataset.samples if not sample.split), None):
-        raise UsageError(f"--keep-splits: {stray.path} is in no train, val or test split")
-    while True:
-        tasks, planned = _originals(dataset, chosen, layout)
-        refuse_bad(planned.findings, skip_bad=run.skip_bad)
-        findings = add_copies(tasks, augmentation or Augmentation(), seed, layout)
-        planned = replace(planned, findings=(*planned.findings, *findings))
-        plan = Plan(planned, layout, tasks, replaces=True, decoded=not keep_splits)
-        with writing_plan(plan, output, run) as (result, finish):
-            validation = _validate_own(result.output, rules, run)
-            # Enhancement can bring out that two images are one picture where the raw ones hid it.
-            mended, moved = joined(dataset, _leaking_inputs(validation, tasks, result.output))
-            if report is None or not moved:
-                stats = count(result.dataset)
-                page = report_prepared(
-                    planned, tasks, result, stats, validation, seed=seed, run=run
+    dataset = load(source, read, skip_bad=True)
+    with open_folder(absolute(output), force=run.force) as folder:
+        stored = read_stored(folder)
+        layout = format_named(to or folder.head.format or "coco")
+        chosen = _enhancer(recipe, format, quality, stored, dataset)
+        dataset = for_format(dataset, layout)
+
+        growth = grow(dataset, stored, folder, layout, options, run)
+        if outdated := _with_other_recipe(growth, stored, chosen):
+            dataset = _with_originals(dataset, outdated, folder.root, read or ReadOptions())
+            growth = grow(dataset, stored, folder, layout, options, run)
+        plan = growth.plan(_tasks(growth, chosen, layout, run), layout, folder)
+        add_copies(plan, augmentation or Augmentation(), seed)
+        result = write_into(folder, plan, run)
+        write_fingerprints(folder, growth.fingerprints)
+
+        rules = replace(rules, group_by=growth.head.group_by)
+        validation = validate_batch(folder, plan, growth.fingerprints, rules, run)
+        stats = count(result.dataset)
+        tasks = [task for task in plan.tasks if task.record is None]
+        page = report_prepared(plan.dataset, tasks, result, stats, validation, seed=seed, run=run)
+        folder.finish()
+    return Prepared(
+        **vars(result), split=growth.report, stats=stats, validation=validation, report=page
+    )
+
+
+def _enhancer(
+    recipe: Recipe | StrPath | None,
+    format: ImageFormat | None,
+    quality: int | None,
+    stored: Sequence[Stored],
+    dataset: Dataset,
+) -> Enhancer | None:
+    """Return how to enhance. What is not given follows the dataset, or an enhanced source."""
+    strong = [each.settings for name, each in RECIPES.items() if "strong" in name]
+    earlier = [(each.record, each.samples[0]) for each in stored if each.samples]
+    # The strong recipes are for labelling by eye, and `--originals` leads back from them.
+    enhanced = (s for s in dataset.samples if s.header.recipe and s.header.recipe not in strong)
+    record, like = earlier[0] if earlier else (None, next(enhanced, None))
+    settings = like.header.recipe if like else None
+    if recipe == "auto":
+        recipe = stored_recipe(settings) if settings else None if like else "default"
+    if recipe is None:
+        return None
+    if like and settings:
+        format = format or cast("ImageFormat", like.path.suffix[1:])
+    if quality is None:
+        quality = (record.steps or {}).get("quality") if record and settings else None
+    return enhancer(recipe, format or "jpg", JPEG_QUALITY if quality is None else quality)
+
+
+def _with_other_recipe(
+    growth: Growth, stored: Sequence[Stored], chosen: Enhancer | None
+) -> list[Stored]:
+    """Return the earlier images that would stay with another recipe: a model can have but one."""
+    own = (sample.header.recipe for sample in growth.dataset.samples)
+    wanted = chosen.recipe.settings if chosen else next(own, None)
+    staying = {task.sample.path for task in growth.moved} | {each.file for each in growth.kept}
+    return [each for each in stored if each.file in staying and each.record.recipe != wanted]
+
+
+def _with_originals(
+    dataset: Dataset, outdated: Sequence[Stored], root: Path, read: ReadOptions
+) -> Dataset:
+    """Return the source together with the files that some earlier images were made from."""
+    samples, faults = list(dataset.samples), []
+    for each in outdated:
+        try:
+            sample = on_original(each.samples[0], each.record, root, read)
+            if (each.record.steps or {}).get("correction") != decoding_steps(sample)["correction"]:
+                raise FileError(
+                    finding("image-missing", each.input, "it needs its own calibration")
                 )
-                finish()
-                return Prepared(
-                    **vars(result), split=report, stats=stats, validation=validation, report=page
-                )
-        dataset = mended
-        report = dataclasses.replace(
-            report,
-            hints=[
-                *report.hints,
-                f"{counted(moved, 'image')} changed split to join copies that showed only in the "
-                "output",
-            ],
+            samples.append(replace(sample, label_path=None))
+        except FileError as error:
+            faults.append(error.finding)
+    if faults:
+        raise OutputError(
+            f"a dataset has one recipe, and these images of {root} cannot be made again with this "
+            "one; give no recipe to keep the dataset's, or choose another folder",
+            faults,
         )
+    classes = dict.fromkeys((*dataset.classes, *(d.label for s in samples for d in s.defects)))
+    return replace(dataset, samples=tuple(samples), classes=tuple(classes))
 
 
-def _validate_own(output: Path, rules: Rules, run: RunOptions) -> Validation:
-    """Validate the folder that this run holds, which counts as unfinished until it has a report."""
-    written = inspect(output, reading_under(rules))
-    own = ("unfinished", str(output / MANIFEST_NAME))
-    findings = tuple(item for item in written.findings if (item.code, item.path) != own)
-    return validate(replace(written, findings=findings), rules=rules, run=run)
-
-
-def _leaking_inputs(
-    validation: Validation, tasks: list[Task], output: Path
-) -> list[tuple[Path, Path]]:
-    """Return the pairs of inputs whose outputs leak."""
-    inputs = {
-        str(output / each.placed.image): task.sample.path
-        for task in tasks
-        for each in task.products
-    }
-    return [
-        (inputs[item.path], inputs[item.other])
-        for item in validation.findings
-        if item.code == "leak" and item.path in inputs and item.other in inputs
-    ]
-
-
-def _originals(
-    dataset: Dataset, chosen: Enhancer | None, layout: Format
-) -> tuple[list[Task], Dataset]:
-    """Return a task per sample, and the dataset with findings for those that allow none."""
-    tasks, findings = [], list(dataset.findings)
+def _tasks(growth: Growth, chosen: Enhancer | None, layout: Format, run: RunOptions) -> list[Task]:
+    """Return a task for each image of the source that can be enhanced, and note the others."""
+    tasks, findings = [], list(growth.dataset.findings)
     placing = functools.partial(place, layout=layout)
-    for sample in dataset.samples:
+    for sample in growth.dataset.samples:
         try:
             product = chosen.product(sample, placing) if chosen else unchanged(sample, layout)
             tasks.append(Task(sample, [product]))
         except FileError as error:
             findings.append(error.finding)
-    return tasks, replace(dataset, findings=tuple(findings))
+    refuse_bad(findings, skip_bad=run.skip_bad)
+    growth.dataset = replace(growth.dataset, findings=tuple(findings))
+    return tasks

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
+from xrayprep.dataset.manifest import MANIFEST_NAME
 from xrayprep.dataset.model import Dataset
 from xrayprep.errors import InputError
 from xrayprep.findings import Finding, errors_in
 from xrayprep.formats.read_options import ReadOptions, Src
 from xrayprep.loading.source import inspect
-from xrayprep.splitting.grouping import check_group_by
-from xrayprep.splitting.survey import survey
-from xrayprep.store.plan import unlabelled_findings
+from xrayprep.splitting.survey import Scan, survey
+from xrayprep.store.folder import OutputFolder
+from xrayprep.store.plan import Plan, unlabelled_findings
 from xrayprep.store.run_options import RunOptions
-from xrayprep.validation.labels import check_labels
+from xrayprep.validation.labels import check_classes, check_shapes
 from xrayprep.validation.pictures import check_pictures
 from xrayprep.validation.rules import Rules
 
@@ -24,7 +29,7 @@ class Validation:
     """A dataset's findings, errors first, and the part of it that could be read."""
 
     dataset: Dataset
-    findings: tuple[Finding, ...]
+    findings: tuple[Finding, ...] = field(repr=False)
 
     @property
     def errors(self) -> list[Finding]:
@@ -49,6 +54,7 @@ def validate(
     rules: Rules | None = None,
     read: ReadOptions | None = None,
     run: RunOptions | None = None,
+    scans: Sequence[Scan] | None = None,
 ) -> Validation:
     """Decode every image, check every label, and return all findings.
 
@@ -57,6 +63,7 @@ def validate(
         rules: Thresholds, and codes to ignore. `find_rules` reads them as the command does.
         read: How to read the source.
         run: Workers or a cluster, and progress.
+        scans: One for each sample, if the source is a dataset that the caller has decoded.
 
     Raises:
         InputError: The source holds nothing to check.
@@ -64,23 +71,65 @@ def validate(
     """
     rules, run = rules or Rules(), run or RunOptions()
     dataset = inspect(source, reading_under(rules, read))
-    # Recorded groups still hold when enhancement has changed the suffix that a pattern asks for.
-    if len(dataset.splits) > 1 and not all(sample.group for sample in dataset.samples):
-        check_group_by(dataset.samples, rules.group_by)
     runner = run.runner_for(dataset.samples, portable=True)
-    seen = survey(dataset, runner, min_overlap=rules.min_overlap)
-    findings = rules.apply(
-        [
-            *dataset.findings,
-            *seen.findings,
-            *check_pictures(seen, rules),
-            *check_labels(dataset, rules),
-            *unlabelled_findings(dataset, "training leaves it out"),
-        ]
+    seen = survey(dataset, runner, min_overlap=rules.min_overlap, scans=scans)
+    validation = _judged(
+        dataset,
+        rules,
+        seen.findings,
+        check_pictures(seen, rules),
+        check_shapes(dataset.samples, rules),
+        check_classes(dataset),
+        unlabelled_findings(dataset, "training leaves it out"),
     )
-    ordered = sorted(
-        dict.fromkeys(findings), key=lambda f: (f.severity, f.code, f.path, f.shape or 0)
+    if not (seen.samples or validation.errors):
+        raise InputError(f"{dataset.root}: no image could be checked", validation.findings)
+    return validation
+
+
+def validate_batch(
+    folder: OutputFolder,
+    plan: Plan,
+    fingerprints: Mapping[str, bytes],
+    rules: Rules,
+    run: RunOptions,
+) -> Validation:
+    """Validate what a plan wrote into a folder that is still held, naming the plan's inputs.
+
+    The images that it kept are compared with the new ones by their stored `fingerprints`.
+    """
+    written = inspect(folder.root, reading_under(rules))
+    own = ("unfinished", str(folder.root / MANIFEST_NAME))
+    findings = tuple(item for item in written.findings if (item.code, item.path) != own)
+    inputs = {
+        folder.root / each.placed.image: task.sample.path
+        for task in plan.tasks
+        for each in task.products
+        if task.record is None
+    }
+    kept = {each.sample.path: folder.records[each.image] for each in plan.kept or ()}
+    batch = replace(written, samples=tuple(s for s in written.samples if s.path not in kept))
+    earlier = [s for s in written.samples if s.path in kept and "augmented" not in s.provenance]
+    seen = survey(
+        batch,
+        run.runner_for(batch.samples, portable=True),
+        min_overlap=rules.min_overlap,
+        earlier=[(s, fingerprints.get(kept[s.path].input_digest, b"")) for s in earlier],
     )
-    if not (seen.samples or errors_in(ordered)):
-        raise InputError(f"{dataset.root}: no image could be checked", ordered)
+    named = [replace(each, path=inputs.get(each.path, each.path)) for each in seen.samples]
+    labelled = [task.sample for task in plan.tasks if task.record is None]
+    rest = (each for each in written.samples if each.path not in inputs)
+    return _judged(
+        replace(written, findings=findings),
+        rules,
+        seen.findings,
+        check_pictures(dataclasses.replace(seen, samples=named), rules, earlier),
+        check_shapes(labelled, rules),
+        check_classes(replace(written, samples=(*labelled, *rest))),
+    )
+
+
+def _judged(dataset: Dataset, rules: Rules, *checks: Iterable[Finding]) -> Validation:
+    findings = dict.fromkeys(rules.apply(itertools.chain(dataset.findings, *checks)))
+    ordered = sorted(findings, key=lambda f: (f.severity, f.code, f.path, f.shape or 0))
     return Validation(dataset, tuple(ordered))

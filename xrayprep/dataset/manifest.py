@@ -34,8 +34,11 @@ class Head(msgspec.Struct, frozen=True):
         version: The manifest's format version.
         finished: False while a run is writing, and after one that stopped early.
         format: The label format, or None for bare images.
-        split: Whether the folder is a split dataset, which is replaced as a whole.
+        split: Whether the folder is a split dataset, which only `prepare` and `split` add to.
         classes: The class table.
+        group_by: What the user said names a part, which later batches follow.
+        placed: By split, the hash of every original and the name of every part that has been in
+            it. It is written before any image, so a stopped run goes on as it began.
     """
 
     version: int
@@ -43,6 +46,8 @@ class Head(msgspec.Struct, frozen=True):
     format: str | None = None
     split: bool = False
     classes: tuple[str, ...] = ()
+    group_by: str | None = None
+    placed: dict[str, list[str]] = {}
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -60,6 +65,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         group: Images that share a group stay in one split.
         provenance: Why it is no real, checked exposure.
         labels: Whether labels go with an image, or exist but could not be used.
+        label_digest: Hash of those labels, which tells a later run that they have changed.
         recipe: The settings that enhanced it.
         steps: What else was done to its input, such as a flip or an inversion.
         measured: What the work found in the pixels, such as the window that it showed.
@@ -75,6 +81,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     group: str | None = None
     provenance: tuple[Provenance, ...] = ()
     labels: Literal["written", "unusable"] | None = None
+    label_digest: str = ""
     recipe: dict[str, Any] | None = None
     steps: dict[str, Any] | None = None
     measured: dict[str, Any] | None = None

@@ -13,7 +13,8 @@ from xrayprep.dataset.manifest import Record, digest_of, read_manifest
 from xrayprep.dataset.model import Dataset, Provenance, Sample
 from xrayprep.errors import FileError
 from xrayprep.findings import finding
-from xrayprep.formats.listing import Listing, absolute
+from xrayprep.formats.listing import Listing
+from xrayprep.formats.paths import absolute
 from xrayprep.formats.read_options import ReadOptions
 from xrayprep.images.reader import read_bytes
 

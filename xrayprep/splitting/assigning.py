@@ -8,10 +8,14 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 
-from xrayprep.errors import UsageError
+from xrayprep.dataset.model import SPLITS
+from xrayprep.errors import UsageError, counted
 
 Ratios = str | Sequence[float]
 """Such as `"7:2:1"`, or `(8, 2)` for no test split."""
+
+Counts = tuple[int, Mapping[Hashable, int]]
+"""A number of images, and how many show each stratum: a class, or `""` for sound images."""
 
 _IMAGES = ("images",)
 # With these, a split gives up about a tenth of the images sooner than go without a class.
@@ -22,6 +26,8 @@ _FULL_WEIGHT_STRATA = 10
 _LEAST_GAIN = 1e-7
 _SWAP_KINDS = 24
 _ROUNDS = 200
+_TOLERATED_MISS = 0.05
+"""By how much a split's share of the images may miss its ratio without remark."""
 
 
 def parse_ratios(ratios: Ratios) -> tuple[float, ...]:
@@ -38,7 +44,7 @@ def parse_ratios(ratios: Ratios) -> tuple[float, ...]:
 
 
 def assign(
-    groups: Mapping[str, tuple[int, Mapping[Hashable, int]]], shares: Sequence[float], seed: int
+    groups: Mapping[str, Counts], shares: Sequence[float], seed: int, held: Sequence[Counts] = ()
 ) -> dict[str, int]:
     """Return each group's split, as a position in `shares`.
 
@@ -46,15 +52,16 @@ def assign(
     targets; moves and swaps then mend what that order spoiled.
 
     Args:
-        groups: By name, the number of images and the number that show each stratum.
+        groups: What each holds, by name.
         shares: The wanted share of each split.
         seed: Decides among equally good choices. The order of `groups` does not.
+        held: What each split holds already.
     """
-    contents = {
-        name: tuple(sorted({**strata, _IMAGES: size}.items(), key=repr))
-        for name, (size, strata) in sorted(groups.items())
-    }
-    tally = _Tally(list(contents.values()), shares)
+    contents = {name: _content(counts) for name, counts in sorted(groups.items())}
+    fixed = {split: _content(counts) for split, counts in enumerate(held) if shares[split]}
+    tally = _Tally([*contents.values(), *fixed.values()], shares)
+    for split, content in fixed.items():
+        tally.add(content, split, 1)
     order = list(contents)
     random.Random(seed).shuffle(order)
     order.sort(key=lambda name: (tally.rarity(contents[name]), -groups[name][0]))
@@ -71,7 +78,37 @@ def assign(
     return {name: split for (split, _), names in members.items() for name in names}
 
 
+def unmet_requests(groups: Sequence[tuple[int, Counts]], shares: Sequence[float]) -> list[str]:
+    """Return where the splits miss their shares or lack a class, given each group's split."""
+    sizes: Counter[int] = Counter()
+    held: dict[Hashable, Counter[int]] = defaultdict(Counter)
+    for split, (size, strata) in groups:
+        if shares[split]:
+            sizes[split] += size
+            for stratum in strata:
+                held[stratum][split] += 1
+    total, largest = sizes.total(), max(size for _, (size, _) in groups)
+    unmet = [
+        f"the ratios cannot be met: {SPLITS[split]} has {sizes[split]} of {total} images, not "
+        f"{share:.0%}; they form {counted(len(groups), 'group')}, the largest of {largest}"
+        for split, share in enumerate(shares)
+        if (share and not sizes[split])
+        or abs(sizes[split] - share * total) > max(1, _TOLERATED_MISS * total)
+    ]
+    for stratum, counts in sorted(held.items(), key=repr):
+        if missing := [SPLITS[split] for split in sorted(sizes) if not counts[split]]:
+            what = f"class {stratum!r} is" if stratum else "sound images are"
+            where = f"{counted(counts.total(), 'group')}, and missing from {' and '.join(missing)}"
+            unmet.append(f"{what} in only {where}")
+    return unmet
+
+
 _Content = tuple[tuple[Hashable, int], ...]
+
+
+def _content(counts: Counts) -> _Content:
+    size, strata = counts
+    return tuple(sorted({**strata, _IMAGES: size}.items(), key=repr))
 
 
 class _Tally:

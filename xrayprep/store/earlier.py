@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,10 +10,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from xrayprep.dataset.manifest import Record, digest_of
-from xrayprep.dataset.model import Dataset
+from xrayprep.dataset.model import Dataset, Sample
 from xrayprep.errors import FileError, OutputError
 from xrayprep.findings import Finding, finding
-from xrayprep.formats.listing import absolute
+from xrayprep.formats.paths import absolute
 from xrayprep.formats.read_options import ReadOptions
 from xrayprep.formats.registry import Format, Placed
 from xrayprep.loading.pixels import sample_bytes
@@ -33,23 +34,29 @@ def stale_files(plan: Plan, planned: set[str], folder: OutputFolder, *, force: b
     """
     old = {path: record for path, record in folder.records.items() if record.role in PER_IMAGE}
     head = folder.head
-    if not old or (plan.whole and head.split):
-        return set(old) - planned
+    if not old or plan.kept is not None:
+        staying = (path for each in plan.kept or () for path in (each.image, each.label))
+        return set(old) - planned - set(staying)
     left_out = [Path(item.path) for item in plan.dataset.findings if item.code == "unlabelled"]
     inputs = (*(task.sample.path for task in plan.tasks), *left_out)
     mine = {input_name(path, folder.root) for path in inputs}
     others = {path for path, record in old.items() if record.input not in mine}
+    if plan.whole and head.split and not (others := _not_remade(plan, old, others)):
+        return set(old) - planned
     other_format = plan.format and head.format and plan.format.name != head.format
     adds = any(
         each.role == "image" and each.placed.image not in old
         for task in plan.tasks
         for each in task.products
     )
-    if others - planned and (plan.whole or other_format or (head.split and adds)):
+    if (plan.whole and head.split) or (
+        others - planned and (plan.whole or other_format or (head.split and adds))
+    ):
         if force:
             return set(old) - planned
         kind = "a split dataset" if head.split else f"other {head.format or 'unlabelled'} images"
         advice = "choose another folder, or pass --force to replace all of that"
+        advice = f"add to it with `prepare` or `split`, {advice}" if head.split else advice
         raise OutputError(f"{folder.root} holds {kind}, which this cannot be added to; {advice}")
     if not (force or plan.whole):
         _check_other_inputs(plan, old, mine, folder)
@@ -58,6 +65,21 @@ def stale_files(plan: Plan, planned: set[str], folder: OutputFolder, *, force: b
     moved = {old[path].input for path in others & planned if old[path].role == "image"}
     replaced = mine | moved
     return {path for path, record in old.items() if record.input in replaced} - planned
+
+
+def _not_remade(plan: Plan, old: dict[str, Record], others: set[str]) -> set[str]:
+    """Return the images among `others` whose originals this source has under no name."""
+    images = {path for path in others if old[path].role == "image"}
+    originals = set()
+    for sample in (task.sample for task in plan.tasks if images):
+        with contextlib.suppress(FileError):  # Reported when the image is made.
+            own = sample.source and sample.source.digest
+            originals.add(own or digest_of(sample_bytes(sample, plan.dataset.encoding)))
+    return {
+        path
+        for path in images
+        if originals.isdisjoint([old[path].input_digest, (s := old[path].source) and s.digest])
+    }
 
 
 def _check_labels_seen(plan: Plan, old: dict[str, Record], folder: OutputFolder) -> None:
@@ -133,13 +155,12 @@ def earlier_batches(
     if not (layout and layout.index_files and folder.head.format):
         return [], dataset
     before = inspect(folder.root, ReadOptions(format=layout.name))
-    earlier = []
-    for sample in before.samples:
-        if (image := input_name(sample.path, folder.root)) in kept:
-            label = (
-                sample.label_path
-                and layout.label_files
-                and input_name(sample.label_path, folder.root)
-            )
-            earlier.append(Placed(sample, image, label or None))
-    return earlier, dataset
+    placed = (as_placed(sample, layout, folder) for sample in before.samples)
+    return [each for each in placed if each.image in kept], dataset
+
+
+def as_placed(sample: Sample, layout: Format | None, folder: OutputFolder) -> Placed:
+    """Return a sample that lies in the folder with the paths of its own files."""
+    label = sample.label_path if layout and layout.label_files else None
+    image = input_name(sample.path, folder.root)
+    return Placed(sample, image, input_name(label, folder.root) if label else None)

@@ -45,6 +45,7 @@ class OutputFolder:
         head: What the last run recorded of it.
         records: The files that we wrote, by relative path.
         staging: Lets workers elsewhere make files, which `commit` then takes.
+        incomplete: It holds images without their labels, so `finish` leaves it unfinished.
     """
 
     def __init__(self, root: Path, scratch: Path, manifest: Manifest, *, force: bool) -> None:
@@ -52,6 +53,7 @@ class OutputFolder:
         self.head = manifest.head
         self.records = manifest.records
         self.staging = Staging(root, scratch, {})
+        self.incomplete = False
         self._versions = manifest.versions
         self._force = force
         self._prefix = os.path.join(root, "")
@@ -161,7 +163,7 @@ class OutputFolder:
         if record.role in _DATASET_ROLES:
             self._holds_torn_dataset = False
 
-    def finish(self, *, whole: bool = True) -> None:
+    def finish(self) -> None:
         """Put the manifest in order, and mark the folder as finished if it is whole.
 
         Results that are written beside an unfinished dataset do not finish it.
@@ -169,7 +171,7 @@ class OutputFolder:
         torn = self._holds_torn_dataset and any(
             record.role in _DATASET_ROLES for record in self.records.values()
         )
-        self.head = replace(self.head, finished=whole and not torn)
+        self.head = replace(self.head, finished=not (self.incomplete or torn))
         # A file that this run did not look at may be any of the versions that a killed run left.
         self._save(record for path in sorted(self._versions) for record in self._versions[path])
 
@@ -223,6 +225,7 @@ def open_folder(root: Path, *, force: bool = False) -> Iterator[OutputFolder]:
     if os.path.lexists(root) and not root.is_dir():
         raise UsageError(f"{root} is a file; the output must be a folder")
     lock = filelock.FileLock(root / _LOCK_NAME)
+    existed = root.exists()
     with writing_to(root):
         root.mkdir(parents=True, exist_ok=True)
         try:
@@ -243,6 +246,10 @@ def open_folder(root: Path, *, force: bool = False) -> Iterator[OutputFolder]:
         with contextlib.suppress(OSError):  # Or a cluster's workers would go on filling it.
             scratch.rename(scratch.with_suffix(".ended"))
         shutil.rmtree(scratch.parent, ignore_errors=True)
+        with contextlib.suppress(OSError):  # A run that was refused leaves no folder behind.
+            if not existed and os.listdir(root) == [_LOCK_NAME]:
+                (root / _LOCK_NAME).unlink()
+                root.rmdir()
         lock.release()
 
 

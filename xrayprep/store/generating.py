@@ -41,6 +41,7 @@ def write_generated(
             advice = "choose another folder, or pass --force to replace it"
             raise OutputError(f"{folder.root} holds a dataset made from other images; {advice}")
         stale = set(folder.records) - planned
+        removed = sum(folder.records[path].role == "image" for path in stale)
         folder.claim(planned | stale, (), run.runner)
         folder.begin(
             Head(FORMAT_VERSION, format=layout.name, classes=dataset.classes), sorted(stale)
@@ -67,4 +68,4 @@ def write_generated(
         format=layout.name,
         scanned=folder.root,
     )
-    return Result(folder.root, result, len(made), removed=len(stale))
+    return Result(folder.root, result, len(made), removed=removed)

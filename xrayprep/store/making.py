@@ -107,9 +107,12 @@ def make(context: Context, task: Task) -> Made:
             group=placed.sample.group,
             provenance=placed.sample.provenance,
             labels=_labels(product, context),
+            label_digest=_label_digest(placed.sample) if product.role == "image" else "",
             recipe=placed.sample.header.recipe,
             steps=steps or None,
         )
+        if task.record:
+            record = _inherited(record, task.record, copied=product.copied)
         staged = staging.kept(record)
         made.fresh.append(staged is None)
         if staged is None:
@@ -118,7 +121,7 @@ def make(context: Context, task: Task) -> Made:
             except (ValueError, MemoryError) as error:
                 message = f"cannot make {placed.image}: {str(error) or 'not enough memory'}"
                 raise FileError(finding("image-unreadable", sample.path, message)) from error
-            found = measured.get(id(product.step))
+            found = measured.get(id(product.step), record.measured)
             staged = staging.stage(replace(record, measured=found), content)
         made.files.append(staged)
     return made
@@ -152,6 +155,28 @@ def _labels(product: Product, context: Context) -> Literal["written", "unusable"
     if sample.labelled and context.labelled:
         return "written"
     return "unusable" if sample.doubtful else None
+
+
+def _label_digest(sample: Sample) -> str:
+    labels = [
+        (ascii(each.label), each.box, each.crowd, [(s.points, s.mask) for s in each.shapes])
+        for each in sample.defects
+    ]
+    data = msgspec.msgpack.encode(labels, enc_hook=lambda array: array.tobytes())
+    return digest_of(data)
+
+
+def _inherited(record: Record, old: Record, *, copied: bool) -> Record:
+    """Return the record of a file that is made from one of the folder's own, with its past."""
+    return replace(
+        record,
+        key=old.key if copied else record.key,
+        input=old.input,
+        input_digest=old.input_digest,
+        label_digest=old.label_digest if copied else record.label_digest,
+        steps=(old.steps or {}) | (record.steps or {}) or None,
+        measured=old.measured,
+    )
 
 
 def _is_flat(pixels: Pixels) -> bool:

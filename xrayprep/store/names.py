@@ -7,7 +7,7 @@ from pathlib import Path
 
 from xrayprep.errors import OutputError
 from xrayprep.findings import Finding, finding
-from xrayprep.formats.listing import fold
+from xrayprep.formats.paths import fold
 
 
 class OutputNames:

@@ -10,11 +10,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from xrayprep.dataset.manifest import Role
+from xrayprep.dataset.manifest import Head, Record, Role
 from xrayprep.dataset.model import SPLITS, Annotation, Dataset, Sample, Shape
 from xrayprep.errors import InputError, OutputError
 from xrayprep.findings import Finding, errors_in, finding
-from xrayprep.formats.listing import fold
+from xrayprep.formats.paths import fold
 from xrayprep.formats.registry import Format, Placed, format_named, in_split, not_kept, written_as
 from xrayprep.geometry import Transform, transform_sample
 from xrayprep.images.header import IMAGE_SUFFIXES
@@ -65,10 +65,17 @@ class Product:
 
 @dataclass(frozen=True)
 class Task:
-    """An input and all that is made from its one decode."""
+    """An input and all that is made from its one decode.
+
+    Attributes:
+        sample: The input.
+        products: What is made of it.
+        record: Its record, if it lies in the output itself and only moves.
+    """
 
     sample: Sample
     products: list[Product]
+    record: Record | None = None
 
 
 @dataclass
@@ -79,7 +86,8 @@ class Plan:
         dataset: The input; it gives the class table and the findings so far.
         format: The label format to write, or None.
         tasks: The work.
-        replaces: Replace everything that earlier runs wrote, rather than add to it.
+        kept: If the caller has decided what stays of earlier runs, those images; all else goes.
+        head: What the manifest is to remember of the splits.
         per_image: Go on for the good images, where labels are per image, when some are bad.
         decoded: Every input is known to decode, so a plain copy need not check that.
     """
@@ -87,14 +95,15 @@ class Plan:
     dataset: Dataset
     format: Format | None
     tasks: list[Task]
-    replaces: bool = False
+    kept: list[Placed] | None = None
+    head: Head | None = None
     per_image: bool = False
     decoded: bool = False
 
     @property
     def whole(self) -> bool:
-        """Whether the output becomes this dataset alone: a split one does, unless piped in."""
-        return self.replaces or bool(self.dataset.scanned and len(self.dataset.splits) > 1)
+        """Whether the plan covers the whole output: a split source does, unless piped in."""
+        return self.kept is not None or bool(self.dataset.scanned and len(self.dataset.splits) > 1)
 
 
 def with_suffix(name: str, suffix: str) -> str:
@@ -163,7 +172,7 @@ def in_format(dataset: Dataset, layout: Format | None) -> Dataset:
     """Return a dataset without the keys that only its own format has, reporting every loss."""
     if layout is None:
         return dataset
-    findings = [*dataset.findings, *(layout.losses(dataset) if layout.losses else ())]
+    findings = [*dataset.findings, *layout.losses(dataset)]
     if layout.name != dataset.format:
         what = (
             f"{layout.name} has no place for other {dataset.format} keys, such as notes and flags"
@@ -217,25 +226,24 @@ def _without_extras(sample: Sample) -> Sample:
     return replace(sample, annotations=annotations, extra=None)
 
 
-def splits_apart(plan: Plan) -> Plan:
-    """Return the plan with a folder per split, if its layout has none and a name needs one."""
+def splits_apart(plan: Plan) -> list[Task]:
+    """Return the tasks with a folder per split, if its layout has none and a name needs one."""
     if not (plan.format and (place_apart := plan.format.place_apart)):
-        return plan
+        return plan.tasks
     splits: dict[str, str | None] = {}
     images = [each.placed for task in plan.tasks for each in task.products if each.role == "image"]
     if all(
         splits.setdefault(fold(posixpath.splitext(image)[0]), sample.split) == sample.split
         for sample, image, _ in images
     ):
-        return plan
+        return plan.tasks
 
     def apart(product: Product) -> Product:
         placed = place_apart(product.placed.sample)
         placed = placed._replace(label=product.placed.label and placed.label)
         return dataclasses.replace(product, placed=placed) if product.role == "image" else product
 
-    tasks = [Task(task.sample, [apart(each) for each in task.products]) for task in plan.tasks]
-    return dataclasses.replace(plan, tasks=tasks)
+    return [Task(t.sample, [apart(each) for each in t.products], t.record) for t in plan.tasks]
 
 
 def check_names(tasks: Sequence[Task]) -> None:

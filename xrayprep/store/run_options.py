@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from xrayprep.dataset.model import Dataset, Sample
@@ -73,11 +73,14 @@ class Result:
 
     Attributes:
         output: The folder or file.
-        dataset: This run's images and labels, as they lie in the output.
+        dataset: This run's images and labels, as they lie in the output. From `prepare` and
+            `split`, those of earlier batches too.
         written: Images that were made.
         up_to_date: Images that an earlier run had already made.
-        removed: Files of earlier runs that no longer belong.
+        removed: Image files of earlier runs that no longer belong.
         findings: Warnings, and the bad files that were left out.
+        added: Image files that were not there before.
+        changed: Image files that were, and now have other pixels or labels.
     """
 
     output: Path
@@ -85,7 +88,9 @@ class Result:
     written: int = 0
     up_to_date: int = 0
     removed: int = 0
-    findings: tuple[Finding, ...] = ()
+    findings: tuple[Finding, ...] = field(default=(), repr=False)
+    added: int = 0
+    changed: int = 0
 
     @property
     def errors(self) -> list[Finding]:

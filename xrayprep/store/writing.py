@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from xrayprep.dataset.manifest import FORMAT_VERSION, Head, Record
-from xrayprep.dataset.model import Dataset
+from xrayprep.dataset.model import SPLITS, Dataset
 from xrayprep.errors import InputError, UsageError
 from xrayprep.findings import Finding
-from xrayprep.formats.listing import absolute, is_description
+from xrayprep.formats.listing import is_description
+from xrayprep.formats.paths import absolute
 from xrayprep.formats.registry import Format, Placed, format_named
 from xrayprep.parallel.runner import Runner
 from xrayprep.store.earlier import PER_IMAGE, earlier_batches, orphans, stale_files
@@ -48,89 +49,111 @@ def write_plan(plan: Plan, output: StrPath, run: RunOptions) -> Result:
         OutputError: Names collide, a file may not be replaced, or writing fails.
         InputError: An image turns out to be bad, and the dataset may not go without it.
     """
-    with writing_plan(plan, output, run) as (result, finish):
-        finish()
+    check_apart(plan.dataset, output)
+    with open_folder(absolute(output), force=run.force) as folder:
+        result = write_into(folder, plan, run)
+        folder.finish()
     return result
 
 
-@contextmanager
-def writing_plan(
-    plan: Plan, output: StrPath, run: RunOptions
-) -> Iterator[tuple[Result, Callable[[], None]]]:
-    """Like `write_plan`, but hold the folder for further work, unfinished until told otherwise.
-
-    Yields:
-        The result, and the call that marks the folder as finished.
-    """
-    check_apart(plan.dataset, output)
-    plan = splits_apart(plan)
+def write_into(folder: OutputFolder, plan: Plan, run: RunOptions) -> Result:
+    """Like `write_plan`, in a folder that the caller holds and then finishes."""
+    plan.tasks = splits_apart(plan)
     check_names(plan.tasks)
-    if not plan.tasks:
+    if not (plan.tasks or plan.kept):
         raise InputError(f"{plan.dataset.root}: no usable image", plan.dataset.findings)
     products = [product for task in plan.tasks for product in task.products]
     planned = set(paths_of(products))
-    with open_folder(absolute(output), force=run.force) as folder:
-        stale = stale_files(plan, planned, folder, force=run.force)
-        kept = {p for p, r in folder.records.items() if r.role in PER_IMAGE} - planned - stale
-        layout = plan.format or (
-            format_named(folder.head.format) if kept and folder.head.format else None
-        )
-        earlier, dataset = earlier_batches(plan.dataset, layout, kept, folder)
-        expected = [product.placed for product in products if product.role == "image"]
-        listed = [each for each in (*earlier, *expected) if each.sample.labelled]
-        index = layout.index_paths(listed) if layout and listed else set()
-        check_listable(plan.tasks, index)
-        old_index = {path for path, record in folder.records.items() if record.role == "index"}
-        stale |= old_index - index
-        runner = run.runner_for(
-            [task.sample for task in plan.tasks],
-            portable=all(each.step.portable for each in products if each.step),
-            writes=folder.staging.scratch,
-        )
-        folder.claim(planned | stale | index, plan.dataset.files, runner)
-        if runner.cluster:
-            runner.cluster.check()  # While the folder is still as it was.
+    stale = stale_files(plan, planned, folder, force=run.force)
+    kept = {p for p, r in folder.records.items() if r.role in PER_IMAGE} - planned - stale
+    layout = plan.format or (
+        format_named(folder.head.format) if kept and folder.head.format else None
+    )
+    earlier, dataset = plan.kept or [], plan.dataset
+    if plan.kept is None:
+        earlier, dataset = earlier_batches(dataset, layout, kept, folder)
+    expected = [product.placed for product in products if product.role == "image"]
+    listed = [each for each in (*earlier, *expected) if each.sample.labelled]
+    index = layout.index_paths(listed) if layout and listed else set()
+    check_listable(plan.tasks, index)
+    old_index = {path for path, record in folder.records.items() if record.role == "index"}
+    stale |= old_index - index
+    runner = run.runner_for(
+        [task.sample for task in plan.tasks],
+        portable=all(each.step.portable for each in products if each.step),
+        writes=folder.staging.scratch,
+    )
+    folder.claim(planned | stale | index, plan.dataset.files, runner)
+    if runner.cluster:
+        runner.cluster.check()  # While the folder is still as it was.
 
-        split = plan.whole or (folder.head.split and bool(kept))
-        unfinished = orphans(layout, earlier, kept, folder)
-        head = Head(
-            FORMAT_VERSION,
-            format=layout.name if layout else None,
-            split=split,
-            classes=dataset.classes,
-        )
+    before = {
+        path: record
+        for path in planned | stale
+        if (record := folder.records.get(path)) and record.role in ("image", "preview")
+        if os.path.lexists(folder.root / path)
+    }
+    unfinished = orphans(layout, earlier, kept, folder) if plan.kept is None else []
+    folder.incomplete = bool(unfinished)
+    head = replace(
+        plan.head or (folder.head if kept else Head(FORMAT_VERSION)),
+        format=layout.name if layout else None,
+        split=plan.whole or (folder.head.split and bool(kept)),
+        classes=dataset.classes,
+    )
+    # An image that moves within the folder may exist nowhere else, so the old files go last.
+    moving = any(task.record for task in plan.tasks)
+    if moving:
+        folder.begin(replace(head, format=folder.head.format), ())
+    else:
         # An old list of images must not outlive the images that it lists.
-        folder.begin(head, sorted(stale | (old_index if stale and not kept else set())))
-        remove_sealed(folder.root / REPORT_NAME)  # It describes what was here before.
-        images = _write_images(plan, folder, runner)
-        findings = [
-            *plan.dataset.findings,
-            *(layout.cautions(expected, earlier) if layout and layout.cautions else ()),
-            *unfinished,
-            *images.failures,
-            *images.doubts,
-        ]
-        may_go_on = run.skip_bad or (plan.per_image and not index)
-        if images.failures and not may_go_on:
-            summary = f"{folder.root} is left unfinished; repair the input, or pass --skip-bad"
-            raise InputError(summary, findings)
-        write_labels(layout, images.placed, earlier, dataset, folder)
-        written = replace(
-            dataset,
-            samples=tuple(each.sample for each in images.placed),
-            format=layout.name if layout else None,
-            root=folder.root,
-            scanned=folder.root,
-            findings=(),
-        )
-        fresh, old = images.fresh.count(True), images.fresh.count(False)
-        result = Result(folder.root, written, fresh, old, len(stale), tuple(findings))
-        yield result, functools.partial(folder.finish, whole=not unfinished)
+        outlived = stale and not kept and plan.kept is None
+        folder.begin(head, sorted(stale | (old_index if outlived else set())))
+    remove_sealed(folder.root / REPORT_NAME)  # It describes what was here before.
+    images = _write_images(plan, folder, runner)
+    findings = [
+        *plan.dataset.findings,
+        *(layout.cautions(expected, earlier) if layout and layout.cautions else ()),
+        *unfinished,
+        *images.failures,
+        *images.doubts,
+    ]
+    may_go_on = (run.skip_bad and not moving) or (plan.per_image and not index)
+    if images.failures and not may_go_on:
+        summary = f"{folder.root} is left unfinished; repair the input, or pass --skip-bad"
+        raise InputError(summary, findings)
+    write_labels(layout, images.placed, earlier, dataset, folder)
+    if moving:
+        folder.begin(head, sorted(stale))
+
+    samples = [each.sample for each in (*images.placed, *(plan.kept or ()))]
+    if plan.kept is not None:
+        samples.sort(key=lambda each: (SPLITS.index(each.split or "train"), each.name))
+    root = folder.root
+    written = replace(
+        dataset, samples=tuple(samples), format=head.format, root=root, scanned=root, findings=()
+    )
+    return Result(
+        root,
+        written,
+        written=sum(fresh for _, fresh in images.files),
+        up_to_date=sum(not fresh for _, fresh in images.files),
+        added=sum(new.path not in before for new, _ in images.files),
+        changed=sum(_changed(before.get(new.path, new), new) for new, _ in images.files),
+        removed=len(before.keys() & stale),
+        findings=tuple(findings),
+    )
+
+
+def _changed(old: Record, new: Record) -> bool:
+    # Older manifests have no hash of the labels.
+    relabelled = old.label_digest not in ("", new.label_digest)
+    return relabelled or old.digest != new.digest
 
 
 class _Images(NamedTuple):
     placed: list[Placed]
-    fresh: list[bool]
+    files: list[tuple[Record, bool]]
     failures: list[Finding]
     doubts: list[Finding]
 
@@ -151,7 +174,7 @@ def _write_images(plan: Plan, folder: OutputFolder, runner: Runner) -> _Images:
                     images.placed.append(as_written(product.placed, staged.record, folder.root))
                 # A preview counts only where it is all that is made of its input.
                 if product.role == task.products[0].role:
-                    images.fresh.append(fresh)
+                    images.files.append((staged.record, fresh))
     return images
 
 
@@ -182,5 +205,7 @@ def write_labels(
             if each.label:
                 record = Record(each.label, "label", input=folder.records[each.image].input)
                 folder.write(record, data)
-    for path, data in index_files(layout, [*earlier, *placed], dataset).items():
-        folder.write(Record(path, "index"), data)
+    # Between two of these files a full disk could lose the labels of an image that changes split.
+    indexes = index_files(layout, [*earlier, *placed], dataset).items()
+    for staged in [folder.staging.stage(Record(path, "index"), data) for path, data in indexes]:
+        folder.commit(staged)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from xrayprep.dataset.model import Annotation, Dataset, Sample
 from xrayprep.dataset.regions import self_crossing
@@ -14,12 +15,16 @@ from xrayprep.findings import Finding, finding
 from xrayprep.validation.rules import Rules
 
 
-def check_labels(dataset: Dataset, rules: Rules) -> Iterator[Finding]:
-    """Yield what is doubtful about the shapes and the classes."""
-    for sample in dataset.samples:
+def check_shapes(samples: Sequence[Sample], rules: Rules) -> Iterator[Finding]:
+    """Yield what is doubtful about single shapes."""
+    for sample in samples:
         yield from _repeated_boxes(sample)
         yield from _too_small(sample, rules)
-    yield from _crossing_outlines(dataset)
+    yield from _crossing_outlines(samples)
+
+
+def check_classes(dataset: Dataset) -> Iterator[Finding]:
+    """Yield what is doubtful about the classes, and about how the splits share them."""
     yield from _alike_names(dataset)
     yield from _missing_classes(dataset)
     if dataset.splits and (loose := [sample for sample in dataset.samples if not sample.split]):
@@ -43,21 +48,21 @@ def _repeated_boxes(sample: Sample) -> Iterator[Finding]:
 
 
 def _too_small(sample: Sample, rules: Rules) -> Iterator[Finding]:
-    scale = min(1.0, rules.image_size / max(sample.width, sample.height))
+    # `train` takes tiles at native scale when its defects need that.
+    scale = min(1.0, (rules.image_size or math.inf) / max(sample.width, sample.height))
     for each in sample.defects:
         left, top, right, bottom = each.box
         if (side := min(right - left, bottom - top)) * scale < rules.min_defect_size:
-            message = (
-                f"{each.label!r} is {side:.3g} px across, and {side * scale:.2g} px "
-                f"at a training size of {rules.image_size}"
-            )
+            message = f"{each.label!r} is {side:.3g} px across"
+            if scale < 1:
+                message += f", and {side * scale:.2g} px at a training size of {rules.image_size}"
             yield _at("defect-too-small", sample, each, message)
 
 
-def _crossing_outlines(dataset: Dataset) -> Iterator[Finding]:
+def _crossing_outlines(samples: Sequence[Sample]) -> Iterator[Finding]:
     polygons = [
         (sample, each, shape)
-        for sample in dataset.samples
+        for sample in samples
         for each in sample.defects
         for shape in each.shapes
         if shape.kind == "polygon"

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from xrayprep.errors import FileError, UsageError, near_match
 from xrayprep.findings import RULES, Finding, Severity
-from xrayprep.formats.listing import absolute
+from xrayprep.formats.paths import absolute
 from xrayprep.text import StrPath, read_text
 
 _Share = Annotated[float, Meta(gt=0, le=1)]
@@ -33,10 +33,10 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True, rename="kebab", forbid_un
             TOML, patterns start from the settings file's folder.
         severity: `error` or `warning`, by code.
         classes: The only allowed class names.
-        group_by: `folder` or a regular expression; images that it joins may not be split up.
+        group_by: What names a part: `folder`, a regular expression, `none`, or by default `auto`.
         min_overlap: The share of a shifted picture from which it is a copy.
         max_saturated: The share of pixels at one extreme value from which an image is saturated.
-        image_size: The long side of the images in training, in pixels.
+        image_size: The long side to which a trainer scales the images, if it takes no tiles.
         min_defect_size: Pixels that a defect's box must span each way at that size.
     """
 
@@ -48,7 +48,7 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True, rename="kebab", forbid_un
     group_by: str | None = None
     min_overlap: Annotated[float, Meta(ge=0.5, le=1)] = 0.8
     max_saturated: _Share = 0.5
-    image_size: Annotated[int, Meta(ge=1)] = 640
+    image_size: Annotated[int, Meta(ge=1)] | None = None
     min_defect_size: Annotated[float, Meta(ge=0)] = 2.0
 
     def __post_init__(self) -> None:
