@@ -42,3 +42,12 @@ def groups(found, names):
         for index in joined:
             sets[index] = joined
     return {frozenset(names[index] for index in each) for each in sets if len(each) > 1}
+
+
+def warp(pixels, zoom, degrees, interpolation=cv2.INTER_LINEAR):
+    """Resize an image with its frame, and rotate it within the frame."""
+    size = np.array(pixels.shape[::-1])
+    frame = np.rint(zoom * size).astype(int)
+    matrix = cv2.getRotationMatrix2D((size / 2).tolist(), degrees, zoom)
+    matrix[:, 2] += (frame - size) / 2
+    return cv2.warpAffine(pixels, matrix, frame.tolist(), flags=interpolation)

@@ -13,11 +13,11 @@ from xrayprep.copies.noise import TILE, same_noise, same_scene
 from xrayprep.copies.rounding import rounded_from
 from xrayprep.images.pixels import Pixels
 
-_SCENE_SIZE = 100  # the square root of a thumbnail's area
+_THUMBNAIL_SIZE = 100  # the square root of the area
 _FINE_SIZE = 400
 _ON_GRID = 0.4  # pixels
 _NEAR_GRID = 2
-_CAMERA_SHAKE = 2  # pixels by which the frames of a fixed camera may differ
+_CAMERA_SHAKE = 2.5  # pixels by which the frames of a fixed camera may differ
 
 
 def confirm(first: Pixels, second: Pixels, proposed: Alignment) -> Alignment | None:
@@ -32,19 +32,19 @@ def confirm(first: Pixels, second: Pixels, proposed: Alignment) -> Alignment | N
         return None
     one, step = _in_steps(first, 1)
     other, other_step = _in_steps(second, -1 if proposed.inverted else 1)
-    small = _reduced(one, other, proposed.scale, _SCENE_SIZE)
-    alignment = proposed.refined(*small)
-    if not same_scene(small[0], alignment.resized(small[0].shape, small[1].shape).warp(small[1])):
-        return None
-    if one.size > (1.5 * _SCENE_SIZE) ** 2:
-        alignment = alignment.refined(*_reduced(one, other, alignment.scale, _FINE_SIZE))
+    alignment, size = proposed, math.sqrt(one.size)
+    coarse, fine = (max(1, size / each) for each in (_THUMBNAIL_SIZE, _FINE_SIZE))
+    for factor in (coarse, fine) if coarse > 1.5 else (coarse,):
+        alignment = alignment.refined(
+            _reduced(one, factor), _reduced(other, factor * alignment.scale)
+        )
     alignment = alignment.snapped(max(_ON_GRID, max(first.shape) / 2000))
-    resampled = abs(alignment.scale - 1) > 0.003 or alignment.degrees > 0.1
-    moved = (
-        resampled or alignment.symmetry != 0 or abs(alignment.matrix[:2, 2]).max() > _CAMERA_SHAKE
-    )
-    gain = None if moved or proposed.inverted else other_step / step
-    if same_noise(one, alignment.warp(other), gain=gain, resampled=not alignment.on_grid):
+    other = alignment.warp(other)
+    if not same_scene(*(_reduced(each, coarse) for each in (one, other))):
+        return None
+    still = abs(alignment.matrix - np.eye(3)) @ (size, size, 1) < _CAMERA_SHAKE
+    gain = other_step / step if still.all() and not proposed.inverted else None
+    if same_noise(one, other, gain=gain, resampled=not alignment.on_grid):
         return alignment
     alignment = alignment.snapped(_NEAR_GRID)  # Without noise to go by, it is less exact.
     if not alignment.on_grid:
@@ -60,12 +60,6 @@ def _in_steps(pixels: Pixels, sign: int) -> tuple[Pixels, float]:
     return np.asarray(np.multiply(values, sign / step, dtype=np.float32)), step
 
 
-def _reduced(one: Pixels, other: Pixels, scale: float, size: int) -> tuple[Pixels, Pixels]:
-    """Return both images at one scale, at which the first is no larger than `size` squared."""
-
-    def reduce(pixels: Pixels, factor: float) -> Pixels:
-        shape = [max(1, round(side / factor)) for side in pixels.shape[::-1]]
-        return cv2.resize(pixels, shape, interpolation=cv2.INTER_AREA)
-
-    factor = max(1, math.sqrt(one.size) / size)
-    return reduce(one, factor), reduce(other, factor * scale)
+def _reduced(pixels: Pixels, factor: float) -> Pixels:
+    shape = [max(1, round(side / factor)) for side in pixels.shape[::-1]]
+    return cv2.resize(pixels, shape, interpolation=cv2.INTER_AREA)

@@ -32,6 +32,7 @@ _MAX_SATURATED = 0.35
 _RING_EDGES = (0.2, 0.35, 0.55, 0.85)  # in units of the highest frequency along an axis
 _COARSE_WEIGHTS = np.array([0.25, 0.5, 0.25, 0, 0])  # the rings that JPEG keeps
 _MAX_NOISE_SLOPE = 3.0  # power in the first ring over that in the third
+_LETTERING_POWER = 50
 _KEPT_POWER = 0.5
 _ROUNDING_POWER = 0.25  # rounding alone gives 1/12 of a squared step
 
@@ -68,7 +69,7 @@ class _Tiles:
     spectra: Pixels  # tiles x coefficients
     power: Pixels  # tiles x rings
     brightness: Pixels
-    live: NDArray[np.bool_]  # not flat, saturated or NaN
+    live: NDArray[np.bool_]  # not flat, saturated, NaN, or lettering on a plain ground
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,7 @@ def same_noise(one: Pixels, other: Pixels, *, gain: float | None, resampled: boo
         noisy = found.coarse[found.noisy]
         plenty = len(noisy) >= max(6, (0.05 if binning == 1 else 0.15) * len(found.coarse))
         if plenty and _noise_agrees(found):
-            return not _own_noise(found, 0.85 if resampled else 0.95)
+            return not _own_noise(found, still=gain is not None, resampled=resampled)
         if _kept_noise_agrees(found, binning):
             return True
         typical = _quantile(noisy, 0.5) if len(noisy) >= 4 else 1
@@ -180,15 +181,25 @@ def _kept_noise_agrees(found: Agreement, binning: int) -> bool:
     return _quantile(kept, 0.5) > 0.55 and lead > 0.28
 
 
-def _own_noise(found: Agreement, ceiling: float) -> bool:
-    """Return whether the images differ by white noise that rounding does not explain.
+def _own_noise(found: Agreement, *, still: bool, resampled: bool) -> bool:
+    """Return whether each image has noise that the other lacks, as two exposures do.
 
-    Enhancement disturbs some tiles and leaves others, so the best tiles are judged.
+    Such noise is white, unlike JPEG's errors, and stronger than rounding. Enhancement disturbs
+    some tiles and leaves others, so the best tiles are judged.
     """
-    coarse, finest = (_quantile(each[found.noisy], 0.75) for each in (found.coarse, found.finest))
-    unshared = (1 - coarse**2) * _quantile(found.power[:, found.noisy].min(axis=0), 0.5)
-    white = 1 - finest < 2.5 * (1 - coarse) and coarse - finest < 0.3
-    return coarse < ceiling and white and unshared > _ROUNDING_POWER
+    noisy = found.coarse[found.noisy]
+    coarse, finest = _quantile(noisy, 0.75), _quantile(found.finest[found.noisy], 0.75)
+    weaker, stronger = np.sort(np.median(found.power[:, found.noisy], axis=1))
+    # Two frames of equal contrast were treated alike, which leaves no excuse for a difference.
+    alike = still and stronger < 1.3 * weaker
+    enough = 0.85 if resampled else 0.99 if alike else 0.95
+    white = 1 - finest < (6 if alike else 4) * (1 - coarse) and coarse - finest < 0.35
+    audible = (1 - coarse**2) * weaker > (2 if alike else 1) * _ROUNDING_POWER
+    # Noise added to a copy leaves the greys alone, and the source has none that the copy lacks.
+    same_greys = _quantile(np.diff(found.brightness, axis=0)[0] ** 2, 0.9) < stronger
+    lacked = 1 - _quantile(noisy, 0.5) * (stronger / weaker) ** 0.5
+    added = same_greys and lacked < 0.25 * (1 - coarse)
+    return bool(coarse < enough and white and audible and not added)
 
 
 def _second_frame(one: Pixels, other: Pixels, agreement: Pixels) -> bool:
@@ -222,6 +233,7 @@ def _measure(pixels: Pixels) -> _Tiles:
     brightness = tiles.mean(axis=(1, 2))
     darkest, brightest = np.fmin.reduce(tiles, axis=None), np.fmax.reduce(tiles, axis=None)
     saturated = np.count_nonzero((tiles == darkest) | (tiles == brightest), axis=(1, 2))
+    repeated = np.count_nonzero(tiles[:, 1:] == tiles[:, :-1], axis=(1, 2))
     # The transform would remove these anyway, but only subtraction leaves exact zeros.
     tiles -= tiles[:, :1].copy()
     tiles -= tiles[:, :, :1].copy()
@@ -229,4 +241,5 @@ def _measure(pixels: Pixels) -> _Tiles:
     with np.errstate(over="ignore", invalid="ignore"):
         power = _by_ring(spectra**2)
     live = (power.min(axis=1) > 1e-6) & (power.max(axis=1) < 1e30)
+    live &= (repeated < 0.6 * TILE**2) | (power[:, 2] < _LETTERING_POWER)
     return _Tiles(spectra, power, brightness, live & (saturated < _MAX_SATURATED * TILE**2))
