@@ -9,7 +9,7 @@ from scipy import ndimage
 
 import xrayprep
 from formats.files import boxes, codes, image, mask_of, messages, put, read
-from helpers import labelled, opened, save, shape
+from helpers import labelled, opened, save, shape, texture
 
 SIZE = (100, 50)
 PORE = [("defect", 10, 20, 8, 5)]
@@ -35,6 +35,7 @@ def labels(dataset):
         ("images/a.png", "truth/a.png"),
         ("images/a.png", "masks/a_mask.bmp"),
         ("images/a.png", "masks/a.jpg"),
+        ("images/a.png", "labels/a.jpg"),
         ("images/a.jpg", "masks/a.jpg.png"),
         ("a.png", "a_mask.png"),
         ("a.png", "a_label.bmp"),
@@ -85,6 +86,14 @@ def test_radiographs_stay_radiographs_whatever_their_names(tmp_path):
         image(tmp_path / name, seed)
     save(tmp_path / "flat/phantom.png", mask())
     assert (len(read(tmp_path).samples), read(tmp_path).format) == (5, None)
+
+
+@pytest.mark.parametrize("ground", [0, 255])
+def test_a_small_part_in_the_open_beam_is_no_mask(tmp_path, ground):
+    pixels = np.full((50, 100), ground, np.uint8)
+    pixels[15:35, 30:60] = texture(0, 30, 20, np.uint8)
+    save(tmp_path / "to_label/a.png", pixels)
+    assert (len(read(tmp_path).samples), codes(read(tmp_path))) == (1, [])
 
 
 def test_masks_beside_other_labels_are_named_and_left_out(tmp_path):

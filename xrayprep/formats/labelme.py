@@ -86,7 +86,6 @@ def recognise(context: LoadContext) -> bool:
 def read(context: LoadContext) -> Iterator[Entry]:
     """Yield an entry per LabelMe file."""
     in_use = functools.cache(lambda: recognise(context))
-    nameless = False
     for path in context.listing.with_suffix(".json"):
         try:
             content = _parse(_abridged(path, context), path, context)
@@ -96,9 +95,6 @@ def read(context: LoadContext) -> Iterator[Entry]:
                 raise malformed(path, "it has no `shapes` list, so it is not a LabelMe file")
         except FileError as error:
             context.report_error(error, path)
-            nameless = nameless or fold(path.stem) not in context.listing.by_stem
-    if nameless:  # A damaged file that is named after no image could hold the labels of any.
-        context.mark_unread(*context.listing.images)
 
 
 def embedded_image(path: Path, encoding: str | None) -> bytes:

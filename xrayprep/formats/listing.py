@@ -14,6 +14,7 @@ from xrayprep.dataset.manifest import MANIFEST_NAME
 from xrayprep.errors import InputError, UsageError
 from xrayprep.findings import Finding, finding
 from xrayprep.formats.masks.find_masks import find_masks
+from xrayprep.formats.origin import ORIGINS_NAME
 from xrayprep.formats.paths import absolute, before_upload, fold
 from xrayprep.formats.read_options import ReadOptions
 from xrayprep.images.signatures import is_image, why_unread
@@ -116,6 +117,8 @@ class Listing:
             suffix = os.path.splitext(path)[1].lower()
             if os.path.basename(path) == MANIFEST_NAME:
                 self.manifests.append(Path(path))
+            elif path.endswith(ORIGINS_NAME):
+                continue  # The YOLO reader looks for it, also above the source.
             elif suffix not in _LABEL_SUFFIXES and not is_image(path, self.raw):
                 if reason := why_unread(path, self.raw):
                     self.findings.append(finding("file-ignored", path, reason))
@@ -146,7 +149,7 @@ def list_source(source: StrPath | Iterable[StrPath], options: ReadOptions) -> Li
         paths = _named([absolute(path) for path in source], listing)
     elif os.path.isdir(source):
         listing = Listing(absolute(source), scanned=absolute(source), raw=options.raw)
-        paths = list(walk(listing.root, listing.findings))
+        paths = list(_walk(listing.root, listing.findings))
         if base:
             paths += _pictures(base, listing)
         if frames := set(map(os.path.realpath, options.calibration_files)):
@@ -172,7 +175,7 @@ def list_source(source: StrPath | Iterable[StrPath], options: ReadOptions) -> Li
 
 
 def _pictures(folder: Path, listing: Listing) -> list[str]:
-    return [path for path in walk(folder, listing.findings) if _is_picture(path, listing)]
+    return [path for path in _walk(folder, listing.findings) if _is_picture(path, listing)]
 
 
 def _is_picture(path: StrPath, listing: Listing) -> bool:
@@ -185,7 +188,7 @@ def _take_masks(masks: set[Path], listing: Listing) -> None:
         listing.images = [image for image in listing.images if image not in masks]
 
 
-def walk(folder: Path, findings: list[Finding]) -> Iterator[str]:
+def _walk(folder: Path, findings: list[Finding]) -> Iterator[str]:
     """Yield the files under a folder, following links but no loops, and skipping hidden names."""
     pending: deque[tuple[str, tuple[str, ...]]] = deque([(str(folder), ())])
     routes: Counter[tuple[str, str]] = Counter()
@@ -222,9 +225,8 @@ def walk(folder: Path, findings: list[Finding]) -> Iterator[str]:
 
 def is_description(path: StrPath) -> bool:
     """Return whether a file stands for its folder, as YOLO's YAML and GDXray's table do."""
-    return os.fspath(path).lower().endswith((".yaml", ".yml", GDXRAY_TABLE)) and os.path.isfile(
-        path
-    )
+    name = os.path.basename(path).lower()
+    return (name == GDXRAY_TABLE or name.endswith((".yaml", ".yml"))) and os.path.isfile(path)
 
 
 def _named(paths: list[Path], listing: Listing) -> list[str]:
@@ -233,7 +235,7 @@ def _named(paths: list[Path], listing: Listing) -> list[str]:
     neighbours: dict[Path, dict[str, list[str]]] = {}
     for path in dict.fromkeys(paths):
         if os.path.isdir(path):
-            found.extend(walk(path, listing.findings))
+            found.extend(_walk(path, listing.findings))
         elif not os.path.isfile(path):
             listing.findings.append(finding("image-missing", path, "the file does not exist"))
         elif (picture := _is_picture(path, listing)) or path.suffix.lower() in _LABEL_SUFFIXES:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol, cast
 
 from xrayprep.dataset.model import Annotation, Dataset, Sample
-from xrayprep.errors import UsageError, near_match
+from xrayprep.errors import UsageError, counted, near_match
 from xrayprep.findings import Finding, finding
 from xrayprep.formats.entries import Entry, LoadContext
 
@@ -108,7 +108,7 @@ def not_kept(dataset: Dataset, count: Callable[[Sample], int], what: str) -> Ite
     hit = [(sample, number) for sample in dataset.samples if (number := count(sample))]
     if hit:
         first, total = hit[0][0], sum(number for _, number in hit)
-        where = f"{total} in {len(hit)} image{'s' * (len(hit) > 1)}"
+        where = f"{total} in {counted(len(hit), 'image')}"
         yield finding("not-kept", first.label_path or first.path, f"{what} ({where})")
 
 

@@ -154,6 +154,8 @@ def _rows(path: Path, context: LoadContext) -> dict[int, _Row] | None:
         blank = not "".join(lines).strip()
         return {} if blank and context.listing.named(path.stem) else None
     start, delimiter, columns = found
+    if "image" not in columns and not context.listing.named(path.stem):
+        raise malformed(path, "no column names the image, and no image has this file's name")
     try:
         cells_at = dict(_cells(lines, delimiter))
     except csv.Error as error:

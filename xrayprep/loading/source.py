@@ -10,12 +10,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from xrayprep.dataset.model import SPLITS, Dataset, Sample
-from xrayprep.errors import FileError, InputError
+from xrayprep.errors import FileError, InputError, counted
 from xrayprep.findings import Finding, errors_in
 from xrayprep.formats.classes import settle_classes
 from xrayprep.formats.entries import Entry, LoadContext
 from xrayprep.formats.listing import list_source
-from xrayprep.formats.origin import ORIGINS_NAME
 from xrayprep.formats.paths import fold, take_split
 from xrayprep.formats.read_options import ReadOptions, Src
 from xrayprep.loading.labels import read_labels
@@ -52,7 +51,7 @@ def load(source: Src, options: ReadOptions | None = None, *, skip_bad: bool = Fa
 def refuse_bad(findings: Sequence[Finding], *, skip_bad: bool) -> None:
     """Raise `InputError` if there are errors that the user has not chosen to skip."""
     if (errors := errors_in(findings)) and not skip_bad:
-        count = f"{len(errors)} fault{'s' * (len(errors) > 1)}"
+        count = counted(len(errors), "fault")
         raise InputError(f"{count} in the input; repair, or leave out with --skip-bad", findings)
 
 
@@ -64,12 +63,8 @@ def inspect(source: Src, options: ReadOptions | None = None) -> Dataset:
     listing = list_source(source, options)
     lineage = Lineage(listing)
     listing.images = [image for image in listing.images if not lineage.is_preview(image)]
-    ours = (
-        each
-        for each in listing.with_suffix(".json", ".csv", ".jsonl")
-        if lineage.is_preview(each) or each.name == ORIGINS_NAME
-    )
-    listing.discard(set(ours))
+    reports = filter(lineage.is_preview, listing.with_suffix(".json", ".csv", ".jsonl"))
+    listing.discard(set(reports))
     chosen, entries, context = read_labels(LoadContext(listing, options))
     listing = context.listing
     used = {annotation.label for entry in entries for annotation in entry.annotations}
@@ -126,12 +121,10 @@ def _unlabelled(entries: list[Entry], context: LoadContext, lineage: Lineage) ->
         except FileError as error:
             listing.findings.append(error.finding)
             continue
-        if fold(image.stem) in context.unread_stems or lineage.withheld(image):
+        if all_in_doubt or fold(image.stem) in context.unread_stems or lineage.withheld(image):
             yield replace(sample, doubtful=True)
         elif context.options.unlabelled_as_sound:
-            yield (
-                replace(sample, doubtful=True) if all_in_doubt else replace(sample, annotations=())
-            )
+            yield replace(sample, annotations=())
         else:
             yield sample
 

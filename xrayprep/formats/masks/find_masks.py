@@ -6,14 +6,20 @@ of a few files settle it.
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
+
+import numpy as np
 
 from xrayprep.errors import FileError
 from xrayprep.formats.paths import fold, number_in, words_in
+from xrayprep.images.pixels import Pixels
+from xrayprep.images.reader import read_header, read_image
 
 MASK_FOLDER = re.compile(
     r"masks?|labels?|gt|ground[-_ ]?truths?|segs?|segmentation(?:s|class|object)?|annotations?"
@@ -30,8 +36,14 @@ _LOSSLESS = (".png", ".bmp", ".tif", ".tiff")
 _FOLDERS_ABOVE = 3
 _FILES_PROBED = 4
 _FEW_VALUES = 16
+_LEAST_SHARE = 0.8
+_MOST_CHANGES = 0.4
+"""Share of pixels that differ from their neighbour. In a radiograph nearly all do."""
+
 _PIXELS_PER_BYTE = 4
 """A compressed mask has far more, and a radiograph, with its noise, fewer."""
+
+_Kind = Literal["blank", "flat", "blurred", "radiograph"]
 
 
 def find_masks(images: Sequence[Path], root: Path | None) -> set[Path]:
@@ -47,14 +59,18 @@ def find_masks(images: Sequence[Path], root: Path | None) -> set[Path]:
         stem, suffix = os.path.splitext(name)
         groups[folder, suffix.lower(), bool(AFFIX.search(stem))].append(image)
     masks: set[Path] = set()
-    suspects = []
+    suspects: set[Path] = set()
     for (folder, suffix, affixed), files in groups.items():
         if affixed or _named_for_masks(Path(folder), root):
-            masks.update(files if _look_like_masks(files, named=True) else ())
+            kinds = _kinds(files)
+            if kinds and "radiograph" not in kinds:
+                # A small part on a black ground passes for blurred too.
+                sure = "blurred" not in kinds or "mask" in f"{files[0].parent.name}/{files[0].name}"
+                (masks if sure else suspects).update(files)
         elif suffix in _LOSSLESS and len(groups) > 1 and _may_be_mask(files[0], groups):
-            suspects += files if _look_like_masks(files, named=False) else []
-    # With nothing in its name to say so, a flat picture is a mask only if it has a radiograph.
-    others = set(images) - masks - set(suspects) if suspects else set()
+            suspects.update(files if _kinds(files) - {"blank"} == {"flat"} else ())
+    # Where name and pixels leave a doubt, a picture is a mask only if it has a radiograph.
+    others = set(images) - masks - suspects if suspects else set()
     keys = set(map(_pairing_key, others))
     paired = {each.parent for each in suspects if _pairing_key(each) in keys}
     return masks | {each for each in suspects if each.parent in paired}
@@ -75,8 +91,6 @@ def _pairing_key(path: Path) -> int | str:
 
 def _may_be_mask(path: Path, groups: dict[tuple[str, str, bool], list[Path]]) -> bool:
     """Return whether a file is worth decoding: it is very small, or lies beside JPEG files."""
-    from xrayprep.images.reader import read_header
-
     try:
         header = read_header(path)
     except FileError:
@@ -85,22 +99,27 @@ def _may_be_mask(path: Path, groups: dict[tuple[str, str, bool], list[Path]]) ->
     return small or (str(path.parent), ".jpg", False) in groups
 
 
-def _look_like_masks(files: list[Path], *, named: bool) -> bool:
-    """Return whether files are flat pictures of a few values; if `named`, they may be blurred."""
-    import numpy as np
-
-    from xrayprep.images.reader import read_image
-
-    probed = marked = False
+def _kinds(files: list[Path]) -> set[_Kind]:
+    """Return what some of the files look like. A damaged one is reported whatever it is."""
+    kinds: set[_Kind] = set()
     for path in files[:: -(-len(files) // _FILES_PROBED)]:
-        try:
-            pixels = read_image(path, grey=True).pixels
-        except FileError:
-            continue  # It is reported as either kind.
-        counts = np.sort(np.unique(pixels, return_counts=True)[1])
-        in_few_values = counts[-_FEW_VALUES:].sum() / pixels.size
-        changes = np.count_nonzero(np.diff(pixels)) / pixels.size
-        if in_few_values < (0.8 if named else 1) or changes > (0.4 if named else 0.1):
-            return False
-        probed, marked = True, marked or (len(counts) > 1 and not pixels.all())
-    return probed if named else marked
+        with contextlib.suppress(FileError):
+            kinds.add(_kind(read_image(path, grey=True).pixels))
+        if "radiograph" in kinds:
+            break
+    return kinds
+
+
+def _kind(pixels: Pixels) -> _Kind:
+    values, counts = np.unique(pixels, return_counts=True)
+    if len(values) == 1:
+        return "blank"
+    if np.count_nonzero(np.diff(pixels)) > _MOST_CHANGES * pixels.size:
+        return "radiograph"
+    if len(values) <= _FEW_VALUES and values[0] == 0:
+        return "flat"
+    in_few_values = np.sort(counts)[-_FEW_VALUES:].sum() >= _LEAST_SHARE * pixels.size
+    dark_ground = values[counts.argmax()] <= values[-1] / 2
+    return (
+        "blurred" if len(values) <= _FEW_VALUES or (in_few_values and dark_ground) else "radiograph"
+    )
