@@ -11,6 +11,7 @@ import numpy as np
 
 from xrayprep.dataset.model import RESERVED_LABELS, Annotation, Dataset, Sample
 from xrayprep.dataset.regions import rasterise
+from xrayprep.dataset.shapes import box_differs
 from xrayprep.errors import UsageError
 from xrayprep.findings import Finding
 from xrayprep.formats.origin import ORIGIN_KEY, Origin, origin_matters, origin_of
@@ -65,6 +66,7 @@ def losses(dataset: Dataset) -> Iterator[Finding]:
         {
             "masks have no boxes, so boxes are filled": lambda each: each.box_only,
             "in a mask each piece is a defect of its own": lambda each: len(each.shapes) > 1,
+            "masks take a box from its outline, so one that differs is lost": box_differs,
             "masks have no crowd or difficult mark": lambda each: each.crowd or each.difficult,
         },
     )
