@@ -84,11 +84,9 @@ def print_findings(findings: Iterable[Finding]) -> None:
 
 def print_json(content: Any) -> None:
     """Print one line of JSON, in ASCII so that it survives any locale."""
-    import json
+    from xrayprep.text import ascii_json
 
-    import msgspec
-
-    print(json.dumps(msgspec.to_builtins(content, enc_hook=os.fspath)))
+    print(ascii_json(content).decode(), end="")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from xrayprep.dataset.model import Dataset
 from xrayprep.errors import InputError
 from xrayprep.findings import finding
-from xrayprep.formats.listing import absolute
+from xrayprep.formats.paths import absolute
 from xrayprep.formats.read_options import ReadOptions, Src
 from xrayprep.loading.source import inspect, load
 from xrayprep.reporting.statistics import Stats, count

@@ -8,7 +8,7 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 _MAX_POINTS_AT_ONCE = 200
-_SEGMENTS_PER_PIECE = 24
+_SEGMENTS_PER_PIECE = 10
 
 
 def buffer(geometry: BaseGeometry, distance: float, **style: Any) -> BaseGeometry:
