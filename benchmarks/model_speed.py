@@ -38,9 +38,9 @@ from xrayprep.simulation import simulate_wheel
 from xrayprep_cli.tuning import keep_freed_memory
 from xrayprep_detector import Detector, ModelCard, detect
 from xrayprep_detector.backends.torch_engine import choose_runtime
+from xrayprep_detector.checkpoints.input_settings import Preprocessing
 from xrayprep_detector.checkpoints.weights import pack
 from xrayprep_detector.exporting.export import export
-from xrayprep_detector.inference.preprocessing import Preprocessing
 from xrayprep_detector.models import PRESETS, DeimConfig, Target, build_model
 
 CLASSES = 6

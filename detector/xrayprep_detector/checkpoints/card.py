@@ -9,7 +9,7 @@ import msgspec
 
 from xrayprep.dataset import Sample
 from xrayprep.errors import UsageError
-from xrayprep_detector.inference.preprocessing import Preprocessing
+from xrayprep_detector.checkpoints.input_settings import Preprocessing
 from xrayprep_detector.models.config import ModelConfig
 
 _MARK_LENGTH = 12

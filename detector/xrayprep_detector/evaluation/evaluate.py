@@ -11,7 +11,7 @@ from time import perf_counter
 from msgspec.structs import asdict
 
 from xrayprep.dataset import Record, Sample
-from xrayprep.errors import InputError, UsageError, counted
+from xrayprep.errors import InputError, UsageError
 from xrayprep.findings import Finding
 from xrayprep.formats import ReadOptions, Src, absolute
 from xrayprep.loading import load, refuse_bad
@@ -19,8 +19,9 @@ from xrayprep.parallel import Runner
 from xrayprep.store import RunOptions, check_apart, open_folder
 from xrayprep.text import StrPath, ascii_json
 from xrayprep_detector.evaluation.gallery import ScoredImage, gallery_page
-from xrayprep_detector.evaluation.metrics import Curves, Scores, ground_truth, score
-from xrayprep_detector.evaluation.operating import Calls, OperatingCurves, SizeRecall
+from xrayprep_detector.evaluation.metrics import Curves, ground_truth, score
+from xrayprep_detector.evaluation.operating import Calls
+from xrayprep_detector.evaluation.result import Evaluation
 from xrayprep_detector.evaluation.selection import (
     NOT_A_TEST,
     as_trained,
@@ -31,6 +32,7 @@ from xrayprep_detector.evaluation.selection import (
 )
 from xrayprep_detector.inference.detector import Detector
 from xrayprep_detector.inference.images import load_image
+from xrayprep_detector.inference.tiling import views_of
 
 REPORT = "evaluation.json"
 CURVES = "precision_recall.png"
@@ -38,61 +40,6 @@ CONFUSION = "confusion.png"
 OPERATING = "operating.png"
 GALLERY = "gallery.html"
 RUN_SPLITS = "splits.json"
-
-
-class Evaluation(Scores, frozen=True, kw_only=True):
-    """A model's scores, and what it costs.
-
-    Attributes:
-        split: The images that were scored: `train`, `val`, `test` or `all`. It is `train`
-            whenever a test turns out to hold only images that the model was trained on.
-        recall_by_size: The recall at the threshold, for each range of sizes that occurs.
-        sound_images: Images without a defect or an ignored region.
-        sound_rejected: The share of them with a detection, or None if there is none.
-        defective_images: Images with a defect.
-        defective_passed: The share of them without any detection, or None.
-        curves: These figures at every threshold.
-        target_recall: The recall for which the threshold was picked on these very images, if any.
-        target_reached: Whether some threshold gives it. If not, this one gives the most recall.
-        model: The model's name.
-        engine: The device and the precision.
-        parameters: The network's parameters, folded for inference.
-        gflops: Its billions of operations for one image, on average and over all its tiles.
-        fps: Images per second through the network, one at a time and without decoding.
-        max_detections: The most detections that an image can get.
-        seen_in_training: Images that the model or an ancestor was trained on, raw or derived.
-        allow_leaks: The model was trained without a check for leaks.
-        model_labelled: Images whose labels are a model's, and still flagged as unchecked.
-        left_out: Images that were not scored since they are no test; `findings` names them.
-        findings: Warnings, and the bad files that were left out.
-    """
-
-    split: str
-    recall_by_size: list[SizeRecall]
-    sound_images: int
-    sound_rejected: float | None
-    defective_images: int
-    defective_passed: float | None
-    curves: OperatingCurves
-    target_recall: float | None
-    target_reached: bool | None
-    model: str
-    engine: str
-    parameters: int
-    gflops: float
-    fps: float
-    max_detections: int
-    seen_in_training: int
-    allow_leaks: bool
-    model_labelled: int
-    left_out: int
-    findings: tuple[Finding, ...]
-
-    def __repr__(self) -> str:
-        return (
-            f"<Evaluation of {self.model} on {self.split}: {counted(self.images, 'image')}, "
-            f"AP50 {self.ap50:.3f}, recall {self.recall:.3f}, precision {self.precision:.3f}>"
-        )
 
 
 def evaluate(
@@ -170,7 +117,8 @@ def evaluate(
         threshold = calls.threshold_for(target_recall) or threshold
     scores, curves = score(truths, detections, classes, threshold)
     there = calls.curves([threshold])
-    views = sum(len(card.preprocessing.views((s.sample.width, s.sample.height))) for s in scored)
+    sizes = [(each.sample.width, each.sample.height) for each in scored]
+    views = sum(len(views_of(size, card.preprocessing)) for size in sizes)
     parameters, flops = detector.engine.cost(*card.preprocessing.canvas)
     result = Evaluation(
         **asdict(scores),

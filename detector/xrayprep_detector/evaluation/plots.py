@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -14,9 +13,7 @@ from PIL import ImageFont
 from xrayprep.drawing import font_for
 from xrayprep.text import printable
 from xrayprep_detector.evaluation.metrics import Curves, Scores
-
-if TYPE_CHECKING:
-    from xrayprep_detector.evaluation.evaluate import Evaluation
+from xrayprep_detector.evaluation.result import Evaluation
 
 _STYLES = ("-", "--", ":", "-.")
 _COLOURS = 10

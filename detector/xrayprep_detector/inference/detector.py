@@ -29,9 +29,9 @@ from xrayprep_detector.backends.loading import load_engine
 from xrayprep_detector.boxes import Detections, centred_in, sides, suppress
 from xrayprep_detector.checkpoints.card import ModelCard
 from xrayprep_detector.inference.merging import SAME_IOU, average_mirrors, join_tiles
-from xrayprep_detector.inference.preprocessing import Prepared
+from xrayprep_detector.inference.preprocessing import Prepared, network_inputs, prepare_image
 from xrayprep_detector.inference.results import Detection, DetectionList, snapshot
-from xrayprep_detector.inference.tiling import Size, View
+from xrayprep_detector.inference.tiling import Size, View, views_of
 
 _MIRRORS = [Transform(flip_x=x, flip_y=y) for y in (False, True) for x in (False, True)]
 _PIXELS_PER_RUN = 1 << 19
@@ -130,7 +130,7 @@ class Detector:
             raise UsageError("raw, dark and flat say how to read a file, but this is an array")
         else:
             pixels = _grey(np.asarray(image))
-        return self.card.preprocessing.prepare(pixels, enhanced=enhanced)
+        return prepare_image(pixels, self.card.preprocessing, enhanced=enhanced)
 
     def heatmap(
         self, image: Prepared, *, threshold: float | None = None, kind: Heatmap = "sharp"
@@ -143,8 +143,8 @@ class Detector:
         if kind not in get_args(Heatmap):
             raise UsageError(f"a heat map is {' or '.join(get_args(Heatmap))}, not {kind!r}")
         least, preprocessing = self.card.threshold_or_own(threshold), self.card.preprocessing
-        views = preprocessing.views(image.original)
-        outputs = self._run(preprocessing.inputs(image, views), 1)
+        views = views_of(image.original, preprocessing)
+        outputs = self._run(network_inputs(image, views, preprocessing.canvas), 1)
         by_view = [self._in_view(outputs, view, _MIRRORS[:1]) for view in views]
         joined = self._joined(by_view, views, image.original)
         top = joined.scores.max(initial=0)
@@ -168,7 +168,7 @@ class Detector:
             found, kept = self._select(candidates, view)
             return kept[_part_of(found, view, shown, image.original)]
 
-        [pixels] = self.card.preprocessing.inputs(image, [view])
+        [pixels] = network_inputs(image, [view], self.card.preprocessing.canvas)
         width, height = view.remaining
         own = self.engine.heat(pixels, choose, kind)[:height, :width]
         window = view.to_image(np.array((0, 0, *own.shape[::-1])), image.original)
@@ -184,11 +184,11 @@ class Detector:
         mirrors = _MIRRORS if self.flips else _MIRRORS[:1]
         # A tiled image fills batches by itself, and must not wait for the next.
         while chunk := list(itertools.islice(images, 1 if preprocessing.tiling else batch)):
-            planned = [(image, preprocessing.views(image.original)) for image in chunk]
+            planned = [(image, views_of(image.original, preprocessing)) for image in chunk]
             inputs = (
                 transform_image(pixels[0], mirror)[None] if self.flips else pixels
                 for image, views in planned
-                for pixels in preprocessing.inputs(image, views)
+                for pixels in network_inputs(image, views, preprocessing.canvas)
                 for mirror in mirrors
             )
             outputs = self._run(inputs, batch)

@@ -9,7 +9,8 @@ from xrayprep.errors import FileError
 from xrayprep.findings import Finding, finding
 from xrayprep.images import Pixels
 from xrayprep.loading import decode_sample, non_finite, sample_bytes
-from xrayprep_detector.inference.preprocessing import Prepared, Preprocessing
+from xrayprep_detector.checkpoints.input_settings import Preprocessing
+from xrayprep_detector.inference.preprocessing import Prepared, prepare_image
 
 
 class LoadedImage(NamedTuple):
@@ -31,7 +32,7 @@ def load_image(sample: Sample, preprocessing: Preprocessing, encoding: str | Non
     data = sample_bytes(sample, encoding)
     pixels, header = decode_sample(sample, data)
     try:
-        prepared = preprocessing.prepare(pixels, enhanced=header.recipe is not None)
+        prepared = prepare_image(pixels, preprocessing, enhanced=header.recipe is not None)
     except ValueError as error:
         message = f"cannot treat it as the training images were: {error}"
         raise FileError(finding("image-unreadable", sample.path, message)) from error

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from xrayprep.geometry import Boxes
 from xrayprep_detector.boxes import Detections, box_iou, centred_in, inside, intersection, sides
-from xrayprep_detector.inference.preprocessing import Preprocessing
+from xrayprep_detector.checkpoints.input_settings import Preprocessing
 from xrayprep_detector.inference.tiling import Size, View
 
 SAME_IOU = 0.5

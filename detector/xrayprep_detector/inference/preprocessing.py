@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import msgspec
 import numpy as np
@@ -16,39 +16,14 @@ from xrayprep.enhancement import Recipe, changed
 from xrayprep.errors import InputError, UsageError
 from xrayprep.geometry import Boxes, Transform, scale_image, transform_image
 from xrayprep.images import JPEG_QUALITY, Pixels, decode_image, encode_image
-from xrayprep_detector.inference.tiling import Size, Tiling, View, cover, scaled
+from xrayprep_detector.checkpoints.input_settings import Enhancement, Preprocessing, Tiling
+from xrayprep_detector.inference.tiling import Size, View, scaled
 from xrayprep_detector.models.config import STRIDE
 
 WHITE = 65535
-MAX_IMAGE_SIZE = 8192
 
 Levels: TypeAlias = NDArray[np.uint8 | np.uint16]
 """A grey image from 0 (black) to its type's largest value."""
-
-_Side = Annotated[int, msgspec.Meta(ge=STRIDE, le=MAX_IMAGE_SIZE, multiple_of=STRIDE)]
-
-
-class Enhancement(msgspec.Struct, frozen=True):
-    """How the training images were enhanced.
-
-    Attributes:
-        recipe: The settings.
-        bits: The depth at which they were saved, 8 or 16.
-        jpeg_quality: The quality, if they were saved as JPEG.
-    """
-
-    recipe: Recipe
-    bits: int = 8
-    jpeg_quality: int | None = None
-
-    def apply(self, pixels: Pixels) -> Pixels:
-        """Return a raw image as `enhance` would have saved it, compression included."""
-        dtype = np.uint8 if self.bits <= 8 else np.uint16
-        enhanced = enhancement.enhance_image(pixels, self.recipe, dtype=dtype)
-        if self.jpeg_quality is None:
-            return enhanced
-        data = encode_image(enhanced, ".jpg", quality=self.jpeg_quality)
-        return decode_image(data, "enhanced.jpg", grey=True).pixels
 
 
 class Prepared(NamedTuple):
@@ -63,71 +38,41 @@ class Prepared(NamedTuple):
         return self.levels.shape[1], self.levels.shape[0]
 
 
-class Preprocessing(msgspec.Struct, frozen=True):
-    """What is done to an image before the network sees it.
+def prepare_image(pixels: Pixels, preprocessing: Preprocessing, *, enhanced: bool) -> Prepared:
+    """Enhance a grey image if it needs it, then window and scale it."""
+    if preprocessing.enhancement and not enhanced:
+        pixels, enhanced = _as_saved(pixels, preprocessing.enhancement), True
+    original = pixels.shape[1], pixels.shape[0]
+    size = scaled(original, preprocessing.scale(original))
+    if pixels.dtype == np.uint8 and (enhanced or not preprocessing.window):
+        levels = pixels if size == original else deepened(pixels)
+    elif pixels.dtype == np.uint16 and enhanced:
+        levels = pixels
+    else:
+        levels = np.rint(enhancement.normalise(pixels) * WHITE).astype(np.uint16)
+    return Prepared(scale_image(levels, size), original)
 
-    Attributes:
-        canvas: Width and height of every input of the network.
-        window: Whether 8-bit raw images are windowed too. Deeper ones always are.
-        enhancement: What raw images go through, if the training images were enhanced.
-        tiling: How tiles cover an image. Without it, an image keeps its aspect ratio and is
-            scaled until its long side equals the canvas's.
-    """
 
-    canvas: tuple[_Side, _Side]
-    window: bool = False
-    enhancement: Enhancement | None = None
-    tiling: Tiling | None = None
+def _as_saved(pixels: Pixels, settings: Enhancement) -> Pixels:
+    """Return a raw image as `enhance` would have saved it, compression included."""
+    dtype = np.uint8 if settings.bits <= 8 else np.uint16
+    enhanced = enhancement.enhance_image(pixels, settings.recipe, dtype=dtype)
+    if settings.jpeg_quality is None:
+        return enhanced
+    data = encode_image(enhanced, ".jpg", quality=settings.jpeg_quality)
+    return decode_image(data, "enhanced.jpg", grey=True).pixels
 
-    @property
-    def overlap(self) -> int:
-        """Pixels that neighbouring views share at least."""
-        return self.tiling.overlap if self.tiling else min(self.canvas) // 4
 
-    def scale(self, original: Size) -> float:
-        """Return the network's pixels per pixel of an image of this size."""
-        return self.tiling.scale if self.tiling else max(self.canvas) / max(original)
-
-    def views(self, original: Size) -> list[View]:
-        """Return where the network looks in an image of this size.
-
-        A model without tiling also needs several views, if the image's shape is not the canvas's.
-        """
-        size = scaled(original, self.scale(original))
-        views = cover(size, self.canvas, self.overlap)
-        if self.tiling and len(views) > 1:
-            fitting = min(tile / side for tile, side in zip(self.canvas, size, strict=True))
-            smaller = scaled(size, max(self.tiling.reduction, fitting))
-            views += cover(smaller, self.canvas, self.overlap, reduced=True)
-        return views
-
-    def prepare(self, pixels: Pixels, *, enhanced: bool) -> Prepared:
-        """Enhance a grey image if it needs it, then window and scale it."""
-        if self.enhancement and not enhanced:
-            pixels, enhanced = self.enhancement.apply(pixels), True
-        original = pixels.shape[1], pixels.shape[0]
-        size = scaled(original, self.scale(original))
-        if pixels.dtype == np.uint8 and (enhanced or not self.window):
-            levels = pixels if size == original else deepened(pixels)
-        elif pixels.dtype == np.uint16 and enhanced:
-            levels = pixels
-        else:
-            levels = np.rint(enhancement.normalise(pixels) * WHITE).astype(np.uint16)
-        return Prepared(scale_image(levels, size), original)
-
-    def expects(self, recipe: dict[str, Any]) -> bool:
-        """Return whether these are the settings that enhanced the training images."""
-        own = self.enhancement and self.enhancement.recipe
-        return own is not None and all(getattr(own, k, None) == v for k, v in recipe.items())
-
-    def inputs(self, image: Prepared, views: Sequence[View]) -> Iterator[NDArray[np.float32]]:
-        """Yield the network's input for each view, (1, H, W) from 0 to 1."""
-        levels = image.levels
-        for view in views:
-            if view.size != levels.shape[::-1]:
-                levels = scale_image(deepened(image.levels), view.size)
-            window = transform_image(levels, Transform.crop(view.left, view.top, *self.canvas))
-            yield fractions(window[None])
+def network_inputs(
+    image: Prepared, views: Sequence[View], canvas: Size
+) -> Iterator[NDArray[np.float32]]:
+    """Yield the network's input for each view, (1, H, W) from 0 to 1."""
+    levels = image.levels
+    for view in views:
+        if view.size != levels.shape[::-1]:
+            levels = scale_image(deepened(image.levels), view.size)
+        window = transform_image(levels, Transform.crop(view.left, view.top, *canvas))
+        yield fractions(window[None])
 
 
 def deepened(levels: Levels) -> Levels:

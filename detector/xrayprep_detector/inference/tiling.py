@@ -3,34 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Annotated, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
-import msgspec
 import numpy as np
 
 from xrayprep.geometry import Boxes, scale_boxes
+from xrayprep_detector.checkpoints.input_settings import Preprocessing
 
 Size: TypeAlias = tuple[int, int]
 """Width and height."""
-
-_Scale = Annotated[float, msgspec.Meta(gt=0, le=1)]
-
-
-class Tiling(msgspec.Struct, frozen=True, kw_only=True):
-    """How a model covers an image of any size at one pixel scale.
-
-    Attributes:
-        scale: Network pixels per image pixel; 1 is native.
-        overlap: Network pixels that neighbouring tiles share at least. A defect up to this
-            long is whole in some tile.
-        reduction: The scale of the reduced view, for longer defects, as a share of `scale`.
-        max_detections: The most detections per image.
-    """
-
-    scale: _Scale = 1.0
-    overlap: Annotated[int, msgspec.Meta(ge=1)]
-    reduction: _Scale
-    max_detections: Annotated[int, msgspec.Meta(ge=1)] = 300
 
 
 class View(NamedTuple):
@@ -62,6 +43,20 @@ def scaled(size: Size, factor: float) -> Size:
     """Return a width and height times a factor, and at least one pixel each."""
     width, height = (max(1, round(side * factor)) for side in size)
     return width, height
+
+
+def views_of(original: Size, preprocessing: Preprocessing) -> list[View]:
+    """Return where the network looks in an image of this size.
+
+    A model without tiling also needs several views, if the image's shape is not the canvas's.
+    """
+    canvas, overlap, tiling = preprocessing.canvas, preprocessing.overlap, preprocessing.tiling
+    size = scaled(original, preprocessing.scale(original))
+    views = cover(size, canvas, overlap)
+    if tiling and len(views) > 1:
+        fitting = min(tile / side for tile, side in zip(canvas, size, strict=True))
+        views += cover(scaled(size, max(tiling.reduction, fitting)), canvas, overlap, reduced=True)
+    return views
 
 
 def cover(size: Size, canvas: Size, overlap: int, *, reduced: bool = False) -> list[View]:

@@ -13,10 +13,10 @@ from xrayprep.geometry import Boxes, scale_boxes
 from xrayprep.images import Pixels
 from xrayprep_detector.boxes import Detections, sides
 from xrayprep_detector.checkpoints.card import ModelCard
+from xrayprep_detector.checkpoints.input_settings import Preprocessing
 from xrayprep_detector.inference.detector import Detector
 from xrayprep_detector.inference.images import LoadedImage
-from xrayprep_detector.inference.preprocessing import Preprocessing
-from xrayprep_detector.inference.tiling import Size
+from xrayprep_detector.inference.tiling import Size, views_of
 
 _MOST_ALIKE = 0.99
 """The share of pixels at one level from which an exposure has failed. The rest may be stuck."""
@@ -80,7 +80,7 @@ def _fullest_view(preprocessing: Preprocessing, boxes: Boxes, size: Size) -> int
     """Return the most boxes that one view shows. A reduced view answers only for long ones."""
     longest = sides(boxes).max(1) * preprocessing.scale(size)
     most = 0
-    for view in preprocessing.views(size):
+    for view in views_of(size, preprocessing):
         own = boxes[longest > preprocessing.overlap] if view.reduced else boxes
         own = scale_boxes(own, size, view.size) - (view.left, view.top) * 2
         shown = (own[:, 2:] > 0) & (own[:, :2] < preprocessing.canvas)

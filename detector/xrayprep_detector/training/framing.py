@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from xrayprep.dataset import Sample
-from xrayprep_detector.inference.preprocessing import Preprocessing, boxes_of, round_up
-from xrayprep_detector.inference.tiling import Tiling, scaled
+from xrayprep_detector.checkpoints.input_settings import Preprocessing, Tiling
+from xrayprep_detector.inference.preprocessing import boxes_of, round_up
+from xrayprep_detector.inference.tiling import scaled
 from xrayprep_detector.models.config import STRIDE
 
 _USABLE_DEFECT = 4

@@ -13,8 +13,9 @@ from xrayprep.dataset import Sample, digest_of
 from xrayprep.errors import OutputError
 from xrayprep.findings import Finding
 from xrayprep.store import RunOptions
+from xrayprep_detector.checkpoints.input_settings import Preprocessing
 from xrayprep_detector.inference.images import load_image
-from xrayprep_detector.inference.preprocessing import Levels, Prepared, Preprocessing
+from xrayprep_detector.inference.preprocessing import Levels, Prepared
 
 DEFAULT_CACHE_BYTES = 2 << 30
 

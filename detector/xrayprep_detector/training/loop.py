@@ -17,6 +17,7 @@ from xrayprep.parallel import map_ordered
 from xrayprep_detector.backends.torch_engine import TorchEngine
 from xrayprep_detector.evaluation.metrics import Scores, ground_truth, score
 from xrayprep_detector.inference.detector import Detector
+from xrayprep_detector.inference.tiling import views_of
 from xrayprep_detector.training.batches import Batches, Example
 from xrayprep_detector.training.distributed import Distributed
 from xrayprep_detector.training.image_store import ImageStore
@@ -70,9 +71,9 @@ class Loop:
     @cached_property
     def _views(self) -> dict[str, int]:
         """The network's inputs that cover each split."""
-        views = self.state.card.preprocessing.views
+        preprocessing = self.state.card.preprocessing
         return {
-            split: sum(len(views((each.width, each.height))) for each in store.samples)
+            split: sum(len(views_of((s.width, s.height), preprocessing)) for s in store.samples)
             for split, store in self.stores.items()
         }
 

@@ -14,7 +14,7 @@ from msgspec.structs import asdict, replace
 from xrayprep.dataset import Sample
 from xrayprep.errors import UsageError, near_match
 from xrayprep_detector.checkpoints.card import ModelCard
-from xrayprep_detector.inference.preprocessing import MAX_IMAGE_SIZE
+from xrayprep_detector.checkpoints.input_settings import MAX_IMAGE_SIZE
 from xrayprep_detector.models.config import (
     PRESETS,
     STRIDE,

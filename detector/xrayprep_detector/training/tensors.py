@@ -13,8 +13,10 @@ from xrayprep.dataset import Dataset
 from xrayprep.errors import InputError
 from xrayprep.formats import ReadOptions, Src
 from xrayprep.loading import load
+from xrayprep_detector.checkpoints.input_settings import Preprocessing
 from xrayprep_detector.inference.images import load_image
-from xrayprep_detector.inference.preprocessing import Preprocessing, preprocessing_for
+from xrayprep_detector.inference.preprocessing import network_inputs, preprocessing_for
+from xrayprep_detector.inference.tiling import views_of
 from xrayprep_detector.models import Target
 from xrayprep_detector.models.boxes import xyxy_to_cxcywh
 from xrayprep_detector.training.batches import Example, defects_in
@@ -40,7 +42,9 @@ class TorchDataset(torch.utils.data.Dataset[tuple[Tensor, Target]]):
     def __getitem__(self, index: int) -> tuple[Tensor, Target]:
         sample, preprocessing = self.samples[index], self._preprocessing
         image = load_image(sample, preprocessing, self._encoding).prepared
-        [pixels] = preprocessing.inputs(image, preprocessing.views(image.original))
+        [pixels] = network_inputs(
+            image, views_of(image.original, preprocessing), preprocessing.canvas
+        )
         return to_tensors(Example(pixels[0], *defects_in(image, sample, self.classes)))
 
     @staticmethod

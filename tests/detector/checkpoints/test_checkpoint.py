@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from xrayprep import InputError, XrayprepError
 from xrayprep_detector import Detector, ModelCard
+from xrayprep_detector.checkpoints.input_settings import Preprocessing
 from xrayprep_detector.checkpoints.weights import pack, read_checkpoint
-from xrayprep_detector.inference.preprocessing import Preprocessing
 from xrayprep_detector.models import TINY, build_model
 
 pytestmark = pytest.mark.usefixtures("one_thread")

@@ -8,9 +8,9 @@ from detector import spots
 from detector.evaluation.test_metrics import scene
 from detector.spots import CRACK, PORE, spotted, spotter
 from xrayprep_detector import evaluate
+from xrayprep_detector.checkpoints.input_settings import Tiling
 from xrayprep_detector.evaluation.metrics import score
 from xrayprep_detector.evaluation.operating import Calls
-from xrayprep_detector.inference.tiling import Tiling
 
 spot = spots.spot
 

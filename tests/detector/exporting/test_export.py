@@ -15,11 +15,10 @@ from xrayprep.store.files import write_sealed
 from xrayprep_detector import Detector, ModelCard
 from xrayprep_detector.boxes import Detections
 from xrayprep_detector.checkpoints.card import TrainingInfo
+from xrayprep_detector.checkpoints.input_settings import Enhancement, Preprocessing, Tiling
 from xrayprep_detector.checkpoints.weights import pack, read_checkpoint
 from xrayprep_detector.exporting import onnx_graph
 from xrayprep_detector.exporting.export import TOLERANCE, compare_engines, difference, export
-from xrayprep_detector.inference.preprocessing import Enhancement, Preprocessing
-from xrayprep_detector.inference.tiling import Tiling
 from xrayprep_detector.models import LMHD_TINY, TINY, build_model
 
 pytestmark = pytest.mark.usefixtures("one_thread")

@@ -7,19 +7,21 @@ import pytest
 import xrayprep
 from helpers import labelled, texture
 from xrayprep import geometry
+from xrayprep_detector.checkpoints.input_settings import Preprocessing
 from xrayprep_detector.inference.images import load_image
 from xrayprep_detector.inference.preprocessing import (
     WHITE,
-    Preprocessing,
     deepened,
+    prepare_image,
     preprocessing_for,
 )
+from xrayprep_detector.inference.tiling import views_of
 
 PLAIN = Preprocessing((96, 64), window=True)
 
 
 def levels(pixels, preprocessing=PLAIN):
-    return deepened(preprocessing.prepare(pixels, enhanced=False).levels).astype(int)
+    return deepened(prepare_image(pixels, preprocessing, enhanced=False).levels).astype(int)
 
 
 def test_depth_offset_and_type_do_not_matter():
@@ -52,8 +54,8 @@ def test_eight_bits_are_windowed_only_for_a_model_of_deep_images():
     ],
 )
 def test_aspect_ratio_is_kept(size, scaled, views):
-    image = PLAIN.prepare(texture(0, *size), enhanced=False)
-    assert (image.original, image.size, len(PLAIN.views(size))) == (size, scaled, views)
+    image = prepare_image(texture(0, *size), PLAIN, enhanced=False)
+    assert (image.original, image.size, len(views_of(size, PLAIN))) == (size, scaled, views)
 
 
 @pytest.mark.parametrize("kind", ["jpg", "png", "tif"])

@@ -8,9 +8,9 @@ import xrayprep
 from helpers import save, shape, texture, write_labelme
 from xrayprep_detector import Detector, ModelCard, TrainOptions
 from xrayprep_detector.boxes import Detections
+from xrayprep_detector.checkpoints.input_settings import Preprocessing, Tiling
 from xrayprep_detector.inference.merging import average_mirrors, join_tiles
-from xrayprep_detector.inference.preprocessing import Preprocessing
-from xrayprep_detector.inference.tiling import Tiling, cover
+from xrayprep_detector.inference.tiling import cover, views_of
 from xrayprep_detector.models import TINY
 from xrayprep_detector.training.framing import choose_framing
 from xrayprep_detector.training.settings import make_plan
@@ -139,7 +139,7 @@ def look(*rows):
 
 def test_tiles_that_hold_a_defect_whole_vote_on_it():
     preprocessing = Preprocessing((128, 96), tiling=TILING)
-    views = preprocessing.views((192, 96))
+    views = views_of((192, 96), preprocessing)
     assert [(view.left, view.reduced) for view in views] == [(0, False), (64, False), (0, True)]
     alone, disputed = (10, 0, 20, 10, 0.7), (90, 20, 100, 30, 0.8)
     left = look((90, 40, 100, 50, 0.9), disputed, alone, (100, 60, 128, 70, 0.1))

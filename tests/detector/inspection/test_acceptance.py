@@ -8,7 +8,7 @@ from helpers import save
 from images.test_dicom import write_dicom
 from xrayprep_detector import Detector, detect
 from xrayprep_detector.checkpoints.card import TrainingInfo
-from xrayprep_detector.inference.tiling import Tiling
+from xrayprep_detector.checkpoints.input_settings import Tiling
 from xrayprep_detector.inspection.acceptance import Limits
 
 spot = spots.spot

@@ -10,7 +10,7 @@ from helpers import save, shape, write_labelme
 from xrayprep import UsageError
 from xrayprep_detector import Detector, ModelCard
 from xrayprep_detector.boxes import Detections
-from xrayprep_detector.inference.preprocessing import Preprocessing
+from xrayprep_detector.checkpoints.input_settings import Preprocessing
 from xrayprep_detector.models import TINY
 
 spot = spots.spot

@@ -5,8 +5,8 @@ from msgspec.structs import replace
 import xrayprep
 from helpers import save, shape, write_labelme
 from xrayprep_detector import TrainOptions
+from xrayprep_detector.checkpoints.input_settings import Tiling
 from xrayprep_detector.inference.preprocessing import preprocessing_for
-from xrayprep_detector.inference.tiling import Tiling
 from xrayprep_detector.models import TINY
 from xrayprep_detector.training.batches import Batches
 from xrayprep_detector.training.exposure import noised

@@ -1,0 +1,77 @@
+"""How a model's input is made, as its card stores it. `inference` carries this out."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import msgspec
+
+from xrayprep.enhancement import Recipe
+from xrayprep_detector.models.config import STRIDE
+
+MAX_IMAGE_SIZE = 8192
+
+_Side = Annotated[int, msgspec.Meta(ge=STRIDE, le=MAX_IMAGE_SIZE, multiple_of=STRIDE)]
+_Scale = Annotated[float, msgspec.Meta(gt=0, le=1)]
+
+
+class Enhancement(msgspec.Struct, frozen=True):
+    """How the training images were enhanced.
+
+    Attributes:
+        recipe: The settings.
+        bits: The depth at which they were saved, 8 or 16.
+        jpeg_quality: The quality, if they were saved as JPEG.
+    """
+
+    recipe: Recipe
+    bits: int = 8
+    jpeg_quality: int | None = None
+
+
+class Tiling(msgspec.Struct, frozen=True, kw_only=True):
+    """How a model covers an image of any size at one pixel scale.
+
+    Attributes:
+        scale: Network pixels per image pixel; 1 is native.
+        overlap: Network pixels that neighbouring tiles share at least. A defect up to this
+            long is whole in some tile.
+        reduction: The scale of the reduced view, for longer defects, as a share of `scale`.
+        max_detections: The most detections per image.
+    """
+
+    scale: _Scale = 1.0
+    overlap: Annotated[int, msgspec.Meta(ge=1)]
+    reduction: _Scale
+    max_detections: Annotated[int, msgspec.Meta(ge=1)] = 300
+
+
+class Preprocessing(msgspec.Struct, frozen=True):
+    """What is done to an image before the network sees it.
+
+    Attributes:
+        canvas: Width and height of every input of the network.
+        window: Whether 8-bit raw images are windowed too. Deeper ones always are.
+        enhancement: What raw images go through, if the training images were enhanced.
+        tiling: How tiles cover an image. Without it, an image keeps its aspect ratio and is
+            scaled until its long side equals the canvas's.
+    """
+
+    canvas: tuple[_Side, _Side]
+    window: bool = False
+    enhancement: Enhancement | None = None
+    tiling: Tiling | None = None
+
+    @property
+    def overlap(self) -> int:
+        """Pixels that neighbouring views share at least."""
+        return self.tiling.overlap if self.tiling else min(self.canvas) // 4
+
+    def scale(self, original: tuple[int, int]) -> float:
+        """Return the network's pixels per pixel of an image of this size."""
+        return self.tiling.scale if self.tiling else max(self.canvas) / max(original)
+
+    def expects(self, recipe: dict[str, Any]) -> bool:
+        """Return whether these are the settings that enhanced the training images."""
+        own = self.enhancement and self.enhancement.recipe
+        return own is not None and all(getattr(own, k, None) == v for k, v in recipe.items())
