@@ -23,7 +23,6 @@ from xrayprep_detector.evaluation.metrics import Curves, ground_truth, score
 from xrayprep_detector.evaluation.operating import Calls
 from xrayprep_detector.evaluation.result import Evaluation
 from xrayprep_detector.evaluation.selection import (
-    NOT_A_TEST,
     as_trained,
     classes_to_score,
     labelled_in,
@@ -72,7 +71,7 @@ def evaluate(
         run: Workers, progress, and what to do about bad input and existing files.
 
     Raises:
-        InputError: An image is bad, none has checked labels, or the model knows no class.
+        InputError: An image is bad, none can be a test, or the model knows no class.
         UsageError: There is no such split, or `target_recall` cannot be used.
     """
     if target_recall is not None and threshold is not None:
@@ -141,7 +140,7 @@ def evaluate(
         seen_in_training=len(seen),
         allow_leaks=card.training.allow_leaks,
         model_labelled=sum("model-labelled" in each.provenance for each in labelled),
-        left_out=sum(each.code == NOT_A_TEST for each in findings),
+        left_out=sum(each.code == "not-a-test" for each in findings),
         findings=tuple(findings),
     )
     if output is not None:

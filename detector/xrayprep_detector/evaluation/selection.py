@@ -13,10 +13,9 @@ from xrayprep.dataset import Dataset, Sample
 from xrayprep.errors import FileError, InputError, UsageError, near_match
 from xrayprep.findings import Finding, finding
 from xrayprep.formats import take_split
+from xrayprep.splitting import testable
 from xrayprep.store import input_name, unlabelled_findings
 from xrayprep.text import parse_json, read_text
-
-NOT_A_TEST = "not-a-test"
 
 
 def as_trained(dataset: Dataset, path: Path) -> Dataset:
@@ -84,27 +83,22 @@ def classes_to_score(
 def real_and_checked(
     samples: Sequence[Sample], root: Path, findings: list[Finding]
 ) -> list[Sample]:
-    """Return the images that can be a test, or without a real one the least derived.
-
-    The others are added to `findings`.
+    """Return the images that can be a test, and add the others to `findings`.
 
     Raises:
-        InputError: All labels are a model's.
+        InputError: There is none.
     """
-    checked = [each for each in samples if "model-labelled" not in each.provenance]
-    if not checked:
-        raise InputError(
-            f"{root}: all labels to score are model-labelled, so they are no test; check them and "
-            "clear that flag, or pass --split all to see how alike two models are"
-        )
-    least = min(len(each.provenance) for each in checked)
-    kinds = {each.provenance for each in checked if len(each.provenance) == least}
-    others = [each for each in samples if each.provenance not in kinds]
-    findings += [left_out(each, f"it is {' and '.join(each.provenance)}") for each in others]
-    return [each for each in samples if each.provenance in kinds]
+    kept = []
+    for sample, is_fit in zip(samples, testable(samples), strict=True):
+        if is_fit:
+            kept.append(sample)
+        else:
+            findings.append(left_out(sample, f"it is {' and '.join(sample.provenance)}"))
+    if not kept:
+        raise InputError(f"{root}: no image is real and has checked labels", findings)
+    return kept
 
 
 def left_out(sample: Sample, cause: str) -> Finding:
     """Return the warning for an image that is no test."""
-    fix = "A test is real, checked and new to the model; --split all scores every image."
-    return Finding(NOT_A_TEST, "warning", str(sample.path), f"{cause}, so it is not scored", fix)
+    return finding("not-a-test", sample.path, f"{cause}, so it is not scored")

@@ -66,7 +66,7 @@ def test_a_model_that_was_allowed_leaks_is_scored_on_all(dataset):
         (("planted",), (), 0),
         (("augmented",), (), 0),
         (("model-labelled",), (), 0),
-        (("model-labelled",), ("simulated",), 0),
+        (("model-labelled", "simulated"), ("simulated",), 0),
         (("augmented", "simulated"), ("simulated",), 0),
         (("simulated",), ("simulated",), 0.5),
     ],
