@@ -204,3 +204,44 @@ def test_prepare_writes_the_same_page_again_and_keeps_an_edited_one(tmp_path, mo
     monkeypatch.setattr(preparing, "load", lambda *_, **__: pytest.fail("refused too late"))
     with pytest.raises(xrayprep.OutputError):
         xrayprep.prepare(source, tmp_path / "a")
+
+
+def castings(folder, numbers):
+    for number in numbers:
+        for view in (1, 2):
+            labelled(folder / f"C{number:04}/C{number:04}_{view:04}.tif", 2 * number + view)
+    return folder
+
+
+def listed_parts(page):
+    pieces = re.split(r"(train|val|test): ", Page(page).text["parts"])[1:]
+    names = (set(re.findall(r"C\d{4}", text)) for text in pieces[1::2])
+    return dict(zip(pieces[::2], names, strict=True))
+
+
+def test_each_splits_parts_are_listed_through_later_batches(tmp_path):
+    for name, numbers in {"first": range(8), "second": [8]}.items():
+        result = xrayprep.prepare(castings(tmp_path / name, numbers), tmp_path / "out")
+        on_disk = {
+            split: {path.name for path in (tmp_path / "out/images" / split).iterdir()}
+            for split in ("train", "val", "test")
+        }
+        assert listed_parts(result.report) == on_disk
+    page = Page(result.report)
+    assert "earlier batches" in page.text["head"] and "→" not in page.text["balance"]
+    assert "of 2 of 2 defects" in page.text["contrast"]
+    assert str(tmp_path) not in result.report.read_text()
+
+
+def test_the_parts_of_a_source_that_another_tool_divided_are_listed(tmp_path):
+    castings(tmp_path / "in/train", [1, 2])
+    castings(tmp_path / "in/val", [3])
+    page = xrayprep.report(tmp_path / "in", tmp_path / "a.html").path
+    assert listed_parts(page) == {"train": {"C0001", "C0002"}, "val": {"C0003"}}
+
+
+def test_a_prepared_finding_shows_the_users_own_file_and_its_picture(tmp_path):
+    source = parts(tmp_path / "in", 6)
+    labelled(source / "speck.tif", 50, [shape(points=((10, 10), (10.5, 10.5)))])
+    html = xrayprep.prepare(source, tmp_path / "out").report.read_text()
+    assert re.search(r'<figure>\s*<svg class="picture"[^§]*?<b>speck\.json, shape 0</b>', html)

@@ -82,7 +82,9 @@ def report(
     validation = validate(dataset, rules=rules, run=run)
     figures = count(dataset)
     runner = run.runner_for(dataset.samples)
-    page = render_page(dataset, figures, validation.findings, runner, seed=seed)
+    page = render_page(
+        dataset, figures, validation.findings, runner, seed=seed, group_by=rules.group_by
+    )
     _refuse_vanished(dataset, validation)
     write_sealed(path, page, force=run.force)
     return Report(path, figures, validation)

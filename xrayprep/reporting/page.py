@@ -20,6 +20,7 @@ from xrayprep.reporting import charts
 from xrayprep.reporting.findings import group_findings, limit_pictures
 from xrayprep.reporting.gallery import SampledDefect, class_samples
 from xrayprep.reporting.names import Paths
+from xrayprep.reporting.parts import parts_by_split
 from xrayprep.reporting.sampling import MAX_IMAGES, MAX_PER_CLASS, Roi, choose_defects, crop_all
 from xrayprep.reporting.statistics import Stats, count
 from xrayprep.reporting.templating import template
@@ -27,6 +28,7 @@ from xrayprep.store.files import BLANK_SEAL
 
 _CLASSES_LISTED = 200
 _CLASSES_SAMPLED = 40
+_PARTS_LISTED = 1000
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ def render_page(
     runner: Runner,
     *,
     seed: int = 0,
+    group_by: str | None = None,
     before: PreparedFrom | None = None,
 ) -> bytes:
     """Return the page, ready for `write_sealed`.
@@ -66,6 +69,7 @@ def render_page(
         findings: Its validation's findings.
         runner: The workers that decode the sampled images.
         seed: Decides the sample.
+        group_by: How the validation told the parts, if not by default.
         before: The input to compare it with, if it was prepared.
     """
     stages = [before.dataset, dataset] if before else [dataset]
@@ -92,6 +96,8 @@ def render_page(
         prepared=bool(before),
         earlier=count(first) if whole else None,
         severities=Counter(item.severity for item in findings),
+        split_parts=parts_by_split(dataset, group_by),
+        parts_listed=_PARTS_LISTED,
         classes=ranked[:_CLASSES_LISTED],
         colours={
             name: "#{:02x}{:02x}{:02x}".format(*class_colour(index))

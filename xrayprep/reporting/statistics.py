@@ -11,6 +11,7 @@ import numpy as np
 from xrayprep.dataset.model import Dataset, Sample
 from xrayprep.dataset.regions import areas
 from xrayprep.errors import counted
+from xrayprep.splitting.parts import is_part
 
 SIZES = ("small", "medium", "large")
 _SMALL_UP_TO = 32**2
@@ -63,7 +64,7 @@ class Stats(Counts, frozen=True):
         area: All defects' areas.
         by_class: Each class.
         splits: Each split.
-        groups: Each recorded group, and each source of several images.
+        groups: Each recorded part, and each source of several images.
     """
 
     format: str | None
@@ -94,7 +95,8 @@ def count(dataset: Dataset) -> Stats:
     )
     groups = defaultdict(list)
     for sample in samples:
-        groups[sample.group or (sample.source.name if sample.source else "")].append(sample)
+        source = sample.source.name if sample.source else None
+        groups[sample.group if is_part(sample.group) else source].append(sample)
     return Stats(
         **msgspec.structs.asdict(_counts(samples, dataset.classes)),
         format=dataset.format,
@@ -113,8 +115,8 @@ def count(dataset: Dataset) -> Stats:
         },
         groups={
             name: _counts(members, ())
-            for name, members in sorted(groups.items())
-            if name and (len(members) > 1 or members[0].group)
+            for name, members in sorted((name, members) for name, members in groups.items() if name)
+            if len(members) > 1 or is_part(members[0].group)
         },
     )
 
