@@ -126,7 +126,7 @@ def _annotation(element: Element, index: int, starts: tuple[int, int]) -> Annota
     xmin, ymin, xmax, ymax = (_number(boxes[0], tag) for tag in _CORNERS)
     (left, right), (top, bottom) = _edges(xmin, xmax, *starts), _edges(ymin, ymax, *starts)
     shape = make_shape("rectangle", (left, top, right, bottom))
-    for attribute in element.iterfind("attributes/attribute"):
+    for attribute in (each for own in element.findall("attributes") for each in own):
         if text_of(attribute, "name") == "rotation":  # CVAT states the box before it is turned.
             shape = turned_box(shape, _number(attribute, "value"))
     extra = {
