@@ -227,6 +227,11 @@ TURN = "<attributes><attribute><name>rotation</name><value>{}</value></attribute
     [
         ("<source><database>Unknown</database></source>", "", (9, 19, 31, 5)),
         ("<source><database>roboflow.ai</database></source>", "", (9, 19, 30, 4)),
+        (
+            "<folder>VOC</folder><source><database>roboflow.ai</database></source>",
+            "",
+            (9, 19, 31, 5),
+        ),
         ("<owner><name>Label Studio</name></owner>", "", (10, 20, 30, 4)),
         (f"<source>{CVAT_SOURCE}</source>", TURN.format("0.0"), (10, 20, 30, 4)),
         (f"<source>{CVAT_SOURCE}</source>", TURN.format("90.0"), (23, 7, 4, 30)),

@@ -111,7 +111,8 @@ def _entry(root: Element, path: Path, finder: layout.ImageFinder, context: LoadC
 def _first_positions(root: Element) -> tuple[int, int]:
     """Return what the tool that wrote a file adds to a box's near edge, and to its far edge."""
     source = root.find("source")
-    if text_of(source, "database") == "roboflow.ai":
+    # The supervision package names the same database, but keeps to the standard.
+    if text_of(source, "database") == "roboflow.ai" and text_of(root, "folder") != "VOC":
         return 1, 1
     cvat = all(text_of(source, tag) == "Unknown" for tag in ("database", "annotation", "image"))
     return (0, 0) if cvat or text_of(root.find("owner"), "name") == "Label Studio" else (1, 0)
