@@ -14,6 +14,7 @@ from faults import stage
 from helpers import labelled, parts
 
 MANIFEST = "xrayprep-manifest.jsonl"
+FINGERPRINTS = ".xrayprep-fingerprints"
 MODEL = "model/best.safetensors"
 TRAIN = "--model tiny --epochs 2 --batch 3 --device cpu --precision float32"
 EVERYTHING = "--to pictures --to csv --to coco --to labelme --threshold 0.9"
@@ -30,10 +31,12 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "prepare": Case("prepare in -o out --workers 2", "--seed 1 --to voc", 1),
+    "prepare": Case(
+        "prepare in -o out --alpha 0.5 --to coco --workers 2", "--alpha 0.9 --to voc", 1
+    ),
     "enhance": Case("enhance in -o out --workers 2", "--alpha 0.9"),
     "augment": Case("augment in -o out --to coco --workers 2", "--seed 1 --copies 3"),
-    "split": Case("split in -o out --to yolo --workers 2", "--seed 1"),
+    "split": Case("split in -o out --to yolo --resplit --workers 2", "--seed 1"),
     "convert": Case("convert in -o out --to voc --workers 2", "--rename pore=hole"),
     "forked": Case("convert many -o out --to coco --workers 2", "--rename pore=hole"),
     "to-coco": Case("convert-labelme-to-coco in -o out/a.json", "--drop pore"),
@@ -59,8 +62,9 @@ def files_in(folder):
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 
-def visible(files):
-    return {name: data for name, data in files.items() if not name.startswith(".")}
+def lasting(files):
+    """The files but for the scratch ones of a run that is under way."""
+    return {name: files[name] for name in files if name == FINGERPRINTS or name[0] != "."}
 
 
 class Scene:
@@ -117,7 +121,7 @@ class Scene:
 
     def check_nothing_is_torn(self):
         assert self._inputs() == self.inputs
-        found = visible(files_in(self.out))
+        found = lasting(files_in(self.out))
         states = [{}, self.earlier, self.whole[True]]
         for name, data in found.items():
             if self.trains and name.endswith(".safetensors"):
@@ -196,7 +200,7 @@ def test_a_full_disk_is_named(scene):
         assert ended.err.splitlines()[-1].startswith("error: cannot write out/")
         assert ended.err.endswith(": File too large\n")
         left = files_in(scene.out)
-        assert left == visible(left)
+        assert left == lasting(left)
         scene.check_recovery()
 
 
@@ -260,3 +264,25 @@ def test_a_file_that_vanishes_before_the_report_reads_it_is_named(folder, server
     (folder / "gone").rename(folder / path)
     assert ended.code == 2
     assert f"{path}: it vanished" in ended.err
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_a_batch_that_is_stopped_costs_the_earlier_ones_nothing(tmp_path, server, number):
+    parts(tmp_path / "first", 6)
+    for seed in range(20, 23):
+        labelled(tmp_path / f"second/part{seed}.tif", seed)
+    out, line = tmp_path / "out", ["prepare", "second", "-o", "out", "--workers", "2"]
+    server(stage.rehearse, tmp_path, ["prepare", "first", "-o", "out"])
+    shutil.copytree(out, tmp_path / "saved")
+    images = {name: data for name, data in files_in(out).items() if name.endswith(".jpg")}
+    moments = server(stage.rehearse, tmp_path, line)
+    whole = files_in(out)
+    in_output = [at for at, moment in enumerate(moments) if moment.path.startswith("out")]
+    for moment in random.Random(number).sample(in_output, min(len(in_output), 4 * ROUNDS)):
+        shutil.rmtree(out)
+        shutil.copytree(tmp_path / "saved", out)
+        assert server(stage.perform, tmp_path, line, stage.signalled, moment, number).code != 0
+        assert files_in(out).items() >= images.items(), moments[moment]
+        ended = server(stage.perform, tmp_path, line)
+        assert ended.code == 0, (moments[moment], ended.err)
+        assert files_in(out) == whole, moments[moment]
