@@ -83,6 +83,12 @@ def test_fractions_without_a_clear_origin_are_refused(tmp_path):
     assert boxes(dataset) == {"a.png": None} and "--columns" in messages(dataset)
 
 
+def test_a_table_in_a_code_page_asks_for_it(tmp_path):
+    text = HEAD + "a.png,Lunker ä,10,20,40,25"
+    assert "--encoding" in messages(one(tmp_path, text, encoding="cp1252"))
+    assert read(tmp_path, encoding="cp1252").classes == ("Lunker ä",)
+
+
 def test_an_empty_box_is_sound_and_no_row_is_unlabelled(tmp_path):
     for name in "bc":
         image(tmp_path / f"images/{name}.png")

@@ -19,18 +19,13 @@ from xrayprep.formats.entries import Entry, LoadContext
 from xrayprep.formats.paths import split_named
 from xrayprep.formats.xml_files import parse_xml, text_of
 from xrayprep.images.header import check_size
-from xrayprep.text import read_text
 
 _ROOT = re.compile(r"<annotations[\s>/]")
 
 
 def recognise(context: LoadContext) -> bool:
     """Return whether the source has a CVAT file, even a damaged one."""
-    for path in context.listing.with_suffix(".xml"):
-        with contextlib.suppress(FileError):
-            if _ROOT.search(read_text(path, "latin-1")):
-                return True
-    return False
+    return any(map(_ROOT.search, context.texts(context.listing.with_suffix(".xml"))))
 
 
 def read(context: LoadContext) -> Iterator[Entry]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -100,6 +100,12 @@ class LoadContext:
     def text(self, path: Path) -> str:
         """Return a label file's text, or raise `FileError`."""
         return read_text(path, self.options.encoding)
+
+    def texts(self, paths: Iterable[Path]) -> Iterator[str]:
+        """Yield the readable files' texts for a look at their keys, whatever their code page."""
+        for path in paths:
+            with suppress(FileError):
+                yield read_text(path, "latin-1")
 
     def header(self, path: Path) -> Header:
         """Return an image's header, or raise `FileError`."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -63,11 +62,7 @@ class _Region(msgspec.Struct):
 
 def recognise(context: LoadContext) -> bool:
     """Return whether the source has a JSON file with Label Studio's keys."""
-    for path in context.listing.with_suffix(".json"):
-        with contextlib.suppress(FileError):
-            if _OWN_KEY.search(context.text(path)):
-                return True
-    return False
+    return any(map(_OWN_KEY.search, context.texts(context.listing.with_suffix(".json"))))
 
 
 def read(context: LoadContext) -> Iterator[Entry]:

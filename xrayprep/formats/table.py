@@ -52,11 +52,9 @@ _Row = dict[str, str]
 
 def recognise(context: LoadContext) -> bool:
     """Return whether the source has a table whose columns are known."""
-    for path in _tables(context):
-        with contextlib.suppress(FileError):
-            if path.name.lower() == GDXRAY_TABLE or _header(context.text(path).splitlines()):
-                return True
-    return False
+    tables = _tables(context)
+    gdxray = any(path.name.lower() == GDXRAY_TABLE for path in tables)
+    return gdxray or any(_header(text.splitlines()) for text in context.texts(tables))
 
 
 def read(context: LoadContext) -> Iterator[Entry]:

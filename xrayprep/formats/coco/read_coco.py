@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 from collections import Counter
@@ -92,11 +91,8 @@ class _Annotation(msgspec.Struct, gc=False):
 
 def recognise(context: LoadContext) -> bool:
     """Return whether the source has a file with COCO's keys."""
-    for path in context.listing.with_suffix(".json"):
-        with contextlib.suppress(FileError):
-            if '"images"' in (text := context.text(path)) and _OWN_KEY.search(text):
-                return True
-    return False
+    texts = context.texts(context.listing.with_suffix(".json"))
+    return any('"images"' in text and _OWN_KEY.search(text) for text in texts)
 
 
 def read(context: LoadContext) -> Iterator[Entry]:
