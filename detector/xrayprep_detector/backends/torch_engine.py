@@ -72,7 +72,8 @@ def choose_runtime(device: str = "auto", precision: Precision = "auto") -> Runti
 def _has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
+    supported = getattr(torch.cpu, "_is_avx512_bf16_supported", None)  # A later torch may lack it.
+    return bool(device.type == "cpu" and supported and supported())
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,9 @@ class TorchEngine:
     def run(self, images: NDArray[np.float32]) -> list[Detections]:
         """Return each image's detections, with boxes as fractions of its sides."""
         with torch.inference_mode(), self.runtime.autocast():
-            return _founds(self.network.predict(torch.from_numpy(images).to(self.runtime.device)))
+            return _detections(
+                self.network.predict(torch.from_numpy(images).to(self.runtime.device))
+            )
 
     def heat(
         self,
@@ -101,7 +104,7 @@ class TorchEngine:
         """Return the evidence for the detections that are chosen, always computed in float32."""
 
         def chosen(predictions: Predictions) -> list[int]:
-            return list(map(int, choose(_founds(predictions)[0])))
+            return list(map(int, choose(_detections(predictions)[0])))
 
         pixels = torch.from_numpy(image).to(self.runtime.device)
         return grad_cam(self.network, pixels, chosen, sharp=kind == "sharp").cpu().numpy()
@@ -112,7 +115,7 @@ class TorchEngine:
         return parameters, count_flops(self.network, height, width)
 
 
-def _founds(predictions: Predictions) -> list[Detections]:
+def _detections(predictions: Predictions) -> list[Detections]:
     scores, labels, boxes = (each.cpu().numpy() for each in predictions)
     return list(map(Detections, boxes.astype(np.float64), scores.astype(np.float64), labels))
 

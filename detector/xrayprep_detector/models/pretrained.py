@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from xrayprep.errors import InputError, UsageError, near_match
 from xrayprep_detector.models.config import STRIDE
 from xrayprep_detector.models.layers.conv import ConvNorm
-from xrayprep_detector.models.layers.precision import autocast_type, full_precision
+from xrayprep_detector.models.precision import autocast_type, full_precision
 
 _MEAN, _SPREAD = 0.449, 0.226
 """Of ImageNet's pixels, averaged over the colours."""

@@ -12,6 +12,7 @@ import numpy as np
 from xrayprep.dataset import Sample, digest_of
 from xrayprep.errors import OutputError
 from xrayprep.findings import Finding
+from xrayprep.splitting import Scan, scan_image
 from xrayprep.store import RunOptions
 from xrayprep_detector.checkpoints.input_settings import Preprocessing
 from xrayprep_detector.inference.images import load_image
@@ -28,7 +29,7 @@ class ImageStore:
 
     Attributes:
         samples: Those that could be read.
-        digests: The hash of each one's file.
+        scans: What the check for leaks needs of each, with a fingerprint if they are `compared`.
         findings: The others, each with its cause.
         cached_bytes: The memory that the kept images take.
     """
@@ -41,16 +42,19 @@ class ImageStore:
         encoding: str | None = None,
         run: RunOptions,
         cache_bytes: int = DEFAULT_CACHE_BYTES,
+        compared: bool = False,
     ) -> None:
         self.samples: list[Sample] = []
-        self.digests: list[str] = []
+        self.scans: list[Scan] = []
         self.findings: list[Finding] = []
         self.cached_bytes = 0
         self._images: list[Prepared] = []
 
-        def read(sample: Sample) -> tuple[str, Prepared]:
-            seen = load_image(sample, preprocessing, encoding)
-            return seen.digest, seen.prepared
+        def read(sample: Sample) -> tuple[Scan, Prepared]:
+            image = load_image(sample, preprocessing, encoding)
+            # An augmented image's original stands for it; if not, it is fingerprinted later.
+            needed = compared and "augmented" not in sample.provenance
+            return scan_image(sample, image.pixels, image.digest, compared=needed), image.prepared
 
         spilled = {}
         outcomes = zip(samples, run.runner_for(samples).each("decode", read, samples), strict=True)
@@ -59,7 +63,7 @@ class ImageStore:
                 if isinstance(outcome, Finding):
                     self.findings.append(outcome)
                     continue
-                digest, image = outcome
+                scan, image = outcome
                 levels = image.levels
                 if self.cached_bytes + levels.nbytes <= cache_bytes:
                     self.cached_bytes += levels.nbytes
@@ -68,7 +72,7 @@ class ImageStore:
                     _spill(levels, file)
                     image = image._replace(levels=levels[:0].copy())
                 self.samples.append(sample)
-                self.digests.append(digest)
+                self.scans.append(scan)
                 self._images.append(image)
             if spilled:
                 memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -81,6 +85,11 @@ class ImageStore:
 
     def __getitem__(self, index: int) -> Prepared:
         return self._images[index]
+
+    @property
+    def digests(self) -> list[str]:
+        """The hash of each image's file."""
+        return [scan.digest for scan in self.scans]
 
     def fingerprint(self) -> str:
         """Return a hash of the images and their labels, in order."""

@@ -63,6 +63,10 @@ class TrainResult(msgspec.Struct, frozen=True, kw_only=True):
     test: Scores | None
     findings: tuple[Finding, ...]
 
+    def __repr__(self) -> str:
+        score = f"AP50 {self.val.ap50:.3f} on {self.validated_on}"
+        return f"<TrainResult {str(self.best)!r}: {counted(self.epochs, 'epoch')}, {score}>"
+
 
 def train(
     source: Src,

@@ -217,9 +217,9 @@ class Loop:
         card = self.state.card
         detector = Detector(card, TorchEngine(self.trainer.average, self.distributed.runtime))
         images = map(store.__getitem__, range(len(store)))
-        founds = list(detector.find(images, self.state.plan.batch // self.distributed.world_size))
+        found = list(detector.find(images, self.state.plan.batch // self.distributed.world_size))
         truths = [ground_truth(sample, card.classes) for sample in store.samples]
-        return score(truths, founds, card.classes, threshold)[0]
+        return score(truths, found, card.classes, threshold)[0]
 
     def _save(self) -> None:
         start = monotonic()

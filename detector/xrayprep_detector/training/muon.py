@@ -1,6 +1,7 @@
 """Muon (Jordan et al. 2024): momentum whose matrices are made orthogonal before each update.
 
-torch's own takes neither convolutions nor several matrices at once, and so is slow on a CPU.
+torch's and timm's always compute in bfloat16, which makes a step five times as long on a CPU
+that has no such instructions. `benchmarks/acceleration.py` measures it.
 """
 
 from __future__ import annotations

@@ -67,12 +67,12 @@ def new_run(
     on_cpu = distributed.runtime.device.type == "cpu"
     plan = make_plan(options, images, on_cpu=on_cpu, processes=distributed.world_size, start=parent)
     preprocessing = _preprocessing(dataset, plan)
-    dataset, stores = _read_images(dataset, preprocessing, run, cache_bytes)
-    if not options.allow_leaks:
-        if len(given.splits) > 1:
-            refuse_leaks(given, rules, run)
-        if parent:
-            refuse_seen(stores, parent, options.weights)
+    compared = len(given.splits) > 1 and not options.allow_leaks
+    dataset, stores = _read_images(dataset, preprocessing, run, cache_bytes, compared=compared)
+    if compared:
+        refuse_leaks(given, stores, rules, run)
+    if parent and not options.allow_leaks:
+        refuse_seen(stores, parent, options.weights)
     card = ModelCard(
         name=plan.name,
         config=plan.config,
@@ -126,7 +126,12 @@ def _jpeg_quality(sample: Sample) -> int:
 
 
 def _read_images(
-    dataset: Dataset, preprocessing: Preprocessing, run: RunOptions, cache_bytes: int
+    dataset: Dataset,
+    preprocessing: Preprocessing,
+    run: RunOptions,
+    cache_bytes: int,
+    *,
+    compared: bool = False,
 ) -> tuple[Dataset, dict[str, ImageStore]]:
     """Return the dataset with the findings of reading it, and each split's images."""
     stores, findings = {}, list(dataset.findings)
@@ -137,6 +142,7 @@ def _read_images(
             encoding=dataset.encoding,
             run=run,
             cache_bytes=cache_bytes,
+            compared=compared,
         )
         cache_bytes -= store.cached_bytes
         findings += store.findings

@@ -73,7 +73,7 @@ def hold_out(
             "add images of new parts, or pass --allow-leaks"
         )
     if not (held and any(sample.defects for sample in in_split(divided, "train"))):
-        return dataset, report.hints
+        return dataset, [*report.unmet, *report.hints]
     remarks = [f"there is no val split, so {len(held)} of {len(pool)} images are held out as one"]
     kept = (*divided.samples, *in_split(dataset, "test"))
     return replace(divided, samples=kept), [*remarks, *report.unmet, *report.hints]
@@ -115,9 +115,19 @@ def check_trainable(dataset: Dataset) -> None:
         raise InputError(f"{dataset.root}: {lack}", dataset.findings)
 
 
-def refuse_leaks(dataset: Dataset, rules: Rules, run: RunOptions) -> None:
+def refuse_leaks(
+    dataset: Dataset, stores: Mapping[str, ImageStore], rules: Rules, run: RunOptions
+) -> None:
     """Raise `InputError` if splits share a picture or a part, or a test image is not real."""
-    errors = validate(dataset, rules=rules, run=run).errors
+    scans = {
+        sample.path: scan
+        for store in stores.values()
+        for sample, scan in zip(store.samples, store.scans, strict=True)
+    }
+    read = dataset.filter(lambda sample: sample.path in scans)
+    errors = validate(
+        read, rules=rules, run=run, scans=[scans[s.path] for s in read.samples]
+    ).errors
     if leaks := [item for item in errors if item.code in ("leak", "test-not-real")]:
         raise InputError(
             f"{counted(len(leaks), 'leak')} between the splits would flatter the scores; "

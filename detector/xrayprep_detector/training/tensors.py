@@ -10,7 +10,7 @@ import torch.utils.data
 from torch import Tensor
 
 from xrayprep.dataset import Dataset
-from xrayprep.errors import InputError
+from xrayprep.errors import InputError, counted
 from xrayprep.formats import ReadOptions, Src
 from xrayprep.loading import load
 from xrayprep_detector.checkpoints.input_settings import Preprocessing
@@ -35,6 +35,10 @@ class TorchDataset(torch.utils.data.Dataset[tuple[Tensor, Target]]):
     def __init__(self, dataset: Dataset, preprocessing: Preprocessing) -> None:
         self.samples, self.classes = dataset.samples, dataset.classes
         self._encoding, self._preprocessing = dataset.encoding, preprocessing
+
+    def __repr__(self) -> str:
+        width, height = self._preprocessing.canvas
+        return f"<TorchDataset: {counted(len(self), 'image')} of {width}×{height}>"
 
     def __len__(self) -> int:
         return len(self.samples)

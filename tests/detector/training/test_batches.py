@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 import xrayprep
 from helpers import save, shape, write_labelme
+from xrayprep.simulation import plant
 from xrayprep_detector import TrainOptions
 from xrayprep_detector.checkpoints.input_settings import Tiling
 from xrayprep_detector.inference.preprocessing import preprocessing_for
@@ -177,3 +178,24 @@ def test_added_noise_is_in_proportion_to_the_images_own(own):
     image = shading + rng.normal(0, own, shading.shape).astype(np.float32)
     added = [(noised(image.copy(), 1, rng) - image).std() / own for _ in range(100)]
     assert min(added) == 0 and 0.85 < max(added) < 1.1
+
+
+@pytest.mark.parametrize("negatives", [0, 2, 4, 6])
+def test_planting_follows_the_commoner_intensity_sign(marks, monkeypatch, negatives):
+    samples = [
+        replace(sample, header=replace(sample.header, negative=index < negatives))
+        for index, sample in enumerate(marks)
+    ]
+    planted_in = set()
+
+    def spy(pixels, boxes, habits, *arguments, **options):
+        # Each image has its own background level, 10 plus its number.
+        number = round(255 * float(np.median(pixels))) - 10
+        planted_in.add((habits.negative, samples[number].header.negative))
+        return plant(pixels, boxes, habits, *arguments, **options)
+
+    monkeypatch.setattr("xrayprep_detector.training.batches.plant", spy)
+    always = replace(DEFAULT, augmentation=Augmentation(planted=1))
+    batches = batches_of(samples, always, simulate=True, batch=6)
+    batches.make(0, 0)
+    assert planted_in == {(negatives > 3,) * 2}

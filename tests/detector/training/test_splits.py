@@ -2,13 +2,16 @@
 
 import json
 import shutil
+import sys
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import xrayprep
 from helpers import contents, labelled, parts, save
 from xrayprep import InputError, OutputError, ReadOptions, RunOptions
+from xrayprep.loading import decode_sample
 from xrayprep_detector import Callbacks, evaluate
 from xrayprep_detector.checkpoints.weights import pack, unpack
 from xrayprep_detector.training.state import RunState
@@ -117,3 +120,41 @@ def test_a_resumed_run_notices_new_calibration(quick, data, tmp_path):
     with pytest.raises(InputError, match="changed"):
         quick(data, epochs=2, read=read(20), resume=True)
     assert quick(data, epochs=2, read=read(10), resume=True).epochs == 2
+
+
+def test_a_split_dataset_is_decoded_once(quick, data, monkeypatch):
+    decoded, decode = [], decode_sample
+
+    def counting(sample, *arguments, **options):
+        decoded.append(sample.path)
+        return decode(sample, *arguments, **options)
+
+    for module in list(sys.modules.values()):
+        if getattr(module, "__dict__", {}).get("decode_sample") is decode:
+            monkeypatch.setattr(module, "decode_sample", counting)
+    quick(data, run=RunOptions(workers=1))
+    assert sorted(decoded) == sorted(data.glob("*/*.tif"))
+
+
+def test_a_held_out_val_has_whole_parts_and_only_real_checked_images(quick, tmp_path):
+    for seed in range(15):
+        labelled(tmp_path / f"data/casting{seed // 3}/view{seed % 3}.tif", seed)
+    dataset = xrayprep.load(tmp_path / "data")
+    kinds = {"view0.tif": (), "view1.tif": (), "view2.tif": ("model-labelled",)}
+    samples = [replace(s, provenance=kinds[s.path.name]) for s in dataset.samples]
+    dataset = replace(dataset, samples=tuple(samples))
+    with pytest.raises(KeyboardInterrupt):
+        quick(dataset, epochs=2, callbacks=Callbacks(epoch=interrupt))
+    splits = splits_of(quick(dataset, epochs=2, resume=True))
+    part = splits["val"][0].partition("/")[0]
+    assert splits["val"] == [f"{part}/view0.tif", f"{part}/view1.tif"]
+    assert len(splits["train"]) == 12 and not any(part in name for name in splits["train"])
+
+
+def test_a_planted_image_in_a_given_val_is_refused(quick, data):
+    dataset = xrayprep.load(data)
+    samples = (*dataset.samples[:-1], replace(dataset.samples[-1], provenance=("planted",)))
+    assert samples[-1].split == "val"
+    with pytest.raises(InputError, match="--allow-leaks") as refusal:
+        quick(replace(dataset, samples=samples))
+    assert [item.code for item in refusal.value.findings] == ["test-not-real"]

@@ -202,7 +202,7 @@ def test_the_enhancement_is_carried_and_may_not_be_mixed(quick, data, tmp_path):
     assert (carried.recipe, carried.jpeg_quality) == (xrayprep.load_recipe("strong"), 80)
     labelled(tmp_path / "enhanced/val/raw.tif", 60)
     with pytest.raises(InputError, match=r"mix enhancement recipes.*raw\.tif"):
-        quick(tmp_path / "enhanced")
+        quick(tmp_path / "enhanced", "mixed")
 
 
 def test_a_step_that_is_not_finite_changes_nothing(quick, data, monkeypatch):

@@ -14,12 +14,12 @@ from torch import Tensor, nn
 
 from xrayprep_detector.models.deim.deformable import Memory
 from xrayprep_detector.models.layers.folding import Foldable
-from xrayprep_detector.models.layers.precision import full_precision
 from xrayprep_detector.models.lmhd.assigner import assign, flatten_targets
 from xrayprep_detector.models.lmhd.box_losses import choose_box_loss
 from xrayprep_detector.models.lmhd.head import BINS, Dense, cells
 from xrayprep_detector.models.lmhd.losses import lmhd_losses
 from xrayprep_detector.models.network import Target
+from xrayprep_detector.models.precision import full_precision
 
 _BOX_PRIOR = 0.4
 

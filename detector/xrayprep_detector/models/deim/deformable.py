@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from xrayprep_detector.models.layers.conv import to_tokens
-from xrayprep_detector.models.layers.precision import full_precision, to_autocast
+from xrayprep_detector.models.precision import full_precision, to_autocast
 
 
 class Memory:

@@ -19,8 +19,8 @@ from xrayprep_detector.models.deim.dense import dense_loss
 from xrayprep_detector.models.deim.encoder import Encoder
 from xrayprep_detector.models.deim.losses import deim_losses
 from xrayprep_detector.models.deim.selection import QuerySelection
-from xrayprep_detector.models.layers.precision import full_precision
 from xrayprep_detector.models.network import Network, Predictions, Target, check_images
+from xrayprep_detector.models.precision import full_precision
 from xrayprep_detector.models.pretrained import TimmBackbone
 
 

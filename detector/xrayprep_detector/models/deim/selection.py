@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from xrayprep_detector.models.deim.deformable import Memory
-from xrayprep_detector.models.layers.precision import full_precision
 from xrayprep_detector.models.layers.transformer import Mlp
+from xrayprep_detector.models.precision import full_precision
 
 
 class ClassHead(nn.Linear):

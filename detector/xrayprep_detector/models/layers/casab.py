@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from xrayprep_detector.models.layers.conv import to_map, to_tokens
-from xrayprep_detector.models.layers.precision import full_precision
+from xrayprep_detector.models.precision import full_precision
 
 
 def _extremes(tokens: Tensor) -> tuple[Tensor, Tensor]:
@@ -38,7 +38,7 @@ class Casab(nn.Module):
         height, width = x.shape[2:]
         tokens = to_tokens(x)
         with full_precision(x):
-            peaks = functional.max_pool2d(x, (height, width)).flatten(1)
+            peaks = to_tokens(functional.max_pool2d(x, (height, width))).flatten(1)
             per_channel = self.channel_gate(tokens.mean(1).float() + peaks)
             # The published fourth map is the sum over hundreds of channels, which saturates the
             # gate from the first step. Divided by their number, it is the mean again.

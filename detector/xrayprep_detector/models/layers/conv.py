@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from xrayprep_detector.models.layers.folding import Foldable, absorb, absorb_norm
-from xrayprep_detector.models.layers.precision import autocast_type, full_precision
+from xrayprep_detector.models.precision import autocast_type, full_precision
 
 Activation: TypeAlias = Literal["silu", "relu-affine", "none"]
 

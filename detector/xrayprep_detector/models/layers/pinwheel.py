@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from xrayprep_detector.models.layers.conv import ConvNorm
-from xrayprep_detector.models.layers.precision import to_autocast
+from xrayprep_detector.models.precision import to_autocast
 
 ARM = 3
 

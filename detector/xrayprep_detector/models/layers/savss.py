@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from xrayprep_detector.models.layers.conv import BatchNorm, GroupNorm, to_map, to_tokens
 from xrayprep_detector.models.layers.folding import Foldable, absorb_norm
-from xrayprep_detector.models.layers.precision import full_precision
+from xrayprep_detector.models.precision import full_precision
 from xrayprep_detector.models.scan.operation import STATES, selective_scan
 from xrayprep_detector.models.scan.orders import CODES, scan_orders
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from xrayprep_detector.models.layers.precision import full_precision
+from xrayprep_detector.models.precision import full_precision
 
 
 class Mlp(nn.Module):

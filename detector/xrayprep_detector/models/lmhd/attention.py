@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from xrayprep_detector.models.layers.conv import ConvNorm, to_tokens
-from xrayprep_detector.models.layers.precision import full_precision
+from xrayprep_detector.models.precision import full_precision
 
 _POOL = 4
 

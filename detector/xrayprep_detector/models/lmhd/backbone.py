@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from xrayprep_detector.models.layers.conv import BatchNorm, ConvNorm, ImageConv
 from xrayprep_detector.models.layers.folding import Foldable, absorb_norm
-from xrayprep_detector.models.layers.precision import full_precision
 from xrayprep_detector.models.lmhd.attention import average
 from xrayprep_detector.models.lmhd_config import Activation, LmhdConfig
+from xrayprep_detector.models.precision import full_precision
 
 
 class TokenMixer(Foldable):

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from torch import Tensor, nn
 
 from xrayprep.errors import UsageError
-from xrayprep_detector.models.layers.precision import full_precision
 from xrayprep_detector.models.lmhd.assigner import assign, flatten_targets
 from xrayprep_detector.models.lmhd.backbone import RepVit
 from xrayprep_detector.models.lmhd.box_losses import choose_box_loss
@@ -17,6 +16,7 @@ from xrayprep_detector.models.lmhd.losses import lmhd_losses
 from xrayprep_detector.models.lmhd.neck import Neck
 from xrayprep_detector.models.lmhd_config import LmhdConfig
 from xrayprep_detector.models.network import Network, Predictions, Target, check_images
+from xrayprep_detector.models.precision import full_precision
 from xrayprep_detector.models.pretrained import TimmBackbone
 
 _CANDIDATES = 30_000

@@ -8,8 +8,8 @@ from torch.nn import functional
 
 from xrayprep_detector.models.layers.conv import Activation, ConvNorm, RepUnit, to_map, to_tokens
 from xrayprep_detector.models.layers.folding import Foldable
-from xrayprep_detector.models.layers.precision import full_precision
 from xrayprep_detector.models.lmhd.attention import SimAm, halves
+from xrayprep_detector.models.precision import full_precision
 
 
 class DoConv(Foldable):

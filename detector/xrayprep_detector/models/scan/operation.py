@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xrayprep_detector.models.layers.precision import full_precision
+from xrayprep_detector.models.precision import full_precision
 from xrayprep_detector.models.scan import portable
 
 STATES = 16
