@@ -51,8 +51,9 @@ def start():
 
 def warm_detector(source, output):
     """Add the preset `tiny`, and train it for a step. Scoring starts threads that no fork has."""
-    import xrayprep_detector.evaluation.plots
+    import xrayprep_detector
     from xrayprep_detector.models.config import PRESETS, TINY
+    from xrayprep_detector.training.curves import training_curves
     from xrayprep_detector.training.state import Callbacks
 
     def stop(*_):
@@ -63,7 +64,7 @@ def warm_detector(source, output):
     settings = {"device": "cpu", "precision": "float32", "callbacks": Callbacks(step=stop)}
     with contextlib.suppress(InterruptedError):
         xrayprep_detector.train(source, output, options, **settings)
-    xrayprep_detector.evaluation.plots.training_curves([])
+    training_curves([])
 
 
 def trace_once(cache):

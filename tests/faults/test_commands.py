@@ -43,7 +43,7 @@ CASES = {
     "stats": Case("stats in --html out/a.html --workers 2", "--drop pore", 1),
     "draw": Case("draw in -o out --workers 2", "--no-names"),
     "simulate": Case("simulate -o out --count 3 --size 64 --workers 2", "--seed 1 --count 4", 1),
-    "train": Case(f"train in -o out {TRAIN}", "--seed 1", 1),
+    "train": Case(f"train in -o out --force {TRAIN}", "--seed 1", 1),
     "evaluate": Case(f"evaluate in -o out --weights {MODEL}", "--drop pore", 1),
     "detect": Case(f"detect in -o out --weights {MODEL} {EVERYTHING}", "--threshold 0.001", 1),
     "export": Case(f"export -o out/a.onnx --weights {MODEL}", "", 1),

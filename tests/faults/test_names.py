@@ -24,7 +24,7 @@ LINES = {
     "stats": ["stats", SRC, "--html", f"{OUT}.html"],
     "validate": ["validate", SRC],
     "simulate": ["simulate", "-o", OUT, "--count", "1", "--size", "64"],
-    "train": ["train", SRC, "-o", OUT, *TRAIN],
+    "train": ["train", SRC, "-o", OUT, "--force", *TRAIN],
     "evaluate": ["evaluate", SRC, "-o", OUT, *MODEL],
 }
 
