@@ -10,6 +10,8 @@ import sys
 
 _NETWORK_COMMANDS = ("train", "evaluate", "detect")
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
+_OBJECTS_WITHOUT_PIXELS = 200_000
+"""Labels are many small objects, all in use. Among pixels, one cycle could hold a whole image."""
 
 _MB = 2**20
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
@@ -20,10 +22,13 @@ _HUGE_BLOCKS = 14
 
 def tune_process(arguments: list[str]) -> None:
     """Set up the collector and the allocator for a command line."""
+    command = arguments[0] if arguments else ""
+    html = any(each.startswith("--html") for each in arguments)
+    labels_only = command == "convert-labelme-to-coco" or (command == "stats" and not html)
     # Searching imported modules for cycles, as they load and at exit, is a quarter of a short run.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(_OBJECTS_WITHOUT_PIXELS if labels_only else _OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
-    keep_freed_memory(network=bool(arguments) and arguments[0] in _NETWORK_COMMANDS)
+    keep_freed_memory(network=command in _NETWORK_COMMANDS)
 
 
 def keep_freed_memory(*, network: bool = False) -> None:

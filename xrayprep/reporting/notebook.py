@@ -44,7 +44,7 @@ def sample_png(sample: Sample) -> bytes:
 def dataset_html(dataset: Dataset) -> str:
     """Return a dataset's summary, and thumbnails of a few samples from all over it."""
     positions = np.linspace(0, len(dataset) - 1, min(len(dataset), _THUMBNAILS)).round()
-    figures = []
+    figures: list[tuple[Sample, str | None, str]] = []
     for sample in (dataset[int(position)] for position in positions):
         try:
             pixels = sample_pixels(sample, dataset.encoding)
