@@ -1,11 +1,13 @@
+import dataclasses
 import shutil
 
 import pytest
 from pycocotools.coco import COCO
 
 import xrayprep
-from helpers import contents, labelled, opened, parts, shape
+from helpers import contents, labelled, opened, parts, save, shape
 from xrayprep import RunOptions
+from xrayprep.splitting import ties
 from xrayprep.store import making
 
 
@@ -59,17 +61,17 @@ def test_it_equals_its_steps_run_one_by_one(wheels, tmp_path):
     assert contents(tmp_path / "out/annotations") == contents(tmp_path / "c/annotations")
 
 
-def test_all_copies_come_from_one_decode_and_a_rerun_needs_none(wheels, tmp_path, monkeypatch):
+def test_all_copies_come_from_one_more_decode_and_a_rerun_needs_none(wheels, tmp_path, monkeypatch):
     calls = []
     decode = making.decode_sample
     monkeypatch.setattr(
         making, "decode_sample", lambda *a, **k: calls.append(a[1]) or decode(*a, **k)
     )
     xrayprep.prepare(wheels, tmp_path / "out", run=RunOptions(workers=1))
-    assert len(calls) == len(set(calls)) == 40
+    assert (len(calls), len(set(calls))) == (40 + 28, 40)
     before = contents(tmp_path / "out")
     assert xrayprep.prepare(wheels, tmp_path / "out", run=RunOptions(workers=4)).up_to_date == 96
-    assert len(calls) == 40
+    assert len(calls) == 40 + 28
     assert contents(tmp_path / "out") == before
 
 
@@ -103,6 +105,20 @@ def test_kept_splits_that_leak_fail_the_final_check(tmp_path, cli):
     outcome = cli("prepare", tmp_path / "in", "-o", tmp_path / "out", "--keep-splits")
     assert outcome.code == 1
     assert "[leak]" in outcome.err
+
+
+def test_copies_that_show_only_after_enhancement_are_grouped_before_writing(tmp_path, monkeypatch):
+    for number in range(10):
+        image = labelled(tmp_path / f"in/{number}.tif", number // 2, size=(160, 128))
+        save(image, opened(image) + number % 2)
+    survey = ties.survey
+    monkeypatch.setattr(
+        ties, "survey", lambda *a, **k: dataclasses.replace(survey(*a, **k), copies=[])
+    )
+    result = xrayprep.prepare(tmp_path / "in", tmp_path / "out")
+    assert (result.split.joined, result.removed) == ({"picture": 5}, 0)
+    assert xrayprep.validate(tmp_path / "out").passed
+    assert result.dataset.splits == ("train", "val", "test")
 
 
 def test_findings_name_the_users_own_files_once(tmp_path):

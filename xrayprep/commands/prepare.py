@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -14,26 +14,30 @@ from xrayprep.commands.augment import add_copies
 from xrayprep.commands.enhance import Enhancer, ImageFormat, enhancer
 from xrayprep.commands.stats import report_prepared
 from xrayprep.commands.validate import Validation, validate_batch
-from xrayprep.dataset.model import Dataset
+from xrayprep.dataset.model import Dataset, Sample
 from xrayprep.enhancement.recipe import RECIPES, Recipe, stored_recipe
 from xrayprep.errors import FileError, OutputError, UsageError
-from xrayprep.findings import finding
+from xrayprep.findings import Finding, finding
 from xrayprep.formats.paths import absolute
 from xrayprep.formats.read_options import ReadOptions, Src
 from xrayprep.formats.registry import Format, format_named
 from xrayprep.images.writer import JPEG_QUALITY
 from xrayprep.loading.lineage import on_original
 from xrayprep.loading.pixels import decoding_steps
-from xrayprep.loading.source import load, refuse_bad
+from xrayprep.loading.source import load
+from xrayprep.parallel.runner import guarded
 from xrayprep.reporting.statistics import Stats, count
 from xrayprep.simulation.augmentation import Augmentation
-from xrayprep.splitting.assigning import Ratios
-from xrayprep.splitting.dividing import SplitOptions, SplitReport
-from xrayprep.splitting.growing import Growth, grow
+from xrayprep.splitting.assigning import Ratios, parse_ratios
+from xrayprep.splitting.batch import Batch, SplitOptions, match_batch
+from xrayprep.splitting.dividing import SplitReport, divide
+from xrayprep.splitting.drafts import survey_drafts
+from xrayprep.splitting.growing import plan_growth
+from xrayprep.splitting.ties import find_ties
 from xrayprep.store.contents import Stored, read_stored, write_fingerprints
 from xrayprep.store.files import check_sealed
 from xrayprep.store.folder import open_folder
-from xrayprep.store.plan import Task, for_format, place, unchanged
+from xrayprep.store.plan import Product, for_format, place, unchanged
 from xrayprep.store.run_options import Result, RunOptions
 from xrayprep.store.writing import REPORT_NAME, check_apart, write_into
 from xrayprep.text import StrPath
@@ -105,33 +109,41 @@ def prepare(
     run, rules = run or RunOptions(), rules or Rules()
     if keep_splits and resplit:
         raise UsageError("--keep-splits and --resplit contradict each other")
-    options = SplitOptions(ratios, seed, group_by or rules.group_by, resplit, prune)
+    shares, options = parse_ratios(ratios), SplitOptions(group_by or rules.group_by, resplit, prune)
     check_apart(source, output)
     check_sealed(Path(output, REPORT_NAME), force=run.force)
     dataset = load(source, read, skip_bad=True)
     with open_folder(absolute(output), force=run.force) as folder:
+        # What is there, and what to make of the source.
         stored = read_stored(folder)
         layout = format_named(to or folder.head.format or "coco")
         chosen = _enhancer(recipe, format, quality, stored, dataset)
-        dataset = for_format(dataset, layout)
-
-        growth = grow(dataset, stored, folder, layout, options, run)
-        if outdated := _with_other_recipe(growth, stored, chosen):
+        product = functools.partial(_product, chosen, layout)
+        dataset = _enhanceable(for_format(dataset, layout), product)
+        batch = match_batch(dataset, stored, folder, layout, options, run)
+        if outdated := _with_other_recipe(batch, chosen):
             dataset = _with_originals(dataset, outdated, folder.root, read or ReadOptions())
-            growth = grow(dataset, stored, folder, layout, options, run)
-        plan = growth.plan(_tasks(growth, chosen, layout, run), layout, folder)
-        add_copies(plan, augmentation or Augmentation(), seed)
-        result = write_into(folder, plan, run)
-        write_fingerprints(folder, growth.fingerprints)
+            batch = match_batch(dataset, stored, folder, layout, options, run)
+        rules = replace(rules, group_by=batch.options.group_by)
 
-        rules = replace(rules, group_by=growth.head.group_by)
-        validation = validate_batch(folder, plan, growth.fingerprints, rules, run)
+        # Decide. Enhancement can bring out copies that the raw images hid, so both are searched.
+        ties = find_ties(batch.new, batch.history, rules.group_by, run)
+        seen, earlier = survey_drafts(batch, product, folder, rules.min_overlap, run)
+        ties.add_copies(seen, earlier)
+        division = divide(ties, batch.history, shares, seed)
+        plan = plan_growth(batch, division, folder, layout, product)
+        add_copies(plan, augmentation or Augmentation(), seed)
+
+        # Write, check and report.
+        result = write_into(folder, plan, run)
+        write_fingerprints(folder, ties.fingerprints)
+        validation = validate_batch(folder, division, plan.dataset, seen, earlier, rules)
         stats = count(result.dataset)
         tasks = [task for task in plan.tasks if task.record is None]
         page = report_prepared(plan.dataset, tasks, result, stats, validation, seed=seed, run=run)
         folder.finish()
     return Prepared(
-        **vars(result), split=growth.report, stats=stats, validation=validation, report=page
+        **vars(result), split=division.report, stats=stats, validation=validation, report=page
     )
 
 
@@ -160,14 +172,27 @@ def _enhancer(
     return enhancer(recipe, format or "jpg", JPEG_QUALITY if quality is None else quality)
 
 
-def _with_other_recipe(
-    growth: Growth, stored: Sequence[Stored], chosen: Enhancer | None
-) -> list[Stored]:
+def _product(chosen: Enhancer | None, layout: Format, sample: Sample) -> Product:
+    if chosen is None:
+        return unchanged(sample, layout)
+    return chosen.product(sample, functools.partial(place, layout=layout))
+
+
+def _enhanceable(dataset: Dataset, product: Callable[[Sample], Product]) -> Dataset:
+    """Return a dataset with a fault in place of each image that has another recipe already."""
+    outcomes = list(map(guarded(product), dataset.samples))
+    faults = [each for each in outcomes if isinstance(each, Finding)]
+    good = (
+        s for s, each in zip(dataset.samples, outcomes, strict=True) if isinstance(each, Product)
+    )
+    return replace(dataset, samples=tuple(good), findings=(*dataset.findings, *faults))
+
+
+def _with_other_recipe(batch: Batch, chosen: Enhancer | None) -> list[Stored]:
     """Return the earlier images that would stay with another recipe: a model can have but one."""
-    own = (sample.header.recipe for sample in growth.dataset.samples)
+    own = (sample.header.recipe for sample in batch.source.samples)
     wanted = chosen.recipe.settings if chosen else next(own, None)
-    staying = {task.sample.path for task in growth.moved} | {each.file for each in growth.kept}
-    return [each for each in stored if each.file in staying and each.record.recipe != wanted]
+    return [each for each in batch.others if each.record.recipe != wanted]
 
 
 def _with_originals(
@@ -193,18 +218,3 @@ def _with_originals(
         )
     classes = dict.fromkeys((*dataset.classes, *(d.label for s in samples for d in s.defects)))
     return replace(dataset, samples=tuple(samples), classes=tuple(classes))
-
-
-def _tasks(growth: Growth, chosen: Enhancer | None, layout: Format, run: RunOptions) -> list[Task]:
-    """Return a task for each image of the source that can be enhanced, and note the others."""
-    tasks, findings = [], list(growth.dataset.findings)
-    placing = functools.partial(place, layout=layout)
-    for sample in growth.dataset.samples:
-        try:
-            product = chosen.product(sample, placing) if chosen else unchanged(sample, layout)
-            tasks.append(Task(sample, [product]))
-        except FileError as error:
-            findings.append(error.finding)
-    refuse_bad(findings, skip_bad=run.skip_bad)
-    growth.dataset = replace(growth.dataset, findings=tuple(findings))
-    return tasks

@@ -10,12 +10,14 @@ from xrayprep.dataset.model import SPLITS, Dataset
 from xrayprep.formats.paths import absolute
 from xrayprep.formats.read_options import ReadOptions, Src
 from xrayprep.loading.source import load
-from xrayprep.splitting.assigning import Ratios
-from xrayprep.splitting.dividing import History, SplitOptions, SplitReport, divide, pooled
-from xrayprep.splitting.growing import grow
+from xrayprep.splitting.assigning import Ratios, parse_ratios
+from xrayprep.splitting.batch import SplitOptions, match_batch
+from xrayprep.splitting.dividing import SplitReport, divide, pooled
+from xrayprep.splitting.growing import plan_growth
+from xrayprep.splitting.ties import History, find_ties
 from xrayprep.store.contents import read_stored, write_fingerprints
 from xrayprep.store.folder import open_folder
-from xrayprep.store.plan import Task, for_format, format_to_write, unchanged
+from xrayprep.store.plan import for_format, format_to_write, unchanged
 from xrayprep.store.run_options import Result, RunOptions
 from xrayprep.store.writing import check_apart, write_into
 from xrayprep.text import StrPath
@@ -63,18 +65,20 @@ def split(
         UsageError: The parts cannot be told, or are too few for the splits.
     """
     run = run or RunOptions()
-    options = SplitOptions(ratios, seed, group_by, resplit, prune)
+    shares, options = parse_ratios(ratios), SplitOptions(group_by, resplit, prune)
     check_apart(source, output)
     dataset = load(source, read, skip_bad=True)
     with open_folder(absolute(output), force=run.force) as folder:
         layout = format_to_write(dataset, to or folder.head.format)
         dataset = for_format(dataset, layout)
-        growth = grow(dataset, read_stored(folder), folder, layout, options, run)
-        tasks = [Task(sample, [unchanged(sample, layout)]) for sample in growth.dataset.samples]
-        result = write_into(folder, growth.plan(tasks, layout, folder), run)
-        write_fingerprints(folder, growth.fingerprints)
+        batch = match_batch(dataset, read_stored(folder), folder, layout, options, run)
+        ties = find_ties(batch.new, batch.history, batch.options.group_by, run)
+        division = divide(ties, batch.history, shares, seed)
+        plan = plan_growth(batch, division, folder, layout, lambda each: unchanged(each, layout))
+        result = write_into(folder, plan, run)
+        write_fingerprints(folder, ties.fingerprints)
         folder.finish()
-    return SplitResult(**vars(result), split=growth.report)
+    return SplitResult(**vars(result), split=division.report)
 
 
 def split_dataset(
@@ -90,7 +94,8 @@ def split_dataset(
     if resplit:
         samples = (replace(each, split=None) for each in pooled(dataset.samples))
         dataset = replace(dataset, samples=tuple(samples))
-    options = SplitOptions(ratios, seed, group_by)
-    history, findings, report = divide(dataset, History(), options, run or RunOptions())
-    ordered = sorted(history.samples, key=lambda each: (SPLITS.index(each.split or ""), each.name))
-    return replace(dataset, samples=tuple(ordered), findings=findings), report
+    shares = parse_ratios(ratios)
+    ties = find_ties(dataset, History(), group_by, run or RunOptions())
+    divided, _, findings, report = divide(ties, History(), shares, seed)
+    divided.sort(key=lambda each: (SPLITS.index(each.split or ""), each.name))
+    return replace(dataset, samples=tuple(divided), findings=findings), report

@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from xrayprep.dataset.manifest import MANIFEST_NAME
-from xrayprep.dataset.model import Dataset
+from xrayprep.dataset.model import Dataset, Sample
 from xrayprep.errors import InputError
 from xrayprep.findings import Finding, errors_in
 from xrayprep.formats.read_options import ReadOptions, Src
 from xrayprep.loading.source import inspect
-from xrayprep.splitting.survey import Scan, survey
+from xrayprep.splitting.dividing import Division
+from xrayprep.splitting.survey import Scan, Survey, survey
 from xrayprep.store.folder import OutputFolder
-from xrayprep.store.plan import Plan, unlabelled_findings
+from xrayprep.store.plan import unlabelled_findings
 from xrayprep.store.run_options import RunOptions
 from xrayprep.validation.labels import check_classes, check_shapes
+from xrayprep.validation.leaks import check_tests
 from xrayprep.validation.pictures import check_pictures
 from xrayprep.validation.rules import Rules
 
@@ -77,7 +79,8 @@ def validate(
         dataset,
         rules,
         seen.findings,
-        check_pictures(seen, rules),
+        check_pictures(seen, seen.samples, rules),
+        check_tests(dataset.samples),
         check_shapes(dataset.samples, rules),
         check_classes(dataset),
         unlabelled_findings(dataset, "training leaves it out"),
@@ -89,43 +92,39 @@ def validate(
 
 def validate_batch(
     folder: OutputFolder,
-    plan: Plan,
-    fingerprints: Mapping[str, bytes],
+    division: Division,
+    source: Dataset,
+    seen: Survey,
+    earlier: Sequence[Sample],
     rules: Rules,
-    run: RunOptions,
 ) -> Validation:
-    """Validate what a plan wrote into a folder that is still held, naming the plan's inputs.
+    """Validate a batch in a folder that is still held, naming the files that it came from.
 
-    The images that it kept are compared with the new ones by their stored `fingerprints`.
+    Args:
+        folder: The output, whose labels are read back.
+        division: The split and group of each image.
+        source: The batch's images.
+        seen: Their pixels as they were written.
+        earlier: The images of earlier batches that `seen` compared them with.
+        rules: Thresholds, and codes to ignore.
     """
     written = inspect(folder.root, reading_under(rules))
     own = ("unfinished", str(folder.root / MANIFEST_NAME))
     findings = tuple(item for item in written.findings if (item.code, item.path) != own)
-    inputs = {
-        folder.root / each.placed.image: task.sample.path
-        for task in plan.tasks
-        for each in task.products
-        if task.record is None
-    }
-    kept = {each.sample.path: folder.records[each.image] for each in plan.kept or ()}
-    batch = replace(written, samples=tuple(s for s in written.samples if s.path not in kept))
-    earlier = [s for s in written.samples if s.path in kept and "augmented" not in s.provenance]
-    seen = survey(
-        batch,
-        run.runner_for(batch.samples, portable=True),
-        min_overlap=rules.min_overlap,
-        earlier=[(s, fingerprints.get(kept[s.path].input_digest, b"")) for s in earlier],
-    )
-    named = [replace(each, path=inputs.get(each.path, each.path)) for each in seen.samples]
-    labelled = [task.sample for task in plan.tasks if task.record is None]
-    rest = (each for each in written.samples if each.path not in inputs)
+    places = {each.path: each for each in division.samples}
+    samples: list[Sample | None] = []
+    for each in (*seen.samples, *earlier):
+        now = places.get(each.path)
+        samples.append(replace(each, split=now.split, group=now.group) if now else None)
+    before = (places[each.path] for each in earlier if each.path in places)
     return _judged(
         replace(written, findings=findings),
         rules,
         seen.findings,
-        check_pictures(dataclasses.replace(seen, samples=named), rules, earlier),
-        check_shapes(labelled, rules),
-        check_classes(replace(written, samples=(*labelled, *rest))),
+        check_pictures(seen, samples, rules),
+        check_tests(written.samples),
+        check_shapes(source.samples, rules),
+        check_classes(replace(written, samples=(*source.samples, *before))),
     )
 
 

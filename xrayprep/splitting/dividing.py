@@ -6,40 +6,18 @@ import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from xrayprep.copies.disjoint import DisjointSets, pairs_sharing
-from xrayprep.dataset.manifest import digest_of
-from xrayprep.dataset.model import SPLITS, Dataset, Sample
+from xrayprep.copies.disjoint import DisjointSets
+from xrayprep.dataset.model import SPLITS, Sample
 from xrayprep.errors import InputError, UsageError, counted
 from xrayprep.findings import Finding, finding
 from xrayprep.formats.paths import fold
-from xrayprep.loading.source import refuse_bad
-from xrayprep.splitting.assigning import Ratios, assign, parse_ratios, unmet_requests
-from xrayprep.splitting.guessing import UnclearPartsError
-from xrayprep.splitting.parts import find_parts, is_part, origin_of, shared_keys, testable
-from xrayprep.splitting.survey import survey
-from xrayprep.store.run_options import RunOptions
-
-_GROUPED_OVERLAP = 0.7
-"""Below the share that `validate` calls a copy, so that no borderline pair fails it later."""
-
-_Link = tuple[str, Hashable]
-"""A kind and a key. Images that have a link in common belong in one split."""
-
-
-@dataclass(frozen=True)
-class SplitOptions:
-    """How to divide images; see `xrayprep.split`."""
-
-    ratios: Ratios = "7:2:1"
-    seed: int = 0
-    group_by: str | None = None
-    resplit: bool = False
-    prune: bool = False
+from xrayprep.splitting.assigning import assign, unmet_requests
+from xrayprep.splitting.parts import is_part, testable
+from xrayprep.splitting.ties import History, Ties
 
 
 @dataclass(frozen=True)
@@ -63,96 +41,60 @@ class SplitReport:
     hints: list[str]
 
 
-@dataclass(frozen=True)
-class History:
-    """What a dataset already holds.
-
-    Attributes:
-        samples: Its images, which keep their splits.
-        fingerprints: Their stored fingerprints, by `Sample.digest`.
-        placed: By split, every original's hash and part's name that has ever been in it.
-        successors: The split of the image that was once made from a new image's path.
-    """
-
-    samples: Sequence[Sample] = ()
-    fingerprints: Mapping[str, bytes] = field(default_factory=dict)
-    placed: Mapping[str, list[str]] = field(default_factory=dict)
-    successors: Mapping[Path, str] = field(default_factory=dict)
-
-
 class Division(NamedTuple):
     """The result of `divide`.
 
     Attributes:
-        history: Every image that has a place, old or new, with its split and group.
+        samples: Every image that has a place, old or new, with its split and group.
+        placed: `History.placed`, with these.
         findings: The source's, and the images that were held out.
         report: The same in brief.
     """
 
-    history: History
+    samples: list[Sample]
+    placed: dict[str, list[str]]
     findings: tuple[Finding, ...]
     report: SplitReport
 
 
-def divide(dataset: Dataset, history: History, options: SplitOptions, run: RunOptions) -> Division:
-    """Find copies and parts, then place each image of `dataset` that has no split.
+def divide(ties: Ties, history: History, shares: Sequence[float], seed: int) -> Division:
+    """Place each new image where it is stated or tied to be, or else so as to fill the shares.
 
     Raises:
-        InputError: An image does not decode, and `run.skip_bad` is not set.
-        UsageError: The parts cannot be told, or are too few for the splits.
+        UsageError: The parts are too few for the splits.
     """
-    shares = parse_ratios(options.ratios)
-    old = history.samples
-    compared = list({origin_of(old[at]): at for at in reversed(range(len(old)))}.values())[::-1]
-    seen = survey(
-        dataset,
-        run.runner_for(dataset.samples, portable=True),
-        min_overlap=_GROUPED_OVERLAP,
-        earlier=[(old[at], history.fingerprints.get(old[at].digest or "", b"")) for at in compared],
-    )
-    refuse_bad((*dataset.findings, *seen.findings), skip_bad=run.skip_bad)
-    samples, count = [*seen.samples, *old], len(seen.samples)
-    origins = [*seen.origins, *map(origin_of, old)]
-    copies = [(match.first, match.second) for match in seen.copies]
-    copies += [(new, count + compared[at]) for new, at in seen.earlier_copies]
-
-    parts = _parts(seen.samples, old, dataset, options.group_by)
-    keys = shared_keys(samples, origins, parts or [None] * len(samples), options.group_by)
-    sets, joined = _join(keys, copies)
-    groups = sets.members(len(samples))
-    names = _group_names(samples, groups, origins, parts or [], options.group_by)
-    placing = _Placing(samples, count, _links(keys, copies, len(samples)), history)
-    placing.fill(names, shares, options.seed)
-
-    # Without a group, `validate` tries the names again and repeats the doubt.
-    samples = [
-        replace(sample, split=placing.splits[at], group=names[at] if parts else sample.group)
-        for at, sample in enumerate(samples)
+    groups, joined = ties.groups()
+    placing = _Placing(ties, history)
+    placing.fill(ties.names(groups), shares, seed)
+    # A source's own splits may part a group. Whether that is a leak is for `validate` to say.
+    pieces = [
+        inside
+        for members in groups
+        for split in SPLITS
+        if (inside := [at for at in members if placing.splits[at] == split])
     ]
-    findings = (*dataset.findings, *seen.findings, *placing.held_out.values())
-    if not any(placing.splits):
-        raise InputError(f"{dataset.root}: no usable image", findings)
-    digests = [*seen.digests, *(old[at].digest or "" for at in compared)]
-    fingerprints = dict(zip(digests, (*seen.fingerprints, *seen.earlier_fingerprints), strict=True))
+    findings = (*ties.findings, *placing.held_out.values())
+    if not pieces:
+        raise InputError("no image is usable", findings)
+    samples = []
     placed = {split: set(history.placed.get(split, ())) for split in SPLITS}
-    for sample, origin in zip(samples, origins, strict=True):
-        if sample.split:
-            placed[sample.split].add(origin)
-            placed[sample.split].update(filter(is_part, filter(None, [sample.group])))
-    inside = [sample for sample in samples if sample.split]
+    parts: dict[str, set[str]] = {split: set() for split in SPLITS}
+    for at, name in sorted(ties.names(pieces).items()):
+        sample, split = ties.samples[at], placing.splits[at] or ""
+        # Without a group, `validate` tries the names again and repeats the doubt.
+        samples.append(replace(sample, split=split, group=name if ties.parts else sample.group))
+        placed[split].add(ties.origins[at])
+        if is_part(name):
+            parts[split].add(name)
     report = SplitReport(
-        groups=len(groups),
-        largest_group=max(map(len, groups)),
+        groups=len(pieces),
+        largest_group=max(map(len, pieces)),
         joined=joined,
-        parts={
-            split: sorted({s.group or "" for s in inside if s.split == split and is_part(s.group)})
-            for split in SPLITS
-        },
-        unmet=placing.unmet(groups, shares),
-        hints=_hints(seen.samples, parts or [], options.group_by),
+        parts={split: sorted(names) for split, names in parts.items()},
+        unmet=placing.unmet(pieces, shares),
+        hints=_hints(ties),
     )
-    after = History(inside, fingerprints, {split: sorted(placed[split]) for split in SPLITS})
-    return Division(after, findings, report)
+    return Division(samples, {s: sorted(placed[s] | parts[s]) for s in SPLITS}, findings, report)
 
 
 def pooled(samples: Sequence[Sample]) -> list[Sample]:
@@ -169,81 +111,25 @@ def pooled(samples: Sequence[Sample]) -> list[Sample]:
     ]
 
 
-def _parts(
-    new: Sequence[Sample], old: Sequence[Sample], dataset: Dataset, group_by: str | None
-) -> list[str | None] | None:
-    """Return each image's part, or None if that is unclear but no image is waiting for a split."""
-    home = dataset.scanned.name if dataset.scanned else ""
-    try:
-        return find_parts(new, group_by, earlier=old, home=home)
-    except UnclearPartsError:
-        if all(sample.split for sample in new):
-            return None
-        raise
-
-
-def _join(
-    keys: Mapping[str, Sequence[Hashable]], copies: Iterable[tuple[int, int]]
-) -> tuple[DisjointSets, dict[str, int]]:
-    sets = DisjointSets()
-    reasons = {"source": (), "picture": copies} | {k: pairs_sharing(v) for k, v in keys.items()}
-    joined = {reason: sum(sets.join(*pair) for pair in pairs) for reason, pairs in reasons.items()}
-    return sets, {reason: count for reason, count in joined.items() if count}
-
-
-def _links(
-    keys: Mapping[str, Sequence[Hashable]], copies: Iterable[tuple[int, int]], count: int
-) -> list[set[_Link]]:
-    # A recorded group and a part of one name are the same thing.
-    links: list[set[_Link]] = [
-        {("key", each[at]) for each in keys.values() if each[at]} for at in range(count)
-    ]
-    for pair in copies:
-        for at in pair:
-            links[at].add(("picture", pair))
-    return links
-
-
-def _group_names(
-    samples: Sequence[Sample],
-    groups: Iterable[list[int]],
-    origins: Sequence[str],
-    parts: Sequence[str | None],
-    group_by: str | None,
-) -> dict[int, str]:
-    """Name each image's group after its own part, or after a part or image that it is tied to."""
-    names: dict[int, str] = {}
-    for members in groups:
-        stated = {at: None if group_by == "none" else samples[at].group for at in members}
-        own = {at: (parts[at] if parts else None) or stated[at] for at in members}
-        first = min(members, key=lambda at: (samples[at].name, origins[at]))
-        # The hash keeps the images of unrelated batches apart.
-        alone = f"{samples[first].name}@{digest_of(origins[first].encode())[:8]}"
-        common = min(filter(None, own.values()), default=alone)
-        names |= {at: own[at] or common for at in members}
-    return names
-
-
 class _Placing:
-    """The splits of the first `count` images, as they are decided; the others keep theirs.
+    """The splits of the new images, as they are decided; the others keep theirs.
 
     Attributes:
         splits: Each image's split, or None while it has none.
         held_out: Why an image gets none, by position.
     """
 
-    def __init__(
-        self, samples: list[Sample], count: int, links: list[set[_Link]], history: History
-    ) -> None:
+    def __init__(self, ties: Ties, history: History) -> None:
+        samples, count, links = ties.samples, ties.count, ties.links()
         self.splits = [None if at < count else each.split for at, each in enumerate(samples)]
         self.held_out: dict[int, Finding] = {}
         self._samples, self._links, self._history = samples, links, history
         self._testable = testable(samples)
         self._filled = False
-        self._held: dict[_Link, set[str]] = defaultdict(set)
+        self._held: dict[Hashable, set[str]] = defaultdict(set)
         for split, keys in history.placed.items():
             for key in keys:
-                self._held["key", key].add(split)
+                self._held[key].add(split)
         self._settle({at: split for at, split in enumerate(self.splits) if split})
         self._refuse_real_beside_simulated()
         # The source's splits yield to the dataset's. Their leaks among themselves are reported.
@@ -259,7 +145,7 @@ class _Placing:
     def fill(self, names: Mapping[int, str], shares: Sequence[float], seed: int) -> None:
         """Put each group of waiting images where it is tied, or else where the ratios need it."""
         waiting = self._waiting()
-        firsts: dict[_Link, int] = {}
+        firsts: dict[Hashable, int] = {}
         sets = DisjointSets(
             (firsts.setdefault(link, at), at) for at in waiting for link in self._links[at]
         )
@@ -290,10 +176,11 @@ class _Placing:
         images = sum(self._content(members)[0] for members in free.values())
         if len(free) < len(wanted) <= images and not all(map(self._in, wanted)):
             found = ", ".join(map(repr, sorted(free)))
+            fewer = ", or else ask for fewer splits with --ratios" if len(wanted) > 2 else ""
             raise UsageError(
                 f"the images show only {counted(len(free), 'part')} ({found}), too few for "
                 f"{', '.join(wanted)}; if they show more, say so with --group-by REGEX or "
-                "--group-by none, or else ask for fewer splits with --ratios"
+                f"--group-by none{fewer}"
             )
 
     def unmet(self, groups: Iterable[list[int]], shares: Sequence[float]) -> list[str]:
@@ -304,13 +191,8 @@ class _Placing:
         if not self._filled:
             empty = shares[1] and not self._in("val")
             return ["no image is in val; --resplit divides them anew"] if empty else []
-        pieces = [
-            (index, self._content(inside))
-            for members in groups
-            for index, split in enumerate(SPLITS)
-            if (inside := [at for at in members if self.splits[at] == split])
-        ]
-        return unmet_requests(pieces, shares)
+        contents = [(SPLITS.index(self.splits[at[0]] or ""), self._content(at)) for at in groups]
+        return unmet_requests(contents, shares)
 
     def _waiting(self) -> list[int]:
         return [at for at, split in enumerate(self.splits) if not (split or at in self.held_out)]
@@ -358,11 +240,11 @@ class _Placing:
             )
 
 
-def _hints(new: Sequence[Sample], parts: Sequence[str | None], group_by: str | None) -> list[str]:
-    hints = []
+def _hints(ties: Ties) -> list[str]:
+    hints, new = [], ties.samples[: ties.count]
     if stated := [split for split in SPLITS if any(each.split == split for each in new)]:
         hints.append(f"the source's splits ({', '.join(stated)}) are kept; --resplit divides anew")
-    alone = sum(not (part or each.group) for each, part in zip(new, parts, strict=False))
-    if alone and group_by not in (None, "auto", "none"):
+    alone = sum(not (part or each.group) for each, part in zip(new, ties.parts or (), strict=False))
+    if alone and ties.group_by not in (None, "auto", "none"):
         hints.append(f"--group-by does not match {counted(alone, 'image')}; each stands alone")
     return hints

@@ -142,5 +142,9 @@ def read_fingerprints(folder: OutputFolder) -> dict[str, bytes]:
 
 def write_fingerprints(folder: OutputFolder, fingerprints: Mapping[str, bytes]) -> None:
     """Store the fingerprints, so that the next batch decodes none of these images."""
-    data = msgspec.msgpack.encode(fingerprints, order="deterministic")
+    used = {
+        digest for each in folder.records.values() for digest in (each.digest, each.input_digest)
+    }
+    current = {digest: each for digest, each in fingerprints.items() if digest in used}
+    data = msgspec.msgpack.encode(current, order="deterministic")
     write_atomically(folder.root / _FINGERPRINTS_NAME, data)

@@ -114,7 +114,7 @@ def make(context: Context, task: Task) -> Made:
         if task.record:
             record = _inherited(record, task.record, copied=product.copied)
         staged = staging.kept(record)
-        made.fresh.append(staged is None)
+        made.fresh.append(staged is None or staged.file is not None)
         if staged is None:
             try:
                 content = encoded(product)

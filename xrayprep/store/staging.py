@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,18 +31,22 @@ class Staging:
         root: The folder.
         scratch: This run's own scratch folder.
         intact: The claimed files that are as we wrote them, by relative path.
+        drafts: Files that were staged before their place was known, by key and input.
     """
 
     root: Path
     scratch: Path
     intact: dict[str, Record]
+    drafts: dict[tuple[str, str | None], Staged] = field(default_factory=dict)
 
     def kept(self, record: Record) -> Staged | None:
-        """Return the file that is in place, if it was made with this record's key."""
-        made = self.intact.get(record.path)
+        """Return the file that is in place or drafted, if it was made with this record's key."""
+        made, file = self.intact.get(record.path), None
         if made is None or made.key != record.key:
+            made, file = self.drafts.get((record.key, record.input), (None, None))
+        if made is None:
             return None
-        return Staged(replace(record, digest=made.digest, measured=made.measured))
+        return Staged(replace(record, digest=made.digest, measured=made.measured), file)
 
     def stage(self, record: Record, data: bytes) -> Staged:
         """Write a file's bytes to the scratch folder, unless it already holds them."""

@@ -141,7 +141,7 @@ def write_into(folder: OutputFolder, plan: Plan, run: RunOptions) -> Result:
         added=sum(new.path not in before for new, _ in images.files),
         changed=sum(_changed(before.get(new.path, new), new) for new, _ in images.files),
         removed=len(before.keys() & stale),
-        findings=tuple(findings),
+        findings=tuple(dict.fromkeys(findings)),
     )
 
 

@@ -53,8 +53,8 @@ def check_leaks(
     for kind, keys in shared_keys(samples, origins, parts, group_by).items():
         for pair in pairs_sharing(keys):
             key = str(keys[pair[0]])
-            named = kind in ("part", "group") and is_part(key)
-            links.setdefault(pair, f"the part {key!r}" if named else "one source")
+            group = f"the part {key!r}" if is_part(key) else "a group of copies"
+            links.setdefault(pair, group if kind in ("part", "group") else "one source")
     # One finding stands for all the images of a part that are in a wrong split.
     reported = set()
     for (first, second), reason in links.items():

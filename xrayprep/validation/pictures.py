@@ -11,27 +11,35 @@ from xrayprep.errors import counted
 from xrayprep.findings import Finding, finding
 from xrayprep.splitting.parts import origin_of
 from xrayprep.splitting.survey import Survey
-from xrayprep.validation.leaks import check_leaks, check_tests
+from xrayprep.validation.leaks import check_leaks
 from xrayprep.validation.rules import Rules
 
 
-def check_pictures(seen: Survey, rules: Rules, earlier: Sequence[Sample] = ()) -> Iterator[Finding]:
+def check_pictures(
+    seen: Survey, placed: Sequence[Sample | None], rules: Rules
+) -> Iterator[Finding]:
     """Yield leaks, duplicates, and images that are blank, saturated or unlike the rest.
 
     Args:
-        seen: The images that were decoded.
+        seen: What decoding showed.
+        placed: Its samples and then its earlier ones, as the dataset has them, if it does.
         rules: The thresholds.
-        earlier: The images that they were also compared with.
     """
-    samples = [*seen.samples, *earlier]
+    count = len(seen.samples)
     pictures = dict.fromkeys(pairs_sharing(seen.digests), "identical")
     pictures |= {(match.first, match.second): match.describe() for match in seen.copies}
-    for new, old in seen.earlier_copies:
-        pictures[len(seen.samples) + old, new] = "from an earlier batch"
-    origins = [*seen.origins, *map(origin_of, earlier)]
-    yield from check_leaks(samples, origins, pictures, rules.group_by)
-    yield from check_tests(samples)
-    for sample, levels in zip(seen.samples, seen.levels, strict=True):
+    pictures |= {(count + old, new): "in an earlier batch" for new, old in seen.earlier_copies}
+    present = {index: sample for index, sample in enumerate(placed) if sample}
+    samples, at = list(present.values()), {old: new for new, old in enumerate(present)}
+    yield from check_leaks(
+        samples,
+        [seen.origins[i] if i < count else origin_of(each) for i, each in present.items()],
+        {(at[a], at[b]): how for (a, b), how in pictures.items() if a in at and b in at},
+        rules.group_by,
+    )
+    for sample, levels in zip(placed, seen.levels, strict=False):
+        if sample is None:
+            continue
         if levels.blank:
             yield finding("image-blank", sample.path, "all its pixels are equal")
         elif levels.saturated >= rules.max_saturated:
