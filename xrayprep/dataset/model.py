@@ -190,6 +190,7 @@ class Dataset(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         format: The label format that was read, or None for bare images.
         root: The folder that relative paths start from.
         scanned: The folder that was searched, if the source was one.
+        subset: It was filtered or sliced, so its source may hold other images too.
         findings: Faults and doubts met while reading.
         encoding: The code page of its label files that are not Unicode.
         extra: Keys of the format it came from that xrayprep only carries along.
@@ -200,6 +201,7 @@ class Dataset(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     format: str | None
     root: Path
     scanned: Path | None = None
+    subset: bool = False
     findings: tuple[Finding, ...] = ()
     encoding: str | None = None
     extra: dict[str, Any] | None = None
@@ -242,7 +244,7 @@ class Dataset(msgspec.Struct, frozen=True, kw_only=True, dict=True):
             and (label is None or any(each.label == label for each in sample.defects))
             and (predicate is None or predicate(sample))
         )
-        return msgspec.structs.replace(self, samples=tuple(samples))
+        return msgspec.structs.replace(self, samples=tuple(samples), subset=True)
 
     def rows(self) -> list[dict[str, Any]]:
         """Return a row for each defect, as `pandas.DataFrame` takes them.
@@ -277,7 +279,7 @@ class Dataset(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     def __getitem__(self, key: int | str | slice) -> Sample | Dataset:
         if isinstance(key, slice):
-            return msgspec.structs.replace(self, samples=self.samples[key])
+            return msgspec.structs.replace(self, samples=self.samples[key], subset=True)
         if not isinstance(key, str):
             return self.samples[key]
         if key not in self._by_name:
