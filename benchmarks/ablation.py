@@ -2,8 +2,8 @@
 
     python benchmarks/ablation.py DATASET -o WORK [--epochs 2] [--seeds 2] [--jobs 2]
 
-DATASET has raw images in `train`, `val` and `test`, as `gdxray.py` writes them. Each row says how
-it differs from the first. Runs that have ended are kept in WORK, so the command can be repeated.
+DATASET has raw images in `train`, `val` and `test`, as docs/accuracy.md describes. Each row says
+how it differs from the first. Runs that have ended are kept in WORK, so it can be repeated.
 """
 
 import argparse

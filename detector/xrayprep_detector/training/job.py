@@ -188,7 +188,8 @@ def _choices(state: RunState, dataset: Dataset, distributed: Distributed) -> lis
     width, height = card.preprocessing.canvas
     counts = ", ".join(f"{len(in_split(dataset, split))} {split}" for split in dataset.splits)
     kind = "enhanced" if card.preprocessing.enhancement else "raw"
-    limits = (options.epochs and f"{options.epochs} epochs", options.time and f"{options.time:g} s")
+    epochs = options.epochs and counted(options.epochs, "epoch")
+    limits = (epochs, options.time and f"{options.time:g} s")
     processes = f", {distributed.world_size} processes" if distributed.world_size > 1 else ""
     lines = [
         f"images: {counts}; {kind}; {counted(len(card.classes), 'class')}",
