@@ -37,6 +37,7 @@ _SURROUNDINGS = (15, 15)
 _PEAK_WINDOW = np.ones((5, 5), np.uint8)
 _MARGIN = 4
 _RIPPLE = 2e-6  # of the grey value: what float32 leaves on a flat area
+_MIN_CURVATURE = 0.1  # of the height; a peak on a ridge slides along it
 _FLOOR = 0.12
 _LOUDNESS_PENALTY = 0.3
 _BASELINE = (7, 13)  # pixels between a keypoint's peaks
@@ -156,7 +157,7 @@ def _peaks(band: Pixels, smooth: Pixels, count: int) -> tuple[Points, NDArray[np
     activity = cv2.blur(strength, _SURROUNDINGS).take(at)
     activity = activity / (np.partition(activity, len(at) // 2)[len(at) // 2] or 1)
     prominence = (flattest + centre / 2) / (_FLOOR + activity * (1 + _LOUDNESS_PENALTY * activity))
-    best = np.flatnonzero(flattest > 1e-3 * centre)
+    best = np.flatnonzero(flattest > _MIN_CURVATURE * centre)
     best = best[np.argsort(-prominence[best])[:count]]
     xx, yy, xy, dx, dy = (np.array([xx, yy, xy, right - left, down - up]) / centre)[:, best]
     offset = (yy * dx - xy * dy + 1j * (xx * dy - xy * dx)) / (2 * (xx * yy - xy * xy))

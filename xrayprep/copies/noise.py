@@ -33,6 +33,7 @@ _RING_EDGES = (0.2, 0.35, 0.55, 0.85)  # in units of the highest frequency along
 _COARSE_WEIGHTS = np.array([0.25, 0.5, 0.25, 0, 0])  # the rings that JPEG keeps
 _MAX_NOISE_SLOPE = 3.0  # power in the first ring over that in the third
 _LETTERING_POWER = 50
+_ERASED_POWER = 8
 _KEPT_POWER = 0.5
 _ROUNDING_POWER = 0.25  # rounding alone gives 1/12 of a squared step
 
@@ -141,7 +142,9 @@ def same_noise(one: Pixels, other: Pixels, *, gain: float | None, resampled: boo
         typical = _quantile(noisy, 0.5) if len(noisy) >= 4 else 1
         if binning == 1 and not plenty and typical > 0.6 and _detail_agrees(found):
             return True
-        if typical < 0.4 and (binning > 1 or min(one.shape) < _MIN_BINNED_SIDE):
+        erased = plenty and _quantile(found.power[:, found.noisy].min(axis=0), 0.5) < _ERASED_POWER
+        excused = binning == 1 and erased and min(one.shape) >= _MIN_BINNED_SIDE
+        if typical < (0.4 if binning == 1 else 0.5) and not excused:
             break
         one, other = halve(one), halve(other)
     return False
@@ -178,7 +181,7 @@ def _kept_noise_agrees(found: Agreement, binning: int) -> bool:
         return False
     typical = _quantile(found.coarse[found.noisy], 0.5)
     lead = typical - abs(_quantile(found.finest[found.noisy], 0.5))
-    return _quantile(kept, 0.5) > 0.55 and lead > 0.28
+    return _quantile(kept, 0.5) > 0.55 and _quantile(kept, 0.2) > 0.2 and lead > 0.28
 
 
 def _own_noise(found: Agreement, *, still: bool, resampled: bool) -> bool:
