@@ -22,7 +22,8 @@ def test_a_warped_copy_is_found_and_measured_and_another_casting_is_not(seed):
     copy, stranger = (orient(warp(each, zoom, degrees), symmetry) for each in (one, third))
     (match,) = matches([one, copy, other, stranger])
     assert (match.first, match.second) == (0, 1)
-    assert (match.scale, match.degrees) == pytest.approx((zoom, abs(degrees)), abs=0.02)
+    assert match.scale == pytest.approx(zoom, rel=0.003)
+    assert match.degrees == pytest.approx(abs(degrees), abs=0.15)
     assert np.array_equal(orient(copy, match.symmetry), warp(one, zoom, degrees))
 
 

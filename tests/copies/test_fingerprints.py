@@ -1,10 +1,11 @@
 import pickle
 
+import msgspec
 import numpy as np
 import pytest
 
 from copies.pictures import casting, matches
-from xrayprep.copies import fingerprint
+from xrayprep.copies import Fingerprint, fingerprint
 from xrayprep.copies.symmetry import MATRICES, RELATIVE, SYMMETRIES, orient
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -63,3 +64,15 @@ def test_the_symmetry_tables_agree_with_moving_pixels(first):
     for second in SYMMETRIES:
         via = orient(orient(pixels, RELATIVE[first, second]), first)
         assert np.array_equal(via, orient(pixels, second))
+
+
+def test_a_stored_fingerprint_comes_back_unless_it_is_damaged_or_of_another_version():
+    original = fingerprint(casting(0))
+    stored = original.to_bytes()
+    assert Fingerprint.from_bytes(stored) == original
+    version, *fields = msgspec.msgpack.decode(stored)
+    unusable = [b"", stored[:-9], msgspec.msgpack.encode([version + 1, *fields])]
+    for at in (2, 3):  # keypoints and thumbnail
+        cut = [each[:-1] if index == at else each for index, each in enumerate(fields)]
+        unusable.append(msgspec.msgpack.encode([version, *cut]))
+    assert [Fingerprint.from_bytes(each) for each in unusable] == [None] * 5

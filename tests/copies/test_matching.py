@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from copies.pictures import casting, groups, jpeg, matches, shift, to_8_bits
+from copies.pictures import casting, groups, jpeg, matches, shift, to_8_bits, warp
 from xrayprep.copies import Match, find_copies, fingerprint
 from xrayprep.copies.symmetry import SYMMETRIES, orient
 from xrayprep.enhancement import RECIPES, enhance_image
@@ -182,7 +182,35 @@ def test_no_pictures_give_no_matches():
         ({"retouched": True}, "re-encoded or enhanced"),
         ({"symmetry": 1, "shifted": True, "overlap": 0.912}, "flipped and shifted, 91% shared"),
         ({"symmetry": 5, "inverted": True, "retouched": True}, "turned and inverted"),
+        ({"scale": 0.75, "degrees": 4.8}, "resized to 75% and rotated by 5°"),
     ],
 )
 def test_describe(details, phrase):
     assert Match(0, 1, **details).describe() == phrase
+
+
+def test_known_pictures_are_compared_with_new_ones_and_not_with_each_other():
+    whole = casting(0, (200, 300))
+    crops = [whole[:, at : at + 200] for at in (0, 60, 30)]
+    pictures = [casting(1), shift(casting(1), 5, 5), *crops]
+    fingerprints = [fingerprint(pixels) for pixels in pictures]
+    found = find_copies(fingerprints, pictures.__getitem__, workers=1, known=4)
+    assert [(match.first, match.second) for match in found] == [(2, 4), (3, 4)]
+    assert find_copies(fingerprints, pytest.fail, workers=1, known=5) == []
+
+
+def test_a_stored_fingerprint_of_the_raw_picture_serves_for_its_enhanced_version():
+    raw = [casting(0), casting(1), warp(casting(1), 0.7, 8)]
+    on_disk = [*(jpeg(enhance_image(each), 95) for each in raw[:2]), raw[2]]
+    found = find_copies(list(map(fingerprint, raw)), on_disk.__getitem__, workers=1, known=2)
+    assert [(match.first, match.second) for match in found] == [(1, 2)]
+
+
+def test_opencv_keeps_its_threads():
+    before = cv2.getNumThreads()
+    cv2.setNumThreads(3)
+    try:
+        assert len(matches([casting(0), shift(casting(0), 5, 5)], workers=2)) == 1
+        assert cv2.getNumThreads() == 3
+    finally:
+        cv2.setNumThreads(before)

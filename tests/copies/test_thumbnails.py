@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 
 from xrayprep.copies import find_copies, fingerprint
-from xrayprep.copies.thumbnails import near_twins, thumbnail
+from xrayprep.copies.thumbnails import nearest_thumbnails, thumbnail
 from xrayprep.simulation import simulate_wheel
 
 
@@ -15,10 +15,10 @@ def test_plain_jpegs_are_found_among_castings_of_one_design():
     assert [(each.first, each.second) for each in matches] == [(n, 12 + n) for n in range(4)]
 
 
-def test_only_twins_are_proposed_also_across_blocks():
+def test_only_twins_stand_out_also_across_blocks():
     rng = np.random.default_rng(0)
     design = rng.random((24, 24))
     pictures = [design + rng.normal(0, 0.005, design.shape) for _ in range(2500)]
     pictures += [3 * each + rng.normal(7, 0.001, design.shape) for each in pictures[:50]]
-    pairs = near_twins(list(map(thumbnail, pictures)))
-    assert list(pairs) == [(n, 2500 + n) for n in range(50)]
+    pairs = nearest_thumbnails(list(map(thumbnail, pictures)))
+    assert [pair for pair, clear in pairs.items() if clear] == [(n, 2500 + n) for n in range(50)]

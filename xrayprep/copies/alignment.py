@@ -13,6 +13,7 @@ from xrayprep.copies.symmetry import MATRICES, orient
 from xrayprep.images.pixels import Pixels
 
 _SAMPLED_SIDE = 100
+_BORDER = 4
 _MAX_STEPS = 8
 _OVERSHOOT = 1.3  # noise that the images do not share steepens the slopes, and shortens each step
 _SETTLED = 0.05  # pixels
@@ -98,6 +99,8 @@ class Alignment:
         """
         small = self.resized(first.shape, second.shape)
         target, moving = _local_contrast(first), _local_contrast(second)
+        # At the second image's border, the first may have an edge to its fill.
+        moving[:_BORDER] = moving[-_BORDER:] = moving[:, :_BORDER] = moving[:, -_BORDER:] = math.nan
         step = max(1, round(math.sqrt(first.size) / _SAMPLED_SIDE))
         grid = np.s_[: first.shape[0] : step, : first.shape[1] : step]
         y, x = np.mgrid[grid].reshape(2, -1)

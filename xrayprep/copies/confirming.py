@@ -34,7 +34,7 @@ def confirm(first: Pixels, second: Pixels, proposed: Alignment) -> Alignment | N
     other, other_step = _in_steps(second, -1 if proposed.inverted else 1)
     alignment, size = proposed, math.sqrt(one.size)
     coarse, fine = (max(1, size / each) for each in (_THUMBNAIL_SIZE, _FINE_SIZE))
-    for factor in (coarse, fine) if coarse > 1.5 else (coarse,):
+    for factor in (coarse, fine) if coarse > 2.5 else (coarse,):
         alignment = alignment.refined(
             _reduced(one, factor), _reduced(other, factor * alignment.scale)
         )

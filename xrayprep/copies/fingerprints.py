@@ -6,16 +6,17 @@ import msgspec
 import numpy as np
 import xxhash
 
-from xrayprep.copies.keypoints import find_keypoints
+from xrayprep.copies.keypoints import KEYPOINT, find_keypoints
 from xrayprep.copies.symmetry import SYMMETRIES, orient
-from xrayprep.copies.thumbnails import thumbnail
+from xrayprep.copies.thumbnails import THUMBNAIL_BYTES, thumbnail
 from xrayprep.images.pixels import Pixels
 
 _FEW_KEYPOINTS = 16
 _SMALL_AREA = 512**2
 
 
-class Fingerprint(msgspec.Struct, frozen=True, array_like=True, tag=1):
+# The tag is the version of the method: raise it when keypoints or thumbnails change.
+class Fingerprint(msgspec.Struct, frozen=True, array_like=True, tag=2):
     """A few kilobytes that stand for one image.
 
     Attributes:
@@ -32,6 +33,10 @@ class Fingerprint(msgspec.Struct, frozen=True, array_like=True, tag=1):
     keypoints: bytes
     thumbnail: bytes
     upright: tuple[bytes, int] | None = None
+
+    def __post_init__(self) -> None:
+        if len(self.keypoints) % KEYPOINT.itemsize or len(self.thumbnail) != THUMBNAIL_BYTES:
+            raise ValueError("the keypoints or the thumbnail are cut short")
 
     def to_bytes(self) -> bytes:
         """Return the fingerprint as MessagePack, led by the version of the method."""

@@ -29,7 +29,8 @@ KEYPOINT = np.dtype(
 
 # A level's size is the square root of its area. The sizes are the same for all images, so that a
 # resized copy has the levels of its source.
-_KEYPOINTS_BY_SIZE = {512: 36, 362: 36, 256: 40, 181: 36, 128: 48, 90: 40, 64: 20}
+_KEYPOINTS_BY_SIZE = {512: 36, 362: 36, 256: 40, 181: 36, 128: 48, 90: 48, 64: 24}
+_SMALL_SIZE = 145
 _MIN_SIDE = 24
 _SIGMA = 1.2
 _BACKGROUND = (9, 9)
@@ -37,7 +38,8 @@ _SURROUNDINGS = (15, 15)
 _PEAK_WINDOW = np.ones((5, 5), np.uint8)
 _MARGIN = 4
 _RIPPLE = 2e-6  # of the grey value: what float32 leaves on a flat area
-_MIN_CURVATURE = 0.1  # of the height; a peak on a ridge slides along it
+_MIN_CURVATURE = 0.1  # of a peak's height
+_OUTLINE_SIZE = 100  # smaller levels keep peaks on ridges too
 _FLOOR = 0.12
 _LOUDNESS_PENALTY = 0.3
 _BASELINE = (7, 13)  # pixels between a keypoint's peaks
@@ -64,7 +66,7 @@ _PLACES, _MIRROR = _sample_grid()
 _SIDE = np.sign(_PLACES.imag) * (
     abs(_PLACES.imag) < _SPACING
 )  # one side of the baseline minus the other
-_NEIGHBOURS = np.argwhere(np.ones((3, 3))) - 1
+_ROWS, _COLUMNS = np.mgrid[-1:2, -1:2].reshape(2, 9, 1)
 
 
 def find_keypoints(pixels: Pixels) -> NDArray[np.void]:
@@ -72,23 +74,22 @@ def find_keypoints(pixels: Pixels) -> NDArray[np.void]:
     native = math.sqrt(pixels.size)
     # A large image's finest noise is the first thing that JPEG erases.
     finest = max(64, min(1.25 * native, 256), native / 1.4)
-    levels = [
-        (shape, count)
-        for size, count in _KEYPOINTS_BY_SIZE.items()
-        if size <= finest and min(pixels.shape) >= _MIN_SIDE
-        if min(shape := [round(side * size / native) for side in pixels.shape[::-1]]) >= _MIN_SIDE
-    ]
+    # A small image has few levels, and makes up for it with a coarser one and more keypoints.
+    coarsest, density = (64, 2) if native < _SMALL_SIZE else (90, 1)
     found = [np.empty(0, KEYPOINT)]
     plane = pixels.astype(np.float32) if pixels.dtype == np.uint8 else pixels
-    for shape, count in levels:
+    for size, count in _KEYPOINTS_BY_SIZE.items():
+        shape = [round(side * size / native) for side in pixels.shape[::-1]]
+        if not coarsest <= size <= finest or min(*shape, *pixels.shape) < _MIN_SIDE:
+            continue
         while plane.shape[1] >= 1.9 * shape[0]:
             plane = halve(plane)
         # After the first level, the plane has part of the blur already.
         sigma = _SIGMA * (1 if len(found) > 1 else plane.shape[1] / shape[0])
-        window = (2 * math.ceil(2.4 * sigma) + 1,) * 2
+        window = (2 * round(2 * sigma) + 1,) * 2
         plane = cv2.GaussianBlur(plane.astype(np.float32, copy=False), window, sigma)
         plane = cv2.resize(plane, shape)
-        found.append(_level_keypoints(plane, count))
+        found.append(_level_keypoints(plane, density * count))
     return np.concatenate(found, dtype=KEYPOINT)
 
 
@@ -110,8 +111,9 @@ def _level_keypoints(smooth: Pixels, count: int) -> NDArray[np.void]:
     """Pair each of the most prominent peaks with the most prominent one at a baseline from it."""
     band = smooth - cv2.blur(smooth, _BACKGROUND)
     peaks, dark = _peaks(band, smooth, max(3 * count, band.size // 400))
-    distance = abs(peaks[: 2 * count, None] - peaks)
-    near = (distance > _BASELINE[0]) & (distance < _BASELINE[1])
+    x, y = peaks.real.copy(), peaks.imag.copy()
+    squares = (x[: 2 * count, None] - x) ** 2 + (y[: 2 * count, None] - y) ** 2
+    near = (squares > _BASELINE[0] ** 2) & (squares < _BASELINE[1] ** 2)
     first = np.flatnonzero(near.any(axis=1))[:count]
     keypoints = np.empty(len(first), KEYPOINT)
     if len(first):
@@ -145,7 +147,7 @@ def _peaks(band: Pixels, smooth: Pixels, count: int) -> tuple[Points, NDArray[np
     at = at[strength.take(at) > _RIPPLE * abs(smooth.take(at))]
     if not len(at):
         return np.empty(0, np.complex64), np.empty(0, np.bool_)
-    around = band.take((_NEIGHBOURS @ (width, 1))[:, None] + at)
+    around = band.take(_ROWS * width + _COLUMNS + at)
     dark = around[4] < 0
     around *= np.sign(around[4])
     up_left, up, up_right, left, centre, right, down_left, down, down_right = around
@@ -157,9 +159,12 @@ def _peaks(band: Pixels, smooth: Pixels, count: int) -> tuple[Points, NDArray[np
     activity = cv2.blur(strength, _SURROUNDINGS).take(at)
     activity = activity / (np.partition(activity, len(at) // 2)[len(at) // 2] or 1)
     prominence = (flattest + centre / 2) / (_FLOOR + activity * (1 + _LOUDNESS_PENALTY * activity))
-    best = np.flatnonzero(flattest > _MIN_CURVATURE * centre)
-    best = best[np.argsort(-prominence[best])[:count]]
-    xx, yy, xy, dx, dy = (np.array([xx, yy, xy, right - left, down - up]) / centre)[:, best]
+    # Peaks slide along a ridge, but an image whose noise was erased may have no others.
+    least = _MIN_CURVATURE if band.size > _OUTLINE_SIZE**2 else 1e-3
+    (best,) = (flattest > least * centre).nonzero()
+    best = best[(-prominence[best]).argsort()[:count]]
+    shape = np.array([xx, yy, xy, right - left, down - up]).take(best, axis=1)
+    xx, yy, xy, dx, dy = shape / centre[best]
     offset = (yy * dx - xy * dy + 1j * (xx * dy - xy * dx)) / (2 * (xx * yy - xy * xy))
     row, column = np.divmod(at[best], width)
     places = column + 1j * row + offset / np.maximum(1, abs(offset))

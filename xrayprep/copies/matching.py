@@ -13,15 +13,17 @@ from xrayprep.copies.alignment import Alignment, stretch
 from xrayprep.copies.confirming import confirm
 from xrayprep.copies.disjoint import DisjointSets, pairs_sharing
 from xrayprep.copies.fingerprints import Fingerprint
+from xrayprep.copies.noise import MIN_BINNED_SIDE
 from xrayprep.copies.search import Candidate, find_candidates
 from xrayprep.copies.symmetry import RELATIVE
-from xrayprep.copies.thumbnails import near_twins
+from xrayprep.copies.thumbnails import nearest_thumbnails
 from xrayprep.images.pixels import Pixels
 from xrayprep.parallel.runner import map_ordered
 
 _OVERLAP_SLACK = 0.02
 _MAX_REFUSALS = 3
 _STRONG_WEIGHT = 4
+_LOOKALIKE_WEIGHT = 0.4
 _MIN_GUESSES = 32
 _CACHED_PER_WORKER = 3
 _TURNS = {0: "", 3: "turned", 5: "turned", 6: "turned", 1: "flipped", 2: "flipped"}
@@ -112,21 +114,29 @@ def find_copies(
     matches += _exact_turns(fingerprints, indices, groups)
 
     least = min_overlap - _OVERLAP_SLACK
-    ordered = [fingerprints[index] for index in indices]
-    twins = []
-    for pair in near_twins([each.thumbnail for each in ordered]):
-        shapes = ordered[pair[0]].shape, ordered[pair[1]].shape
-        twins.append(Candidate(*pair, Alignment(*shapes, stretch(*shapes)), _STRONG_WEIGHT))
     sets = [groups.find(index) if index >= known else -1 for index in indices]
     candidates = [
         replace(found, first=indices[found.first], second=indices[found.second])
-        for found in (*twins, *find_candidates(ordered, sets))
-        if sets[found.first] != sets[found.second] and found.alignment.overlap >= least - 0.02
+        for found in _candidates([fingerprints[index] for index in indices], sets)
+        if sets[found.first] != sets[found.second]
+        and found.alignment.overlap >= least - _OVERLAP_SLACK
     ]
     check = partial(_check, load=lru_cache(_CACHED_PER_WORKER * workers)(load), least=least)
     guesses = _MIN_GUESSES + (len(fingerprints) - known) // 3
     matches += _connect(candidates, check, groups, workers, guesses)
     return sorted(map(_lower_first, matches), key=lambda match: (match.first, match.second))
+
+
+def _candidates(fingerprints: Sequence[Fingerprint], sets: Sequence[int]) -> list[Candidate]:
+    """Return what keypoints and thumbnails propose, the weightiest first."""
+    found = find_candidates(fingerprints, sets)
+    for pair, clear in nearest_thumbnails([each.thumbnail for each in fingerprints]).items():
+        shapes = fingerprints[pair[0]].shape, fingerprints[pair[1]].shape
+        # A small image whose noise is gone could not be confirmed anyway.
+        if clear or min(*shapes[0], *shapes[1]) >= MIN_BINNED_SIDE:
+            weight = _STRONG_WEIGHT if clear else _LOOKALIKE_WEIGHT
+            found.append(Candidate(*pair, Alignment(*shapes, stretch(*shapes)), weight))
+    return sorted(found, key=lambda candidate: -candidate.weight)
 
 
 def _exact_turns(

@@ -25,9 +25,11 @@ from xrayprep.images.pixels import Pixels
 TILE = 16
 """The side of a tile in pixels, and so the least that two images must share."""
 
+MIN_BINNED_SIDE = 320
+"""In smaller images, binning to find the noise that JPEG kept leaves few tiles without an edge."""
+
 _MAX_TILES = 640
 _MANY_TILES = 300  # about 150 x 150 pixels
-_MIN_BINNED_SIDE = 320  # in smaller images, binning leaves few tiles without an edge
 _MAX_SATURATED = 0.35
 _RING_EDGES = (0.2, 0.35, 0.55, 0.85)  # in units of the highest frequency along an axis
 _COARSE_WEIGHTS = np.array([0.25, 0.5, 0.25, 0, 0])  # the rings that JPEG keeps
@@ -143,7 +145,7 @@ def same_noise(one: Pixels, other: Pixels, *, gain: float | None, resampled: boo
         if binning == 1 and not plenty and typical > 0.6 and _detail_agrees(found):
             return True
         erased = plenty and _quantile(found.power[:, found.noisy].min(axis=0), 0.5) < _ERASED_POWER
-        excused = binning == 1 and erased and min(one.shape) >= _MIN_BINNED_SIDE
+        excused = binning == 1 and erased and min(one.shape) >= MIN_BINNED_SIDE
         if typical < (0.4 if binning == 1 else 0.5) and not excused:
             break
         one, other = halve(one), halve(other)
@@ -196,7 +198,9 @@ def _own_noise(found: Agreement, *, still: bool, resampled: bool) -> bool:
     # Two frames of equal contrast were treated alike, which leaves no excuse for a difference.
     alike = still and stronger < 1.3 * weaker
     enough = 0.85 if resampled else 0.99 if alike else 0.95
-    white = 1 - finest < (6 if alike else 4) * (1 - coarse) and coarse - finest < 0.35
+    white = 1 - finest < (6 if alike else 4) * (1 - coarse) and coarse - finest < (
+        0.25 if alike else 0.35
+    )
     audible = (1 - coarse**2) * weaker > (2 if alike else 1) * _ROUNDING_POWER
     # Noise added to a copy leaves the greys alone, and the source has none that the copy lacks.
     same_greys = _quantile(np.diff(found.brightness, axis=0)[0] ** 2, 0.9) < stronger

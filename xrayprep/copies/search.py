@@ -1,8 +1,8 @@
 """Propose which images may be copies, and how they line up, from their keypoints alone.
 
-All keypoint codes are sorted several times, each time starting from another bit, and only
+All descriptors are sorted several times, each time starting from another bit, and only
 neighbours in each order are compared. The work is therefore a fixed amount per keypoint, however
-many images look alike. Similar codes then vote for an alignment of their two images.
+many images look alike. Similar descriptors then vote for an alignment of their two images.
 """
 
 from __future__ import annotations
@@ -22,17 +22,15 @@ from xrayprep.copies.keypoints import KEYPOINT, Points, peaks_of
 Indices = NDArray[np.integer[Any]]
 Weights = NDArray[np.floating[Any]]
 
-_ROTATIONS = range(0, 64, 8)
+_ROTATIONS = range(0, 64, 8)  # the bits of each word at which a sort order starts
 _MAX_DIFFERING_BITS = 30
-_TOLERANCE = 0.1
-_MAX_VOTES = 48
-_MANY_VOTES = 3
-_MAX_CANDIDATES = 6
-_SOFTNESS = 4
-_CHANCE_BITS = 34
+_CHANCE_BITS = 34  # the distance of the best rival that a descriptor is assumed to have
+_SOFTNESS = 4  # bits over which a descriptor's likeness to another falls by e
 _MAX_LOOKALIKES = 4
-_MIN_VOTES = 2
-_MIN_WEIGHT = 0.6
+_TOLERANCE = 0.1  # the relative error of one keypoint's size and direction
+_MIN_WEIGHT = 0.6  # of two votes; three make a candidate whatever they weigh
+_MAX_VOTES = 48
+_MAX_CANDIDATES = 6  # for each image
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,14 +51,14 @@ class Candidate:
 
 
 def find_candidates(fingerprints: Sequence[Fingerprint], groups: Sequence[int]) -> list[Candidate]:
-    """Return the likely alignments between images of different groups, the weightiest first."""
+    """Return the likely alignments between images of different groups."""
     keypoints = np.frombuffer(b"".join(each.keypoints for each in fingerprints), KEYPOINT)
     if not len(keypoints):
         return []
     counts = [len(each.keypoints) // KEYPOINT.itemsize for each in fingerprints]
     owner = np.repeat(np.arange(len(fingerprints)), counts)
     group = np.asarray(groups, dtype=np.int32)[owner]
-    one, other, weight = _similar_codes(keypoints["descriptor"].copy(), group, _MAX_DIFFERING_BITS)
+    one, other, weight = _similar(keypoints["descriptor"].copy(), group)
     mirrored = keypoints["mirrored"][one] != keypoints["mirrored"][other]
     inverted = keypoints["dark"][one] != keypoints["dark"][other]
     key = (owner[one] << 30 | owner[other]) << 2 | mirrored << 1 | inverted
@@ -76,21 +74,19 @@ def find_candidates(fingerprints: Sequence[Fingerprint], groups: Sequence[int]) 
         if _enough(np.count_nonzero(agree), total):
             matrix = similarity(source[agree], target[agree], mirrored=mirrored[lead])
             found.append(Candidate(*pair, Alignment(*shapes, matrix, bool(inverted[lead])), total))
-    return sorted(found, key=lambda candidate: -candidate.weight)
+    return found
 
 
-def _similar_codes(
-    codes: NDArray[np.uint64], group: Indices, bits: int
-) -> tuple[Indices, Indices, Weights]:
-    """Return pairs of codes that differ in at most `bits`: lower index, higher index, weight.
+def _similar(descriptors: NDArray[np.uint64], group: Indices) -> tuple[Indices, Indices, Weights]:
+    """Return pairs of similar descriptors: lower index, higher index, weight.
 
-    What many images share is more likely their design than their noise. So a pair weighs 1/n
-    if one of its codes resembles n others, unless none of them is as close.
+    What many images share is more likely their design than their noise. So a pair weighs 1 if it
+    is much closer than any rival, and 1/n² if one of its descriptors resembles n others as well.
     """
-    least = np.full(len(codes), bits, np.uint8)
-    lookalikes = np.zeros(len(codes), np.int64)
+    least = np.full(len(descriptors), _MAX_DIFFERING_BITS, np.uint8)
+    lookalikes = np.zeros(len(descriptors), np.int64)
     pairs = np.empty(0, np.int64)
-    for one, other, distance in _sorted_neighbours(codes, bits):
+    for one, other, distance in _sorted_neighbours(descriptors):
         # In a crowd of look-alikes, keeping only the improvements bounds the memory.
         common = np.minimum(lookalikes[one], lookalikes[other]) >= _MAX_LOOKALIKES
         closer = (distance <= least[one]) & (distance <= least[other])
@@ -106,7 +102,9 @@ def _similar_codes(
             np.minimum.at(least, end, _unpack(new)[2])
     one, other, distance = _unpack(pairs)
     likeness = np.exp(distance / np.float32(-_SOFTNESS))
-    total = np.bincount(one, likeness, len(codes)) + np.bincount(other, likeness, len(codes))
+    total = np.bincount(one, likeness, len(descriptors)) + np.bincount(
+        other, likeness, len(descriptors)
+    )
     total = total + np.exp(-_CHANCE_BITS / _SOFTNESS)
     return one, other, (likeness / np.maximum(total[one], total[other])) ** 2
 
@@ -117,12 +115,12 @@ def _unpack(pairs: NDArray[np.int64]) -> tuple[Indices, Indices, Indices]:
 
 
 def _sorted_neighbours(
-    codes: NDArray[np.uint64], bits: int
+    descriptors: NDArray[np.uint64],
 ) -> Iterator[tuple[Indices, Indices, Indices]]:
     """Yield each sort order's similar neighbours: lower index, higher index, bits apart."""
-    index = np.arange(len(codes), dtype=np.uint64)
-    index_mask = np.uint64(2 ** len(codes).bit_length() - 1)
-    for word in codes.T:
+    index = np.arange(len(descriptors), dtype=np.uint64)
+    index_mask = np.uint64(2 ** len(descriptors).bit_length() - 1)
+    for word in descriptors.T:
         for rotation in _ROTATIONS:
             # Sorting keys that carry their index is several times faster than an argsort.
             keys = word << rotation
@@ -132,21 +130,21 @@ def _sorted_neighbours(
             keys.sort()
             keys &= index_mask
             order = keys.view(np.int64)
-            ranked = codes.take(order, axis=0)
+            ranked = descriptors.take(order, axis=0)
             differing = np.bitwise_count(ranked[1:] ^ ranked[:-1])
             distance = differing[:, 0] + differing[:, 1]
-            near = np.flatnonzero(distance <= bits)
+            near = np.flatnonzero(distance <= _MAX_DIFFERING_BITS)
             one, other = order[near], order[near + 1]
             yield np.minimum(one, other), np.maximum(one, other), distance[near]
 
 
 def _enough(votes: Any, weight: Any) -> Any:
-    # In a large family of copies no vote weighs much, but there are many.
-    return (votes >= _MIN_VOTES) & ((weight >= _MIN_WEIGHT) | (votes >= _MANY_VOTES))
+    # In a large family of copies, no vote weighs much.
+    return (votes > 2) | ((votes == 2) & (weight >= _MIN_WEIGHT))
 
 
 def _supported(key: Indices, weight: Weights) -> Iterator[Indices]:
-    """Yield the positions of the weightiest votes for each key that has enough of them."""
+    """Yield the positions of the weightiest votes for each image's best keys."""
     if not len(key):
         return
     order = np.lexsort((-weight, key))

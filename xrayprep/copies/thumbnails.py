@@ -15,9 +15,12 @@ import numpy as np
 from xrayprep.images.pixels import Pixels
 
 _SIDE = 24
+THUMBNAIL_BYTES = 2 * _SIDE**2
 _SAMPLED_SIDE = 384
-_MAX_DISTANCE = 0.05  # root mean square, in standard deviations of the thumbnail
+_MAX_DISTANCE = 0.15  # root mean square, in standard deviations of the thumbnail
+_TWIN_DISTANCE = 0.05
 _MAX_RATIO = 0.7  # of the distance to the nearest over that to the next
+_NEIGHBOURS = 3
 _BLOCK = 1024
 
 
@@ -30,16 +33,17 @@ def thumbnail(pixels: Pixels) -> bytes:
     return ((small - mean) / (deviation or 1)).astype(np.float16).tobytes()
 
 
-def near_twins(thumbnails: Sequence[bytes]) -> list[tuple[int, int]]:
-    """Return the pairs in which one is much closer to the other than to any third.
+def nearest_thumbnails(thumbnails: Sequence[bytes]) -> dict[tuple[int, int], bool]:
+    """Pair each image with the few that look almost the same; True if one is much the closest.
 
     Each image is compared with a bounded number of others, those nearest in one projection.
     """
     vectors = np.frombuffer(b"".join(thumbnails), np.float16).reshape(-1, _SIDE**2)
-    return sorted({(min(pair), max(pair)) for pair in _closest(vectors)})
+    found = sorted((clear, min(pair), max(pair)) for *pair, clear in _closest(vectors))
+    return {(first, second): bool(clear) for clear, first, second in found}
 
 
-def _closest(vectors: Pixels) -> Iterator[tuple[int, int]]:
+def _closest(vectors: Pixels) -> Iterator[tuple[int, int, bool]]:
     order = np.argsort(vectors[:, : _SIDE**2 // 3].sum(axis=1, dtype=np.float32), kind="stable")
     for start in range(0, len(order), _BLOCK):
         first = max(0, start - _BLOCK // 2)
@@ -51,8 +55,12 @@ def _closest(vectors: Pixels) -> Iterator[tuple[int, int]]:
         squares = (lengths[own, None] + lengths - 2 * others[own] @ others.T) / _SIDE**2
         rows = np.arange(len(own))
         squares[rows, own] = np.inf
-        nearest = squares.argmin(axis=1)
-        least = squares[rows, nearest]
-        squares[rows, nearest] = np.inf
-        close = (least < _MAX_DISTANCE**2) & (least < _MAX_RATIO**2 * squares.min(axis=1))
-        yield from zip(around[own[close]].tolist(), around[nearest[close]].tolist(), strict=True)
+        for rank in range(_NEIGHBOURS):
+            nearest = squares.argmin(axis=1)
+            least = squares[rows, nearest]
+            squares[rows, nearest] = np.inf
+            close = np.flatnonzero(least < _MAX_DISTANCE**2)
+            limit = np.minimum(_TWIN_DISTANCE**2, _MAX_RATIO**2 * squares[close].min(axis=1))
+            clear = (least[close] < limit) & (rank == 0)
+            pairs = around[own[close]].tolist(), around[nearest[close]].tolist()
+            yield from zip(*pairs, clear.tolist(), strict=True)
