@@ -102,8 +102,9 @@ class Plan:
 
     @property
     def whole(self) -> bool:
-        """Whether the plan covers the whole output: a split source does, unless piped in."""
-        return self.kept is not None or bool(self.dataset.scanned and len(self.dataset.splits) > 1)
+        """Whether the plan covers the whole output: a split folder does, unless it is filtered."""
+        complete = self.dataset.scanned is not None and not self.dataset.subset
+        return self.kept is not None or (complete and len(self.dataset.splits) > 1)
 
 
 def with_suffix(name: str, suffix: str) -> str:
