@@ -90,10 +90,11 @@ def _grid(start: float, stop: float, size: int) -> NDArray[np.intp]:
 def _subtract_background(values: Floats, inside: Mask, ring: Mask) -> tuple[Floats, float] | None:
     """Return the values less a surface through the ring, and the ring's deviation from it."""
     y, x = np.meshgrid(*(np.linspace(-1, 1, side) for side in values.shape), indexing="ij")
-    quadratic = np.stack([np.ones_like(x), x, y, x * x, x * y, y * y], axis=-1)
-    for terms in (quadratic, quadratic[..., :3]):
-        design, centre = terms[ring], terms[inside].mean(axis=0)
-        moments = design.T @ design / len(design) + 1e-9 * np.eye(len(centre))
+    quadratic = np.stack([np.ones_like(x), x, y, x * x, x * y, y * y])
+    # Products this thin are summed by `einsum`: BLAS would spend far longer waking its threads.
+    for terms in (quadratic, quadratic[:3]):
+        design, centre = np.ascontiguousarray(terms[:, ring]), terms[:, inside].mean(axis=1)
+        moments = np.einsum("in,jn", design, design) / design.shape[1] + 1e-9 * np.eye(len(terms))
         if centre @ np.linalg.solve(moments, centre) <= _MAX_EXTRAPOLATION:
             break
     else:
@@ -101,11 +102,13 @@ def _subtract_background(values: Floats, inside: Mask, ring: Mask) -> tuple[Floa
     levels = values[ring]
     kept = np.ones(len(levels), np.bool_)
     for _ in range(3):  # Hot pixels and unlabelled specks drop out.
-        weights = np.linalg.lstsq(design[kept], levels[kept])[0]
-        errors = levels - design @ weights
+        used = design * kept
+        normal = np.einsum("in,jn", used, design), np.einsum("in,n", used, levels)
+        weights = np.linalg.lstsq(*normal)[0]
+        errors = levels - np.einsum("i,in", weights, design)
         noise = math.sqrt(np.square(errors[kept]).sum() / (np.count_nonzero(kept) - len(weights)))
         kept = np.abs(errors) <= _OUTLIER * noise + 1e-12
-    return values - terms @ weights, noise
+    return values - np.einsum("i,iyx->yx", weights, terms), noise
 
 
 def _contrast_in_box(residual: Floats, box: Mask) -> float:
