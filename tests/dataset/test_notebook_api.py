@@ -104,3 +104,9 @@ def test_a_dataset_shows_a_few_pictures_with_names_as_text(tmp_path):
     assert (tags.count("figure"), tags.count("img")) == (12, 11)
     assert not {"i", "script"} & set(tags)
     assert "0 images" in dataset[:0]._repr_html_()
+
+
+def test_writing_one_subset_does_not_delete_another(dataset, tmp_path):
+    for label in ("crack", "pore"):
+        xrayprep.convert(dataset.filter(label=label), tmp_path / "out", to="coco")
+    assert names(xrayprep.load(tmp_path / "out")) == ["train/a.tif", "val/a.tif", "val/c.tif"]
