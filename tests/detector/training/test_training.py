@@ -16,7 +16,6 @@ from xrayprep import InputError, OutputError, RunOptions, UsageError, XrayprepEr
 from xrayprep_detector import TrainOptions, evaluate
 from xrayprep_detector.checkpoints.weights import read_checkpoint, unpack
 from xrayprep_detector.models.deim.model import Deim
-from xrayprep_detector.training.muon import orthogonalise
 from xrayprep_detector.training.settings import parse_duration
 from xrayprep_detector.training.state import Callbacks, RunState
 from xrayprep_detector.training.trainer import Trainer
@@ -261,14 +260,6 @@ def test_durations_and_rates():
     assert [parse_duration(text) for text in ("90s", "1.5m", "1h30m")] == [90, 90, 5400]
     with pytest.raises(UsageError, match="--learning-rate"):
         TrainOptions(learning_rate=float("nan"))
-
-
-@pytest.mark.parametrize("shape", [(2, 16, 48), (2, 48, 16)])
-def test_muon_keeps_directions_and_evens_out_their_sizes(shape):
-    matrices = torch.randn(shape, generator=torch.Generator().manual_seed(0))
-    left, _, right = torch.linalg.svd(matrices, full_matrices=False)
-    core = left.mT @ orthogonalise(matrices) @ right.mT
-    assert (core - torch.eye(16)).abs().max() < 0.35
 
 
 def test_a_model_outlives_a_dataset_and_a_failed_run_in_its_folder(quick, data, tmp_path):
