@@ -90,3 +90,18 @@ def test_two_jpegs_of_one_noisy_image_are_not_taken_for_two_exposures(qualities)
     source = to_8_bits(casting(0, SHAPE, 1_000))
     assert len(matches([jpeg(source, each) for each in qualities])) == 1
     assert len(matches([source, jpeg(source, qualities[0])])) == 1
+
+
+def test_an_open_beam_that_shows_only_the_fixed_pattern_makes_no_copies():
+    def frame(seed):
+        pixels = 190 + np.random.default_rng(99).normal(0, 1.5, (572, 768))
+        pixels[:, :130] += np.random.default_rng(seed).normal(-50, 4, (572, 130))
+        return pixels.astype(np.uint8)
+
+    assert matches([frame(0), frame(1)]) == []
+    assert len(matches([frame(0), jpeg(frame(0), 90)])) == 1
+
+
+def test_a_film_longer_than_opencv_can_warp_matches_its_copy():
+    film = to_8_bits(casting(0, (40, 33_000)))
+    assert len(matches([film, jpeg(film, 95)])) == 1

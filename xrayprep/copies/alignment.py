@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from xrayprep.copies.keypoints import Points
 from xrayprep.copies.symmetry import MATRICES, orient
 from xrayprep.images.pixels import Pixels
 
 _SAMPLED_SIDE = 100
+_MAX_TILES = 640
 _BORDER = 4
 _MAX_STEPS = 8
 _OVERSHOOT = 1.3  # noise that the images do not share steepens the slopes, and shortens each step
@@ -65,17 +67,38 @@ class Alignment:
         """Whether pixels land on pixels, as after a crop, flip or quarter turn."""
         return bool(self.scale == 1 and (self.matrix % 1 == 0).all())
 
+    @property
+    def _interpolation(self) -> int:
+        return cv2.INTER_NEAREST if self.on_grid else cv2.INTER_LINEAR
+
     def reversed(self) -> Alignment:
         """Return the map from the second image to the first."""
         return Alignment(self.second, self.first, np.linalg.inv(self.matrix), self.inverted)
 
     def warp(self, second: Pixels) -> Pixels:
         """Return the second image, of float32, in the first one's frame; NaN outside its own."""
-        order = cv2.INTER_NEAREST if self.on_grid else cv2.INTER_LINEAR
-        flags = order | cv2.WARP_INVERSE_MAP
+        flags = self._interpolation | cv2.WARP_INVERSE_MAP
         return cv2.warpAffine(
             second, self.matrix[:2], self.first[::-1], flags=flags, borderValue=(math.nan,)
         )
+
+    def tiles(self, first: Pixels, second: Pixels, side: int) -> tuple[Pixels, Pixels]:
+        """Return square tiles spread over the first image, and what `warp` would give for them.
+
+        Both have shape (tiles, side, side). Their number is bounded, and so the cost.
+        """
+        step = max(side / 2, math.sqrt(first.size / _MAX_TILES))
+        rows, columns = (
+            np.linspace(0, each - side, int((each - side) / step + 1.5)).astype(int)
+            for each in first.shape
+        )
+        own = sliding_window_view(first, (side, side))[rows[:, None], columns]
+        across, down, origin = self.matrix[0] + 1j * self.matrix[1]
+        corners = (origin + across * columns + down * rows[:, None]).astype(np.complex64)
+        within = (across * np.arange(side) + down * np.arange(side)[:, None]).astype(np.complex64)
+        xy = (corners.reshape(-1, 1) + within.ravel()).view(np.float32).reshape(corners.size, -1, 2)
+        warped = cv2.remap(second, xy, None, self._interpolation, borderValue=(math.nan,))
+        return own.reshape(-1, side, side), warped.reshape(-1, side, side)
 
     def shared_parts(self, first: Pixels, second: Pixels) -> tuple[Pixels, Pixels]:
         """Return views of what two images on one grid share, both turned as the first is."""
@@ -110,7 +133,10 @@ class Alignment:
         slopes = np.stack([dx * x, dx * y, dx, dy * x, dy * y, dy])
         change = np.zeros((3, 3))
         for _ in range(_MAX_STEPS):
-            error = (small.warp(moving)[grid] - target[grid]).ravel()
+            sampled = replace(
+                small, first=target[grid].shape, matrix=small.matrix * (step, step, 1)
+            )
+            error = (sampled.warp(moving) - target[grid]).ravel()
             outside = np.isnan(error)
             error[outside] = 0
             weighted = slopes * (~outside / (1 + error**2))

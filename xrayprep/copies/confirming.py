@@ -15,6 +15,7 @@ from xrayprep.images.pixels import Pixels
 
 _THUMBNAIL_SIZE = 100  # the square root of the area
 _FINE_SIZE = 400
+_MAX_SIDE = 2**15 - 2  # of what OpenCV warps
 _ON_GRID = 0.4  # pixels
 _NEAR_GRID = 2
 _CAMERA_SHAKE = 2.5  # pixels by which the frames of a fixed camera may differ
@@ -32,20 +33,21 @@ def confirm(first: Pixels, second: Pixels, proposed: Alignment) -> Alignment | N
         return None
     one, step = _in_steps(first, 1)
     other, other_step = _in_steps(second, -1 if proposed.inverted else 1)
-    alignment, size = proposed, math.sqrt(one.size)
+    size = math.sqrt(one.size)
     coarse, fine = (max(1, size / each) for each in (_THUMBNAIL_SIZE, _FINE_SIZE))
-    for factor in (coarse, fine) if coarse > 2.5 else (coarse,):
-        alignment = alignment.refined(
-            _reduced(one, factor), _reduced(other, factor * alignment.scale)
-        )
+    reduced = _reduced(one, fine), _reduced(other, fine * proposed.scale)
+    thumbnails = [_reduced(each, coarse / fine) for each in reduced]
+    alignment = proposed.refined(*thumbnails)
+    if coarse > 2.5:
+        alignment = alignment.refined(*reduced)
     alignment = alignment.snapped(max(_ON_GRID, max(first.shape) / 2000))
-    other = alignment.warp(other)
-    if not same_scene(*(_reduced(each, coarse) for each in (one, other))):
-        return None
     still = abs(alignment.matrix - np.eye(3)) @ (size, size, 1) < _CAMERA_SHAKE
     gain = other_step / step if still.all() and not proposed.inverted else None
-    if same_noise(one, other, gain=gain, resampled=not alignment.on_grid):
-        return alignment
+    other = other[:_MAX_SIDE, :_MAX_SIDE]
+    if same_noise(one, other, alignment, gain):
+        # Reduced after warping, it has the aliasing that a careless resize gave the copy.
+        scenes = (_reduced(each, coarse) for each in (one, alignment.warp(other)))
+        return alignment if same_scene(*scenes) else None
     alignment = alignment.snapped(_NEAR_GRID)  # Without noise to go by, it is less exact.
     if not alignment.on_grid:
         return None
@@ -62,4 +64,6 @@ def _in_steps(pixels: Pixels, sign: int) -> tuple[Pixels, float]:
 
 def _reduced(pixels: Pixels, factor: float) -> Pixels:
     shape = [max(1, round(side / factor)) for side in pixels.shape[::-1]]
+    while pixels.shape[0] >= 2 * shape[1] and pixels.shape[1] >= 2 * shape[0]:
+        pixels = cv2.resize(pixels, [side // 2 for side in pixels.shape[::-1]])  # much faster
     return cv2.resize(pixels, shape, interpolation=cv2.INTER_AREA)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -25,6 +26,7 @@ _MAX_REFUSALS = 3
 _STRONG_WEIGHT = 4
 _LOOKALIKE_WEIGHT = 0.4
 _MIN_GUESSES = 32
+_CHEAP_AREA = 900**2  # larger images cost more to decode, and get fewer guesses
 _CACHED_PER_WORKER = 3
 _TURNS = {0: "", 3: "turned", 5: "turned", 6: "turned", 1: "flipped", 2: "flipped"}
 
@@ -122,7 +124,8 @@ def find_copies(
         and found.alignment.overlap >= least - _OVERLAP_SLACK
     ]
     check = partial(_check, load=lru_cache(_CACHED_PER_WORKER * workers)(load), least=least)
-    guesses = _MIN_GUESSES + (len(fingerprints) - known) // 3
+    area = np.mean([math.prod(each.shape) for each in fingerprints] or [1])
+    guesses = round((_MIN_GUESSES + (len(fingerprints) - known) / 3) * min(1, _CHEAP_AREA / area))
     matches += _connect(candidates, check, groups, workers, guesses)
     return sorted(map(_lower_first, matches), key=lambda match: (match.first, match.second))
 

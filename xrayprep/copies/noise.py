@@ -16,9 +16,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from xrayprep.copies.alignment import Alignment
 from xrayprep.copies.keypoints import halve
 from xrayprep.images.pixels import Pixels
 
@@ -28,7 +28,6 @@ TILE = 16
 MIN_BINNED_SIDE = 320
 """In smaller images, binning to find the noise that JPEG kept leaves few tiles without an edge."""
 
-_MAX_TILES = 640
 _MANY_TILES = 300  # about 150 x 150 pixels
 _MAX_SATURATED = 0.35
 _RING_EDGES = (0.2, 0.35, 0.55, 0.85)  # in units of the highest frequency along an axis
@@ -94,9 +93,9 @@ class Agreement:
     brightness: Pixels
 
     @classmethod
-    def of(cls, one: Pixels, other: Pixels, binning: int = 1) -> Agreement:
-        """Compare aligned float32 images of one shape, in units of their rounding steps."""
-        a, b = _measure(one), _measure(other)
+    def of(cls, one: Pixels, other: Pixels, alignment: Alignment, binning: int = 1) -> Agreement:
+        """Compare float32 images, each in units of its rounding step."""
+        a, b = (_measure(tiles) for tiles in alignment.tiles(one, other, TILE * binning))
         live = a.live & b.live
         live &= np.count_nonzero(live) >= max(4, 0.03 * len(live))
         rings = np.stack([a.power[live], b.power[live]])
@@ -112,44 +111,50 @@ def same_scene(one: Pixels, other: Pixels) -> bool:
     """Return whether two aligned thumbnails agree in most places where either shows something."""
     if min(one.shape) < TILE:
         return True
-    found = Agreement.of(one, other)
+    found = Agreement.of(one, other, Alignment(one.shape, other.shape, np.eye(3)))
     coarse = found.coarse[found.power.max(axis=0) > _ROUNDING_POWER]
     return len(coarse) < 16 or _quantile(coarse, 0.25) > 0.45
 
 
-def same_noise(one: Pixels, other: Pixels, *, gain: float | None, resampled: bool) -> bool:
+def same_noise(one: Pixels, other: Pixels, alignment: Alignment, gain: float | None) -> bool:
     """Return whether two images show the same noise or fine texture nearly everywhere.
 
     Args:
         one: Grey values as float32, in units of the step to which they were rounded.
-        other: The same of an image aligned with it, in the same polarity. NaN marks what it lacks.
+        other: The same of the other image, in the same polarity.
+        alignment: Where the one lies on the other.
         gain: If they lie as a fixed camera's frames do, the other's step over this one's.
-        resampled: Whether aligning them took interpolation, which changes the noise a little.
     """
     # JPEG can erase faint noise yet keep its averages, which a second look at half size finds.
-    for binning in (1, 2, 4):
-        if min(one.shape) < TILE:
-            break
-        found = Agreement.of(one, other, binning)
-        if not len(found.coarse):
+    for binning in (1, 2) if min(one.shape) >= 2 * TILE else (1,):
+        found = Agreement.of(one, other, alignment, binning)
+        if not len(found.coarse) or _contradicts(found, 0.12 if gain is None else 0.04):
             break
         if gain and _second_frame(found.brightness[0], gain * found.brightness[1], found.coarse):
             return False
         noisy = found.coarse[found.noisy]
         plenty = len(noisy) >= max(6, (0.05 if binning == 1 else 0.15) * len(found.coarse))
         if plenty and _noise_agrees(found):
-            return not _own_noise(found, still=gain is not None, resampled=resampled)
+            return not _own_noise(found, still=gain is not None, resampled=not alignment.on_grid)
         if _kept_noise_agrees(found, binning):
             return True
         typical = _quantile(noisy, 0.5) if len(noisy) >= 4 else 1
         if binning == 1 and not plenty and typical > 0.6 and _detail_agrees(found):
             return True
         erased = plenty and _quantile(found.power[:, found.noisy].min(axis=0), 0.5) < _ERASED_POWER
-        excused = binning == 1 and erased and min(one.shape) >= MIN_BINNED_SIDE
-        if typical < (0.4 if binning == 1 else 0.5) and not excused:
+        if typical < 0.4 and not (erased and min(one.shape) >= MIN_BINNED_SIDE):
             break
-        one, other = halve(one), halve(other)
     return False
+
+
+def _contradicts(found: Agreement, share: float) -> bool:
+    """Return whether more than this share of the tiles holds loud noise that differs.
+
+    A saturated open beam shows the fixed pattern alone, and only the part tells exposures apart.
+    Moved images need a larger share, since each may have a border filled in its own way.
+    """
+    loud = found.noisy & (found.power.min(axis=0) > _ERASED_POWER)
+    return bool(np.mean(loud & (found.coarse < 0.25)) > share)
 
 
 def _detail_agrees(found: Agreement) -> bool:
@@ -229,14 +234,9 @@ def _quantile(values: Pixels, share: float) -> float:
     return float(np.partition(values, rank)[rank])
 
 
-def _measure(pixels: Pixels) -> _Tiles:
-    step = max(TILE / 2, (pixels.size / _MAX_TILES) ** 0.5)
-    rows, columns = (
-        np.linspace(0, side - TILE, int((side - TILE) / step + 1.5)).astype(int)
-        for side in pixels.shape
-    )
-    tiles = sliding_window_view(pixels, (TILE, TILE))[rows[:, None], columns]
-    tiles = tiles.reshape(-1, TILE, TILE)
+def _measure(tiles: Pixels) -> _Tiles:
+    if tiles.shape[1] > TILE:
+        tiles = halve(tiles.reshape(-1, 2 * TILE)).reshape(-1, TILE, TILE)
     brightness = tiles.mean(axis=(1, 2))
     darkest, brightest = np.fmin.reduce(tiles, axis=None), np.fmax.reduce(tiles, axis=None)
     saturated = np.count_nonzero((tiles == darkest) | (tiles == brightest), axis=(1, 2))
