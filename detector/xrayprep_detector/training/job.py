@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from time import monotonic
 
@@ -117,7 +117,7 @@ def train(
         files.open_run(root, resume=resume, run=run)
         if distributed.is_main
         else nullcontext() as folder,
-        torch.random.fork_rng(devices=[]),
+        _own_random_state(distributed.runtime.device),
     ):
         callbacks = callbacks if callbacks and distributed.is_main else Callbacks()
         saved = distributed.broadcast_bytes(folder.saved_state() if folder and resume else b"")
@@ -168,6 +168,13 @@ def train(
         folder.write(files.SPLITS, ascii_json(names, indent=2))
         folder.write(files.SUMMARY, ascii_json(result, indent=2))
         return result
+
+
+def _own_random_state(device: torch.device) -> AbstractContextManager[object]:
+    """Return a context after which the generators that a run seeds are as they were."""
+    gpus = range(torch.cuda.device_count() if device.type == "cuda" else 0)
+    restoring: AbstractContextManager[object] = torch.random.fork_rng(devices=gpus)
+    return restoring
 
 
 def _as_before(

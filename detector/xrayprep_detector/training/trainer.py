@@ -35,7 +35,7 @@ class Trainer:
     ) -> None:
         self._plan = plan
         self._distributed = distributed
-        torch.manual_seed(plan.seed)
+        _seed(distributed.runtime.device, plan.seed)
         network = build_model(plan.config, len(classes)).train()
         if fresh:
             load_first_weights(network, classes, plan.options)

@@ -33,7 +33,7 @@ def install(network: nn.Module, device: torch.device) -> None:
         from xrayprep_detector.backends.acceleration import sampling
 
         sample = sampling.sample
-    _try(scan, sample, device, backward=network.training)
+    _try(scan, sample, device, backward=network.training and torch.is_grad_enabled())
     for mixer in mixers:
         mixer.scan = scan
     for attention in attentions:
