@@ -4,12 +4,9 @@ from .files import is_intact as is_intact
 from .files import write_sealed as write_sealed
 from .folder import OutputFolder as OutputFolder
 from .folder import open_folder as open_folder
-from .making import Context as Context
 from .making import copy_image as copy_image
 from .making import input_name as input_name
-from .making import make as make
 from .names import OutputNames as OutputNames
-from .plan import Task as Task
 from .plan import unchanged as unchanged
 from .plan import unlabelled_findings as unlabelled_findings
 from .plan import with_suffix as with_suffix

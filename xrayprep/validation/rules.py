@@ -5,7 +5,6 @@ from __future__ import annotations
 import glob
 import os
 import posixpath
-import tomllib
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -15,10 +14,10 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
-from xrayprep.errors import FileError, UsageError, near_match
+from xrayprep.errors import UsageError, near_match
 from xrayprep.findings import RULES, Finding, Severity
 from xrayprep.formats.paths import absolute
-from xrayprep.text import StrPath, read_text
+from xrayprep.text import StrPath, read_toml
 
 _Share = Annotated[float, Meta(gt=0, le=1)]
 
@@ -108,12 +107,7 @@ def load_rules(path: StrPath) -> Rules:
 
 
 def _table(path: Path) -> dict[str, Any] | None:
-    try:
-        content = tomllib.loads(read_text(path))
-    except FileError as error:
-        raise UsageError(str(error)) from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f"{path}: it is not valid TOML: {error}") from None
+    content = read_toml(path)
     tools = content.get("tool")
     table = tools.get("xrayprep") if isinstance(tools, dict) else None
     if isinstance(table, dict):
