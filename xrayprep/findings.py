@@ -62,7 +62,9 @@ RULES: dict[str, Rule] = {
     "box-repeated": Rule("warning", "Delete the repeated shape."),
     "class-names-alike": Rule("warning", "Merge them with `xrayprep convert --rename OLD=NEW`."),
     "class-unlisted": Rule("warning", "Correct the label, or add the class to the class list."),
-    "class-missing": Rule("warning", "Label more parts with this class, or split again."),
+    "class-missing": Rule(
+        "warning", "Label more parts with this class, or divide anew with --resplit."
+    ),
     "unlabelled": Rule("warning", "Label it, or pass --unlabelled-as-sound if it has no defect."),
     "image-blank": Rule("warning", "Take the exposure again, or remove the image."),
     "image-saturated": Rule("warning", "Export at full depth, or take the exposure again."),

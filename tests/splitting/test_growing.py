@@ -1,8 +1,12 @@
 """A dataset through new batches, corrections and new settings."""
 
 import json
+import os
 import random
+import re
 import shutil
+import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -166,6 +170,15 @@ def test_a_sources_splits_are_kept_but_yield_to_the_datasets():
     assert splits()["w9"] == "train"
 
 
+def test_a_sources_leaking_splits_are_kept_with_a_warning_until_resplit():
+    batch("raw/train", range(10), "C{part}_{view}")
+    batch("raw/val", range(10, 15), "C{part}_{view}")
+    assert "leak in 1 group" in split("raw").split.unmet[-1]
+    assert not xrayprep.validate("data").passed
+    split("raw", resplit=True)
+    assert xrayprep.validate("data").passed
+
+
 def test_only_prune_drops_an_image_and_it_returns_to_its_split():
     split(batch("old", range(10, 15)))
     split(batch("raw", range(10)))
@@ -242,6 +255,47 @@ def test_another_split_dataset_does_not_replace_this_one():
     split(batch("raw", range(5)))
     with pytest.raises(OutputError, match="holds a split dataset"):
         xrayprep.augment("divided", "data")
+
+
+def test_a_converted_copy_follows_its_own_source_and_no_other():
+    split(batch("raw", range(10)))
+    xrayprep.convert("data", "copy", to="yolo")
+    split("raw", resplit=True, seed=1)
+    assert xrayprep.convert("data", "copy", to="yolo").removed
+    xrayprep.split("raw", "other", seed=2)
+    with pytest.raises(OutputError, match="holds a split dataset"):
+        xrayprep.convert("other", "copy", to="yolo")
+
+
+def test_a_batch_that_is_wholly_held_out_changes_nothing():
+    prepare(batch("raw", range(30), "C{part}_{view}"))
+    before = splits()
+    copy_of(f"raw/{one_in('test')}.tif", f"new/{one_in('train').split('_')[0]}_7.tif")
+    result = prepare("new")
+    assert (len(held_out(result)), result.validation.passed, splits()) == (1, True, before)
+
+
+def test_labels_corrected_in_the_dataset_survive_the_next_batch():
+    split(batch("raw", range(5)))
+    name = one_in("val")
+    write_labelme(f"data/val/{name}.json", f"{name}.tif", [shape("slag")], SIZE)
+    for options in ({}, {"resplit": True, "to": "coco", "run": RunOptions(force=True)}):
+        split(batch("new", range(5, 8)), **options)
+        assert xrayprep.stats("data").classes == {"pore": 7, "slag": 1}
+
+
+def test_the_manuals_three_batches_leave_the_test_set_unchanged():
+    page = Path(__file__).parents[2] / "docs/how-to/grow-a-dataset.md"
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    tests, sizes = [], []
+    for block in re.findall(r"(?ms)^```sh\n(.*?)^```", page.read_text(encoding="utf-8")):
+        subprocess.run(["bash", "-ec", block], env=os.environ | {"PATH": path}, check=True)
+        if "prepare" in block:
+            labels = json.loads(Path("dataset/annotations/instances_test.json").read_text())
+            tests.append((contents("dataset/images/test"), labels["images"], labels["annotations"]))
+            sizes.append(len(contents("dataset/images")))
+    assert tests[0][0] and all(each == tests[0] for each in tests)
+    assert sizes[0] < sizes[1] < sizes[2]
 
 
 def test_a_damaged_image_of_an_earlier_batch_is_not_dropped_in_silence():

@@ -109,6 +109,8 @@ def test_running_numbers_classes_dates_and_batches_are_no_parts(pattern):
 def test_a_view_joins_the_image_that_it_is_named_after():
     names = ["wheel_1.tif", "wheel_1_view2.tif", "wheel_2.tif", "wheel_3.tif"]
     assert find_parts(list(map(sample, names))) == ["wheel_1", "wheel_1", None, None]
+    earlier = [sample("wheel_2.tif", group="wheel_2.tif@0123abcd")]
+    assert find_parts([sample("wheel_2_b.tif")], earlier=earlier) == ["wheel_2", "wheel_2"]
 
 
 def test_films_of_one_series_differ_in_size_and_stand_alone():

@@ -86,12 +86,16 @@ def divide(ties: Ties, history: History, shares: Sequence[float], seed: int) -> 
         placed[split].add(ties.origins[at])
         if is_part(name):
             parts[split].add(name)
+    unmet = placing.unmet(pieces, shares)
+    if torn := sum(len({placing.splits[at] for at in each} - {None}) > 1 for each in groups):
+        where = f"{counted(torn, 'group')} of views or copies"
+        unmet.append(f"the splits that are kept leak in {where}; --resplit divides anew")
     report = SplitReport(
         groups=len(pieces),
         largest_group=max(map(len, pieces)),
         joined=joined,
         parts={split: sorted(names) for split, names in parts.items()},
-        unmet=placing.unmet(pieces, shares),
+        unmet=unmet,
         hints=_hints(ties),
     )
     return Division(samples, {s: sorted(placed[s] | parts[s]) for s in SPLITS}, findings, report)

@@ -62,7 +62,8 @@ def plan_growth(
     # Label files and trained models hold class ids, so the table grows only at its end.
     classes = batch.source.classes
     if others or set(head.classes) <= set(classes):
-        classes = tuple(dict.fromkeys((*head.classes, *classes)))
+        drawn = (each.label for old in others for s in old.samples for each in s.defects)
+        classes = tuple(dict.fromkeys((*head.classes, *drawn, *classes)))
     dataset = replace(batch.source, samples=tuple(samples[: len(own)]), classes=classes)
     return Plan(
         replace(dataset, findings=division.findings),

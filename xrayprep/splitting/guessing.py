@@ -85,6 +85,8 @@ def guess_parts(samples: Sequence[Sample], recorded: _Keys, homes: Sequence[str]
         return recorded
     noise = _noise({each.label for sample in samples for each in sample.defects})
     names = [_parse(s.name, home, noise) for s, home in zip(samples, homes, strict=True)]
+    # `wheel7.tif` belongs with `wheel7_b.tif`.
+    stems = {name.stem for name in names if not name.stem.isdigit()}
     parts = list(recorded)
     unknown = [index for index, sample in enumerate(samples) if not sample.group]
     if any(recorded):
@@ -95,13 +97,11 @@ def guess_parts(samples: Sequence[Sample], recorded: _Keys, homes: Sequence[str]
         joining = len(rest) < len(samples)
         keys = _best_reading([names[i] for i in rest], [samples[i] for i in rest], joining=joining)
         for index, key in zip(rest, keys, strict=True):
-            parts[index] = key or roboflow_original(samples[index].name)
-    # `wheel7.tif` belongs with `wheel7_view2.tif`.
-    found = set(parts)
-    return [
-        part or (name.stem if name.stem in found and not name.stem.isdigit() else None)
-        for part, name in zip(parts, names, strict=True)
-    ]
+            namesakes = (each for each in names[index].prefixes if each in stems)
+            parts[index] = key or next(namesakes, roboflow_original(samples[index].name))
+    found = stems.intersection(parts)
+    pairs = zip(parts, names, strict=True)
+    return [part or (name.stem if name.stem in found else None) for part, name in pairs]
 
 
 def _noise(classes: Iterable[str]) -> re.Pattern[str]:

@@ -37,21 +37,24 @@ def stale_files(plan: Plan, planned: set[str], folder: OutputFolder, *, force: b
     if not old or plan.kept is not None:
         staying = (path for each in plan.kept or () for path in (each.image, each.label))
         return set(old) - planned - set(staying)
+    products = [product for task in plan.tasks for product in task.products]
+    only_previews = all(each.role == "preview" for each in products)
+    if only_previews and any(record.role != "preview" for record in old.values()):
+        # Not even by force: a run removes what earlier runs made from the same inputs.
+        raise OutputError(f"{folder.root} holds a dataset; draw into a folder of its own")
     left_out = [Path(item.path) for item in plan.dataset.findings if item.code == "unlabelled"]
     inputs = (*(task.sample.path for task in plan.tasks), *left_out)
     mine = {input_name(path, folder.root) for path in inputs}
     others = {path for path, record in old.items() if record.input not in mine}
-    if plan.whole and head.split and not (others := _not_remade(plan, old, others)):
-        return set(old) - planned
-    other_format = plan.format and head.format and plan.format.name != head.format
-    adds = any(
-        each.role == "image" and each.placed.image not in old
-        for task in plan.tasks
-        for each in task.products
-    )
-    if (plan.whole and head.split) or (
-        others - planned and (plan.whole or other_format or (head.split and adds))
-    ):
+    if plan.whole and head.split:
+        if not head.placed and _mirrors(plan, others, planned, folder):
+            return set(old) - planned
+        clash = True
+    else:
+        other_format = plan.format and head.format and plan.format.name != head.format
+        adds = any(each.role == "image" and each.placed.image not in old for each in products)
+        clash = bool(others - planned and (plan.whole or other_format or (head.split and adds)))
+    if clash:
         if force:
             return set(old) - planned
         kind = "a split dataset" if head.split else f"other {head.format or 'unlabelled'} images"
@@ -67,19 +70,22 @@ def stale_files(plan: Plan, planned: set[str], folder: OutputFolder, *, force: b
     return {path for path, record in old.items() if record.input in replaced} - planned
 
 
-def _not_remade(plan: Plan, old: dict[str, Record], others: set[str]) -> set[str]:
-    """Return the images among `others` whose originals this source has under no name."""
-    images = {path for path in others if old[path].role == "image"}
+def _mirrors(plan: Plan, others: set[str], planned: set[str], folder: OutputFolder) -> bool:
+    """Return whether this source has the originals of other inputs' files, and gave those that go.
+
+    That is so once it has been moved or divided anew, and a copy of it is to follow.
+    """
+    scanned = plan.dataset.scanned or folder.root
     originals = set()
-    for sample in (task.sample for task in plan.tasks if images):
+    for sample in (task.sample for task in plan.tasks if others):
         with contextlib.suppress(FileError):  # Reported when the image is made.
             own = sample.source and sample.source.digest
             originals.add(own or digest_of(sample_bytes(sample, plan.dataset.encoding)))
-    return {
-        path
-        for path in images
-        if originals.isdisjoint([old[path].input_digest, (s := old[path].source) and s.digest])
-    }
+    return all(
+        (each.path in planned or absolute(folder.root / (each.input or "")).is_relative_to(scanned))
+        and (each.source is None or {each.source.digest, each.input_digest} & originals)
+        for each in (folder.records[path] for path in others)
+    )
 
 
 def _check_labels_seen(plan: Plan, old: dict[str, Record], folder: OutputFolder) -> None:
