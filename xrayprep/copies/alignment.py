@@ -114,13 +114,13 @@ class Alignment:
         matrix = stretch(self.second, second) @ self.matrix @ stretch(first, self.first)
         return Alignment(first, second, matrix, self.inverted)
 
-    def refined(self, first: Pixels, second: Pixels) -> Alignment:
+    def refined(self, first: Pixels, second: Pixels, *rivals: Alignment) -> Alignment:
         """Return the nearby alignment under which these versions of the two images agree best.
 
         They may be of any size, and must have one polarity. The steps are Lucas and Kanade's, on
-        detail of even contrast, so that neither enhancement nor a few strong edges decide.
+        detail of even contrast, so that neither enhancement nor a few strong edges decide. They
+        start from one of the `rivals` if that fits better.
         """
-        small = self.resized(first.shape, second.shape)
         target, moving = _local_contrast(first), _local_contrast(second)
         # At the second image's border, the first may have an edge to its fill.
         moving[:_BORDER] = moving[-_BORDER:] = moving[:, :_BORDER] = moving[:, -_BORDER:] = math.nan
@@ -131,12 +131,16 @@ class Alignment:
             cv2.Sobel(target, -1, *order, ksize=1)[grid].ravel() / 2 for order in ((1, 0), (0, 1))
         )
         slopes = np.stack([dx * x, dx * y, dx, dy * x, dy * y, dy])
+
+        def residual(each: Alignment) -> Pixels:
+            sampled = replace(each, first=target[grid].shape, matrix=each.matrix * (step, step, 1))
+            return np.asarray(sampled.warp(moving) - target[grid]).ravel()
+
+        starts = [each.resized(first.shape, second.shape) for each in (self, *rivals)]
+        small = min(starts, key=lambda each: np.fmin(abs(residual(each)), 2).mean())
         change = np.zeros((3, 3))
         for _ in range(_MAX_STEPS):
-            sampled = replace(
-                small, first=target[grid].shape, matrix=small.matrix * (step, step, 1)
-            )
-            error = (sampled.warp(moving) - target[grid]).ravel()
+            error = residual(small)
             outside = np.isnan(error)
             error[outside] = 0
             weighted = slopes * (~outside / (1 + error**2))

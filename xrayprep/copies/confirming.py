@@ -39,7 +39,7 @@ def confirm(first: Pixels, second: Pixels, proposed: Alignment) -> Alignment | N
     thumbnails = [_reduced(each, coarse / fine) for each in reduced]
     alignment = proposed.refined(*thumbnails)
     if coarse > 2.5:
-        alignment = alignment.refined(*reduced)
+        alignment = alignment.refined(*reduced, proposed)  # Clipping can mislead a thumbnail.
     alignment = alignment.snapped(max(_ON_GRID, max(first.shape) / 2000))
     still = abs(alignment.matrix - np.eye(3)) @ (size, size, 1) < _CAMERA_SHAKE
     gain = other_step / step if still.all() and not proposed.inverted else None

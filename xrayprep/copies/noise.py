@@ -25,7 +25,7 @@ from xrayprep.images.pixels import Pixels
 TILE = 16
 """The side of a tile in pixels, and so the least that two images must share."""
 
-MIN_BINNED_SIDE = 320
+MIN_BINNED_SIDE = 240
 """In smaller images, binning to find the noise that JPEG kept leaves few tiles without an edge."""
 
 _MANY_TILES = 300  # about 150 x 150 pixels
@@ -184,11 +184,15 @@ def _kept_noise_agrees(found: Agreement, binning: int) -> bool:
     its finest noise is opposed, which must not pass for absent.
     """
     kept = found.coarse[found.noisy & (found.power.min(axis=0) > _KEPT_POWER * binning**2)]
-    if len(kept) < 15 or len(found.coarse) < 100 or _quantile(found.coarse, 0.1) <= 0:
+    if len(kept) < 12 or len(found.coarse) < 100 or _quantile(found.coarse, 0.1) <= 0:
         return False
     typical = _quantile(found.coarse[found.noisy], 0.5)
     lead = typical - abs(_quantile(found.finest[found.noisy], 0.5))
-    return _quantile(kept, 0.5) > 0.55 and _quantile(kept, 0.2) > 0.2 and lead > 0.28
+    return (
+        _quantile(kept, 0.5) > 0.48
+        and _quantile(kept, 0.2) > 0.25
+        and lead > (0.28 if binning == 1 else 0.22)
+    )
 
 
 def _own_noise(found: Agreement, *, still: bool, resampled: bool) -> bool:

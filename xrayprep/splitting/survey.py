@@ -101,7 +101,8 @@ def survey(
         data = sample_bytes(sample, dataset.encoding)
         digest = digest_of(data)
         # See `_distinct`: a later copy of a source is hardly ever compared.
-        follows = digest == sample.digest and leaders[sample.source, sample.split] is not sample
+        untouched = sample.source is not None and digest == sample.digest
+        follows = untouched and leaders[sample.source, sample.split] is not sample
         return scan_image(sample, decode_sample(sample, data).pixels, digest, compared=not follows)
 
     outcomes = runner.map("read", scan, dataset.samples) if scans is None else scans
