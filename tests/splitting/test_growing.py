@@ -244,6 +244,21 @@ def test_a_dataset_keeps_one_recipe(cli):
     assert "w0.tif" in outcome.err
 
 
+def test_a_stopped_change_of_recipe_loses_no_earlier_batch():
+    def stop(step, done, _):
+        if (step, done) == ("write", 2):
+            raise KeyboardInterrupt
+
+    prepare(batch("old", range(5)))
+    prepare(batch("raw", range(5, 8)))
+    before, other = splits(), {"recipe": "strong", "format": "png"}
+    with pytest.raises(KeyboardInterrupt):
+        prepare("raw", run=RunOptions(1, stop), **other)
+    assert prepare("raw", **other).validation.passed
+    assert splits() == before
+    assert {Path(path).suffix for path in contents("data/images")} == {".png"}
+
+
 def test_later_batches_follow_the_group_by_of_the_first():
     split(batch("raw", range(30), "{view}x{part}"), group_by=r"x(\d+)")
     split(batch("new", range(30), "1{view}x{part}", seed=50))

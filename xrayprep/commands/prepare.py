@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
 
 from msgspec.structs import replace
 
@@ -42,6 +41,8 @@ from xrayprep.store.run_options import Result, RunOptions
 from xrayprep.store.writing import REPORT_NAME, check_apart, write_into
 from xrayprep.text import StrPath
 from xrayprep.validation.rules import Rules
+
+_FORMATS: dict[str, ImageFormat] = {"jpeg": "jpg", "png": "png", "tiff": "tif"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,6 +133,7 @@ def prepare(
         ties.add_copies(seen, earlier)
         division = divide(ties, batch.history, shares, seed)
         plan = plan_growth(batch, division, folder, layout, product)
+        plan.from_output |= bool(outdated)
         add_copies(plan, augmentation or Augmentation(), seed)
 
         # Write, check and report.
@@ -166,7 +168,7 @@ def _enhancer(
     if recipe is None:
         return None
     if like and settings:
-        format = format or cast("ImageFormat", like.path.suffix[1:])
+        format = format or _FORMATS.get(like.header.format)
     if quality is None:
         quality = (record.steps or {}).get("quality") if record and settings else None
     return enhancer(recipe, format or "jpg", JPEG_QUALITY if quality is None else quality)

@@ -71,6 +71,7 @@ def plan_growth(
         tasks,
         kept=kept,
         head=Head(FORMAT_VERSION, group_by=batch.options.group_by, placed=division.placed),
+        from_output=len(tasks) > len(own),
         decoded=not batch.known,
     )
 

@@ -88,6 +88,7 @@ class Plan:
         tasks: The work.
         kept: If the caller has decided what stays of earlier runs, those images; all else goes.
         head: What the manifest is to remember of the splits.
+        from_output: Some images or labels exist only in the output, so its old files go last.
         per_image: Go on for the good images, where labels are per image, when some are bad.
         decoded: Every input is known to decode, so a plain copy need not check that.
     """
@@ -97,6 +98,7 @@ class Plan:
     tasks: list[Task]
     kept: list[Placed] | None = None
     head: Head | None = None
+    from_output: bool = False
     per_image: bool = False
     decoded: bool = False
 

@@ -101,9 +101,7 @@ def write_into(folder: OutputFolder, plan: Plan, run: RunOptions) -> Result:
         split=plan.whole or (folder.head.split and bool(kept)),
         classes=dataset.classes,
     )
-    # An image that moves within the folder may exist nowhere else, so the old files go last.
-    moving = any(task.record for task in plan.tasks)
-    if moving:
+    if plan.from_output:
         folder.begin(replace(head, format=folder.head.format), ())
     else:
         # An old list of images must not outlive the images that it lists.
@@ -118,30 +116,36 @@ def write_into(folder: OutputFolder, plan: Plan, run: RunOptions) -> Result:
         *images.failures,
         *images.doubts,
     ]
-    may_go_on = (run.skip_bad and not moving) or (plan.per_image and not index)
+    may_go_on = (run.skip_bad and not plan.from_output) or (plan.per_image and not index)
     if images.failures and not may_go_on:
         summary = f"{folder.root} is left unfinished; repair the input, or pass --skip-bad"
         raise InputError(summary, findings)
     write_labels(layout, images.placed, earlier, dataset, folder)
-    if moving:
+    if plan.from_output:
         folder.begin(head, sorted(stale))
+    dataset = replace(dataset, format=head.format, root=folder.root, findings=tuple(findings))
+    return _result(dataset, images, plan.kept, before, stale)
 
-    samples = [each.sample for each in (*images.placed, *(plan.kept or ()))]
-    if plan.kept is not None:
+
+def _result(
+    dataset: Dataset,
+    images: _Images,
+    kept: Sequence[Placed] | None,
+    before: dict[str, Record],
+    stale: set[str],
+) -> Result:
+    samples = [each.sample for each in (*images.placed, *(kept or ()))]
+    if kept is not None:
         samples.sort(key=lambda each: (SPLITS.index(each.split or "train"), each.name))
-    root = folder.root
-    written = replace(
-        dataset, samples=tuple(samples), format=head.format, root=root, scanned=root, findings=()
-    )
     return Result(
-        root,
-        written,
+        dataset.root,
+        replace(dataset, samples=tuple(samples), scanned=dataset.root, findings=()),
         written=sum(fresh for _, fresh in images.files),
         up_to_date=sum(not fresh for _, fresh in images.files),
         added=sum(new.path not in before for new, _ in images.files),
         changed=sum(_changed(before.get(new.path, new), new) for new, _ in images.files),
         removed=len(before.keys() & stale),
-        findings=tuple(dict.fromkeys(findings)),
+        findings=tuple(dict.fromkeys(dataset.findings)),
     )
 
 
