@@ -50,9 +50,9 @@ _FONT_FILES = (
 
 
 def window(pixels: Pixels) -> NDArray[np.uint8]:
-    """Map an image linearly to 8 bits, so that its structures fill the range.
+    """Map an image to 8 bits, so that the part fills the range.
 
-    Hot pixels and dead lines do not move the window, and NaN is black.
+    Captions, hot pixels and dead lines do not move the window, and NaN is black.
 
     Args:
         pixels: Grey or RGB, of any integer or float type. The result has the same shape.

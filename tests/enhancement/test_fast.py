@@ -7,7 +7,16 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from xrayprep.enhancement import RECIPES, Recipe, enhance_image, fast, find_window, normalise
+from xrayprep.enhancement import (
+    RECIPES,
+    Recipe,
+    adaptive,
+    enhance_image,
+    enhance_stages,
+    normalise,
+    recipe_window,
+    strips,
+)
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -36,9 +45,8 @@ def reference_detail(plane, recipe, level=0):
 
 
 def reference(image, recipe):
-    """The recipe in float64 at full resolution, sharing only the window with the package."""
-    low, high = find_window(image, recipe.headroom)
-    result = original = np.clip((image.astype(np.float64) - low) / (high - low), 0, 1)
+    """Fixed gains in float64 at full resolution, sharing only the window with the package."""
+    result = original = normalise(image, recipe_window(image, recipe)).astype(np.float64)
     if recipe.fusion:
         level = np.log(1 + original / recipe.fusion_toe) / np.log(1 + 1 / recipe.fusion_toe)
         centres = np.linspace(0, 1, recipe.fusion_exposures)[:, None, None]
@@ -78,7 +86,7 @@ def pictures(wheel):
     }
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", ["fixed", "fixed-strong"])
 @pytest.mark.parametrize("switches", list(itertools.product([True, False], repeat=3)))
 def test_every_choice_of_stages_agrees_with_the_reference(pictures, name, switches):
     fusion, emphasis, unsharp = switches
@@ -102,21 +110,32 @@ def test_every_choice_of_stages_agrees_with_the_reference(pictures, name, switch
     ids=str,
 )
 def test_other_settings_agree_with_the_reference(wheel, settings):
-    assert psnr(wheel, Recipe(**settings), np.uint16) > 45
+    assert psnr(wheel, replace(RECIPES["fixed"], **settings), np.uint16) > 45
+
+
+@pytest.mark.parametrize("switches", list(itertools.product([True, False], repeat=3)))
+@pytest.mark.parametrize("sigma", [1, 3.2, 8])
+def test_adaptive_gains_agree_with_their_stages_at_full_resolution(wheel, switches, sigma):
+    fusion, emphasis, unsharp = switches
+    recipe = Recipe(fusion=fusion, emphasis=emphasis, unsharp=unsharp, unsharp_sigma=sigma)
+    expected = enhance_stages(wheel, recipe)["blend"].clip(0, 1).astype(float)
+    assert cv2.PSNR(enhance_image(wheel, recipe) / 255, expected, 1) > 40
 
 
 @pytest.mark.parametrize("shape", [(1, 50), (50, 1), (2, 3), (31, 200), (32, 32), (33, 401)])
 def test_any_shape_agrees_with_the_reference(wheel, shape):
-    assert psnr(cv2.resize(wheel, shape[::-1]), Recipe()) > 45
+    assert psnr(cv2.resize(wheel, shape[::-1]), RECIPES["fixed"]) > 45
 
 
+@pytest.mark.parametrize("name", ["strong", "fixed-strong"])
 @pytest.mark.parametrize("sigma", [1.5, 2, 9])
 @pytest.mark.parametrize("height", [321, 322, 323, 333])
-def test_strips_leave_no_seams(wheel, monkeypatch, sigma, height):
-    recipe = replace(RECIPES["strong"], unsharp_sigma=sigma)
+def test_strips_leave_no_seams(wheel, monkeypatch, name, sigma, height):
+    recipe = replace(RECIPES[name], unsharp_sigma=sigma)
     whole = enhance_image(wheel[:height], recipe, dtype=np.uint16)
+    monkeypatch.setattr(adaptive, "_MOST_KEPT_PIXELS", 0)
     for rows in (32, 34):
-        monkeypatch.setattr(fast, "_STRIP_PIXELS", rows * wheel.shape[1])
+        monkeypatch.setattr(strips, "_STRIP_PIXELS", rows * wheel.shape[1])
         assert distance(enhance_image(wheel[:height], recipe, dtype=np.uint16), whole).max() <= 1
 
 
@@ -175,13 +194,15 @@ def test_a_flat_image_stays_flat(shape, level):
     ("dtype", "faults"),
     [(np.uint16, [0, 65535]), (np.float32, [np.nan, np.inf, -np.inf, 3e38]), (float, [-1.7e308])],
 )
-def test_a_few_bad_pixels_change_only_their_surroundings(wheel, dtype, faults):
+@pytest.mark.parametrize(("name", "most"), [("fixed", 1), ("default", 5)])
+def test_a_few_bad_pixels_change_only_their_surroundings(wheel, dtype, faults, name, most):
+    """Adaptive gains are set from the whole image, so they move a little everywhere."""
     image = (wheel >> 4).astype(dtype)
     faulty, spots = image.copy(), np.zeros(image.shape, np.uint8)
     faulty[::150, ::130] = np.resize(faults, (3, 4))
     spots[::150, ::130] = 1
-    change = distance(enhance_image(faulty), enhance_image(image))
-    assert change[cv2.dilate(spots, np.ones((49, 49))) == 0].max() <= 1
+    change = distance(*(enhance_image(each, RECIPES[name]) for each in (faulty, image)))
+    assert change[cv2.dilate(spots, np.ones((49, 49))) == 0].max() <= most
     assert change.mean() < 0.3
 
 

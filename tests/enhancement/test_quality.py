@@ -1,19 +1,18 @@
 """The recipes must show pores and never erase one, by the measure of the quality benchmark."""
 
-import runpy
 from functools import partial
-from pathlib import Path
-from types import SimpleNamespace
 
 import cv2
 import numpy as np
 import pytest
 
+import enhance_quality as quality
+import enhance_real
 from xrayprep.enhancement import RECIPES, enhance_image
 
-quality = SimpleNamespace(
-    **runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "enhance_quality.py"))
-)
+
+def method_of(name):
+    return quality.through_jpeg(partial(enhance_image, recipe=RECIPES[name]))
 
 
 def score(name, scenes, *, jpeg=True):
@@ -56,3 +55,47 @@ def test_the_measure_gives_a_plain_stretch_no_gain(scenes):
     scale = 255 / float(np.ptp(scenes[0].pixels))
     gain, cnr = quality.measure(lambda image: image * scale, scenes[:1])
     np.testing.assert_allclose([gain, cnr], 1, atol=0.01)
+
+
+def grainy_plate(grain, deviation=200):
+    """A sloping plate whose noise is `grain` pixels wide."""
+    noise = np.random.default_rng(0).standard_normal((480, 480))
+    noise = cv2.GaussianBlur(noise, (0, 0), grain) if grain else noise
+    return np.linspace(10_000, 40_000, 480) + deviation * noise / noise.std()
+
+
+@pytest.mark.parametrize("grain", [0, 0.7, 1.5])
+def test_hairline_cracks_keep_what_fixed_gains_give_them(grain):
+    image, mask = enhance_real.with_cracks(grainy_plate(grain))
+    adaptive, fixed = (enhance_real.cnr(method_of(n)(image), mask) for n in ("default", "fixed"))
+    assert adaptive >= fixed
+
+
+@pytest.mark.parametrize("share", [0.05, 0.2, 0.5])
+def test_the_halo_of_a_step_is_no_worse_than_with_fixed_gains(share):
+    adaptive, fixed = (enhance_real.halo(method_of(n), share) for n in ("default", "fixed"))
+    assert np.all(np.array(adaptive) <= fixed)
+
+
+def grain_of(picture):
+    picture = picture.astype(np.float32)
+    return (picture - cv2.GaussianBlur(picture, (0, 0), 6))[20:-20, 20:-20].std()
+
+
+@pytest.mark.parametrize("grain", [0, 1.5])
+def test_four_times_the_noise_comes_out_much_less_than_four_times_as_strong(grain):
+    quiet, noisy = (grain_of(enhance_image(grainy_plate(grain, each))) for each in (150, 600))
+    assert noisy < 2.5 * quiet
+
+
+def test_a_quiet_grey_level_gains_more_than_a_noisy_one():
+    y, x = np.mgrid[:480, :480]
+    pores = sum(300 * (np.hypot(x - at, y - 240) < 4) for at in (120, 360))
+
+    def gains(deviation):
+        plate = np.random.default_rng(0).normal(10_000 + 60 * x, deviation)
+        change = enhance_image(plate + pores).astype(float) - enhance_image(plate)
+        return np.array([change[238:243, at - 2 : at + 3].mean() for at in (120, 360)])
+
+    left, right = gains(np.where(x < 240, 100, 600)) / gains(np.where(x < 240, 600, 100))
+    assert left > 1.5 and right < 1 / 1.5

@@ -5,7 +5,7 @@ import sys
 import msgspec
 import pytest
 
-from xrayprep.enhancement import RECIPES, Recipe, load_recipe
+from xrayprep.enhancement import RECIPES, Recipe, StoredRecipe, load_recipe, stored_recipe
 from xrayprep.errors import UsageError
 
 NUMBERS = [name for name, kind in Recipe.__annotations__.items() if kind is not bool]
@@ -24,6 +24,14 @@ def test_json_holds_every_setting(name):
     text = msgspec.json.encode(load_recipe(name))
     assert set(msgspec.json.decode(text)) == set(Recipe.__struct_fields__)
     assert msgspec.json.decode(text, type=Recipe) == RECIPES[name]
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_stored_recipe_comes_back(name):
+    settings = RECIPES[name].settings
+    assert stored_recipe(settings) == RECIPES[name]
+    assert msgspec.convert(settings, StoredRecipe).settings == settings
+    assert ("emphasis_noise" in settings) != name.startswith("fixed")
 
 
 def test_equal_recipes_give_equal_json():
@@ -53,8 +61,8 @@ def test_a_file_changes_its_base(tmp_path):
         (b"alpha = nan", "alpha must be a number"),
         (b"emphasis_levels = 3.5", "emphasis_levels must be a whole number"),
         (b"[fusion]\ntoe = 1", "fusion must be true or false"),
-        (b"alpha = ", "not a UTF-8 TOML file"),
-        (b"\xff\xfea\x00", "not a UTF-8 TOML file"),
+        (b"alpha = ", "it is not valid TOML"),
+        (b"\xff\xfea\x00", "it is not valid TOML"),
     ],
 )
 def test_a_bad_file_is_named_with_its_fault(tmp_path, content, message):

@@ -21,7 +21,7 @@ def test_unsharp_mask_agrees_with_scikit_image(brightness):
 
 
 def test_emphasis_gives_faint_detail_its_gain_and_bounds_halos():
-    recipe = Recipe(emphasis_gain=10, emphasis_fine_gain=10)
+    recipe = Recipe(emphasis_noise=0, emphasis_gain=10, emphasis_fine_gain=10)
     ripple = np.tile(1e-6 * np.sin(np.arange(256) * 0.6), (64, 1))
     gain = emphasise(0.5 + ripple, recipe)[32, 64:192].std() / ripple.std()
     assert gain == pytest.approx(11, rel=0.03)

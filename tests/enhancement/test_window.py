@@ -1,7 +1,9 @@
+import cv2
 import numpy as np
 import pytest
 
-from xrayprep.enhancement import Window, find_window, normalise
+from xrayprep.enhancement import FIXED_LEAST_SHARE, Window, enhance_image, find_window, normalise
+from xrayprep.simulation import simulate_wheel
 
 
 @pytest.fixture
@@ -21,19 +23,19 @@ def test_the_bulk_lies_inside_the_headroom(plate):
 def test_stray_pixels_and_lines_leave_the_window_alone(plate, where, value):
     faulty = plate.copy()
     faulty[where] = value
-    assert find_window(faulty) == pytest.approx(find_window(plate), abs=5)
+    assert [*find_window(faulty)] == pytest.approx([*find_window(plate)], abs=5)
 
 
 def test_pores_at_the_bright_end_leave_the_window_alone(plate):
     porous = plate.copy()
     porous[100:112, 480:492] += 40
-    assert find_window(porous) == pytest.approx(find_window(plate), abs=2)
+    assert [*find_window(porous)] == pytest.approx([*find_window(plate)], abs=2)
 
 
 @pytest.mark.parametrize("dtype", [np.uint16, np.float32])
 @pytest.mark.parametrize("level", [200, 4000])
 def test_a_small_region_beyond_the_bulk_is_not_clipped(plate, level, dtype):
-    plate[200:212, 200:212] = level
+    plate[200:212, 200:212] = np.random.default_rng(0).normal(level, 3, (12, 12))
     assert 0.02 < normalise(plate.astype(dtype))[205, 205] < 0.98
 
 
@@ -54,3 +56,68 @@ def test_normalise_maps_the_window_and_what_is_not_a_number():
     assert normalise(values, Window(-10, 30)).tolist() == [[0, 0, 0, 0, 0.25, 1, 1, 1]]
     with pytest.raises(ValueError, match="low end"):
         normalise(values, Window(3, 3))
+
+
+Y, X = np.mgrid[:400, :500]
+LETTERS = cv2.putText(np.zeros(X.shape, np.uint8), "LOT 7 160 kV", (10, 40), 0, 1, 1, 3) > 0
+DISC = np.hypot(X - 100, Y - 300)
+# Where each lies, its level and noise beside a plate of 21,500 to 22,500, and the blur of its edge.
+INTRUDERS = {
+    "white caption": (LETTERS, 65535, 0, 0),
+    "black caption": (LETTERS, 0, 0, 0),
+    "smooth caption": (LETTERS, 65535, 0, 0.7),
+    "lead letters": (LETTERS, 500, 5, 1),
+    "faint lead letters": (LETTERS, 20_600, 3, 1),
+    "padding": (np.abs(Y - 200) > 120, 0, 0, 0),
+    "collimator": (np.abs(Y - 200) > 90, 300, 3, 5),
+    "saturated beam": (Y < 120, 65535, 0, 2),
+}
+
+
+def covered(plate, where, level, noise, blur):
+    share = cv2.GaussianBlur(where * 1.0, (0, 0), blur) if blur else where * 1.0
+    cover = np.random.default_rng(1).normal(level, noise, plate.shape)
+    return np.rint(plate * (1 - share) + cover * share).clip(0, 65535)
+
+
+def share_of_range(image):
+    shown = normalise(image)
+    return shown[190:210, -10:].mean() - shown[190:210, :10].mean()
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.int32, np.float32])
+@pytest.mark.parametrize("name", INTRUDERS)
+def test_nothing_beside_the_part_takes_its_range(plate, name, dtype):
+    plate = plate + 20_000
+    image = covered(plate, *INTRUDERS[name]).astype(dtype)
+    assert share_of_range(image) > 0.8 * share_of_range(plate)
+    assert np.all(np.diff(normalise(np.arange(65536)[None], find_window(image))) >= 0)
+
+
+def test_a_caption_changes_the_window_by_no_more_than_the_noise(plate):
+    window = find_window(np.where(LETTERS, 65535, plate))
+    assert not window.bends
+    assert [*window] == pytest.approx([*find_window(plate)], abs=6)
+
+
+@pytest.mark.parametrize(
+    ("where", "level"), [(DISC < 25, 200), (np.abs(Y - 300) < 14, 9000)], ids=["boss", "fin"]
+)
+@pytest.mark.parametrize("pore", [15, -15])
+def test_a_pore_shows_in_a_thick_boss_and_a_thin_fin(plate, where, level, pore):
+    sound = covered(plate, where, level, 3, 1.5)
+    change = enhance_image(sound + pore * (DISC < 4)).astype(float) - enhance_image(sound)
+    assert change[DISC < 3].mean() * np.sign(pore) > 5 * abs(pore) * 255 / np.ptp(sound)
+
+
+@pytest.mark.parametrize("size", [96, 192, 512])
+def test_a_part_that_fills_its_range_has_a_linear_window(size):
+    for seed in range(10):
+        wheel = simulate_wheel(size, rng=seed).pixels
+        assert find_window(wheel) == find_window(wheel, least_share=0)
+
+
+def test_fixed_gains_keep_a_window_that_was_usable(plate):
+    marked = covered(plate, LETTERS, 600, 3, 1)
+    assert find_window(marked).bends
+    assert find_window(marked, least_share=FIXED_LEAST_SHARE) == find_window(marked, least_share=0)

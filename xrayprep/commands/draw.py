@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -40,10 +40,10 @@ class Drawn:
     """
 
     output: Path
-    pictures: tuple[Path, ...]
+    pictures: tuple[Path, ...] = field(repr=False)
     written: int
     removed: int
-    findings: tuple[Finding, ...]
+    findings: tuple[Finding, ...] = field(repr=False)
 
     @property
     def errors(self) -> list[Finding]:

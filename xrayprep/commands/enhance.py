@@ -58,12 +58,18 @@ class Enhancer:
     @functools.cached_property
     def step(self) -> Step:
         """The pixel work."""
-        dtype = np.uint16 if self.format == "tif" else np.uint8
-        apply = functools.partial(enhancement.enhance_image, recipe=self.recipe, dtype=dtype)
-        return Step(self.recipe.settings, apply, self._window, portable=True)
+        return Step(self.recipe.settings, self._apply, self._window, portable=True)
 
     def _window(self, pixels: Pixels) -> dict[str, Any]:
-        return {"window": enhancement.find_window(pixels, self.recipe.headroom)}
+        window = enhancement.recipe_window(pixels, self.recipe)
+        return {"window": tuple(window)} | ({"bends": window.bends} if window.bends else {})
+
+    def _apply(
+        self, pixels: Pixels, window: tuple[float, float], bends: enhancement.Bends = ()
+    ) -> Pixels:
+        dtype = np.uint16 if self.format == "tif" else np.uint8
+        shown = enhancement.Window(*window, bends)
+        return enhancement.enhance_image(pixels, self.recipe, dtype=dtype, window=shown)
 
     def product(self, sample: Sample, placing: Callable[[Sample], Placed]) -> Product:
         """Return the enhanced image of a sample. One that already is this is only copied.
@@ -164,7 +170,7 @@ def enhance(
 
 def _mirror(before: Sample, dataset: Dataset, layout: Format | None, sample: Sample) -> Placed:
     """Keep the source's own paths, unless the labels go into a layout of their own."""
-    if (layout and layout.name) != dataset.format or dataset.format == "coco":
+    if (layout and layout.name) != dataset.format or dataset.format in ("coco", "masks"):
         return place(sample, layout)
     suffix = posixpath.splitext(sample.name)[1]
     relative = input_name(before.path, dataset.root)

@@ -1,13 +1,25 @@
 from .fast import enhance_image
 from .fusion import fuse_exposures, fuse_virtual_exposures, virtual_exposures
 from .preview import preview_sheet
-from .recipe import RECIPES, Recipe, changed, load_recipe, stored_recipe
+from .recipe import RECIPES, Recipe, StoredRecipe, changed, load_recipe, stored_recipe
 from .stages import blend, emphasise, enhance_stages, quantise, unsharp_mask
-from .window import Window, find_window, normalise
+from .window import (
+    FIXED_LEAST_SHARE,
+    LEAST_SHARE,
+    Bends,
+    Window,
+    find_window,
+    normalise,
+    recipe_window,
+)
 
 __all__ = [
+    "FIXED_LEAST_SHARE",
+    "LEAST_SHARE",
     "RECIPES",
+    "Bends",
     "Recipe",
+    "StoredRecipe",
     "Window",
     "blend",
     "changed",
@@ -21,6 +33,7 @@ __all__ = [
     "normalise",
     "preview_sheet",
     "quantise",
+    "recipe_window",
     "stored_recipe",
     "unsharp_mask",
     "virtual_exposures",

@@ -1,12 +1,30 @@
-"""Gaussian blurs and the image pyramids of Burt and Adelson."""
+"""Gaussian blurs, even sampling, and the image pyramids of Burt and Adelson."""
 
+import functools
+import math
 from typing import Any, TypeAlias
 
 import cv2
+import numpy as np
 from numpy.typing import NDArray
 
 Plane: TypeAlias = NDArray[Any]
 """A 2-D array of grey values."""
+
+
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
+
+
+@functools.lru_cache(maxsize=32)
+def lattice(shape: tuple[int, ...], count: int) -> tuple[Plane, Plane]:
+    """Return the rows and columns of `count` places in a plane.
+
+    A golden-ratio lattice covers it evenly, yet unlike a grid it gives a dead row or column no
+    more than its true share.
+    """
+    index = np.arange(count)
+    turns = index * _GOLDEN_RATIO
+    return index * shape[0] // count, ((turns - np.floor(turns)) * shape[1]).astype(np.intp)
 
 
 def reduce(plane: Plane) -> Plane:

@@ -1,13 +1,13 @@
 """The settings of an enhancement. Importing this module loads neither NumPy nor OpenCV."""
 
 import os
-import tomllib
-from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from xrayprep.errors import UsageError, near_match
+from xrayprep.text import StrPath, read_toml
 
 MAX_ALPHA = 100
 _RANGES: dict[str, tuple[float, float]] = {
@@ -16,6 +16,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     "fusion_exposures": (2, 9),
     "fusion_contrast": (1, 8),
     "fusion_toe": (0.01, 10),
+    "emphasis_noise": (0, 1),
     "emphasis_gain": (0, 100),
     "emphasis_fine_gain": (0, 100),
     "emphasis_levels": (2, 10),
@@ -40,11 +41,13 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         fusion_contrast: Steepness of each exposure's response; 1 to 8.
         fusion_toe: Brightness added before the logarithm; 0.01 to 10. Smaller values favour
             dark, thick sections.
-        emphasis_gain: Multiple of the detail that is added to the image; 0 to 100.
-        emphasis_fine_gain: The same for the finest octave, which holds most noise; 0 to 100.
+        emphasis_noise: The amplitude to which each octave's noise is raised; 0 to 1. At 0 the
+            noise is not measured, and the next two gains are fixed.
+        emphasis_gain: The largest multiple of the noise that is added; 0 to 100.
+        emphasis_fine_gain: The same for the finest detail, such as hairline cracks; 0 to 100.
         emphasis_levels: Octaves that count as detail, which is then up to about
             `2 ** levels` pixels wide; 2 to 10.
-        emphasis_limit: Mean amplitude of nearby detail at which the gain is halved; 0.0001 to 1.
+        emphasis_limit: Mean amplitude of an edge at which that gain is halved; 0.0001 to 1.
         unsharp_amount: Multiple of the unsharp mask that is added; 0 to 10.
         unsharp_sigma: Standard deviation of the mask's blur in pixels; 0.3 to 16.
 
@@ -60,12 +63,13 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     fusion_exposures: int = 3
     fusion_contrast: float = 2.0
     fusion_toe: float = 0.25
-    emphasis_gain: float = 38.0
-    emphasis_fine_gain: float = 7.0
-    emphasis_levels: int = 4
-    emphasis_limit: float = 0.0025
-    unsharp_amount: float = 0.5
-    unsharp_sigma: float = 2.0
+    emphasis_noise: float = 0.02
+    emphasis_gain: float = 100.0
+    emphasis_fine_gain: float = 4.2
+    emphasis_levels: int = 5
+    emphasis_limit: float = 0.001
+    unsharp_amount: float = 0.3
+    unsharp_sigma: float = 3.2
 
     def __post_init__(self) -> None:
         for name, kind in Recipe.__annotations__.items():
@@ -85,17 +89,42 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     @property
     def settings(self) -> dict[str, Any]:
         """The recipe as images and manifests store it; `stored_recipe` reads it back."""
-        return msgspec.structs.asdict(self)
+        settings = msgspec.structs.asdict(self)
+        if not self.emphasis_noise:
+            del settings["emphasis_noise"]
+        return settings
+
+
+class StoredRecipe(Recipe, frozen=True, kw_only=True):
+    """A recipe as a file holds it. One without `emphasis_noise` has fixed gains."""
+
+    emphasis_noise: float = 0.0
+
+
+_FIXED = Recipe(
+    emphasis_noise=0,
+    emphasis_gain=38,
+    emphasis_fine_gain=7,
+    emphasis_levels=4,
+    emphasis_limit=0.0025,
+    unsharp_amount=0.5,
+    unsharp_sigma=2,
+)
 
 
 RECIPES: dict[str, Recipe] = {
     "default": Recipe(),
-    "strong": Recipe(alpha=4.0, emphasis_gain=55.0, emphasis_limit=0.0015),
+    "strong": Recipe(alpha=2.0),
+    "fixed": _FIXED,
+    "fixed-strong": replace(_FIXED, alpha=4.0, emphasis_gain=55.0, emphasis_limit=0.0015),
 }
-"""The built-in recipes: `default` for training data, `strong` for labelling by eye."""
+"""The built-in recipes: `default` for training data, `strong` for labelling by eye.
+
+`fixed` and `fixed-strong` do the same jobs without measuring the noise.
+"""
 
 
-def load_recipe(source: str | os.PathLike[str]) -> Recipe:
+def load_recipe(source: StrPath) -> Recipe:
     """Return a built-in recipe by name, or read one from a TOML file.
 
     The file's keys are `Recipe`'s attributes. Those left out come from the built-in recipe
@@ -106,34 +135,30 @@ def load_recipe(source: str | os.PathLike[str]) -> Recipe:
     """
     if isinstance(source, str) and source in RECIPES:
         return RECIPES[source]
-    path = Path(source)
-    try:
-        return _from_settings(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except FileNotFoundError:
+    if not os.path.exists(source):
         raise UsageError(
             f"no recipe {str(source)!r}{near_match(str(source), RECIPES)}: "
             f"give {', '.join(RECIPES)} or the path of a TOML file"
-        ) from None
-    except OSError as error:
-        raise UsageError(f"{path}: cannot read the recipe: {error.strerror}") from None
+        )
+    settings = read_toml(source)
+    try:
+        return _from_settings(settings)
     except UsageError as error:
-        raise UsageError(f"{path}: {error}") from None
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path}: not a UTF-8 TOML file: {error}") from None
+        raise UsageError(f"{source}: {error}") from None
 
 
 def _from_settings(settings: dict[str, Any]) -> Recipe:
     base = str(settings.pop("base", "default"))
     if base not in RECIPES:
         raise UsageError(
-            f"base must be {' or '.join(RECIPES)}, not {base!r}{near_match(base, RECIPES)}"
+            f"base must be one of {', '.join(RECIPES)}, not {base!r}{near_match(base, RECIPES)}"
         )
     return changed(RECIPES[base], settings)
 
 
 def stored_recipe(settings: dict[str, Any]) -> Recipe:
     """Return the recipe that an image or a manifest stores, or raise `UsageError`."""
-    return changed(Recipe(), settings)
+    return changed(_FIXED, settings)
 
 
 def changed(recipe: Recipe, settings: dict[str, Any]) -> Recipe:

@@ -4,13 +4,24 @@ Stages take and return 2-D float brightness, nominally from 0 to 1. They do not 
 defect in an overshoot would be lost; `quantise` clips once, at the end.
 """
 
+import cv2
 import numpy as np
 from numpy.typing import DTypeLike
 
-from xrayprep.enhancement.fusion import fuse_virtual_exposures
-from xrayprep.enhancement.pyramid import Plane, blur, collapse, expand, laplacian_pyramid, reduce
+from xrayprep.enhancement.fusion import detail_curve, fuse_virtual_exposures
+from xrayprep.enhancement.gains import coarse_detail, fine_curve, second_gain
+from xrayprep.enhancement.noise import fine_samples
+from xrayprep.enhancement.pyramid import (
+    Plane,
+    blur,
+    collapse,
+    expand,
+    gaussian_pyramid,
+    laplacian_pyramid,
+    reduce,
+)
 from xrayprep.enhancement.recipe import RECIPES, Recipe
-from xrayprep.enhancement.window import Window, find_window, normalise
+from xrayprep.enhancement.window import Window, normalise, recipe_window
 
 
 def emphasise(image: Plane, recipe: Recipe = RECIPES["default"]) -> Plane:
@@ -23,14 +34,29 @@ def emphasise(image: Plane, recipe: Recipe = RECIPES["default"]) -> Plane:
         image: Float brightness.
         recipe: Supplies the `emphasis_*` settings.
     """
-    finest, *coarser = laplacian_pyramid(image, recipe.emphasis_levels)[:-1]
-    added = [recipe.emphasis_fine_gain * finest, *(amplify(octave, recipe) for octave in coarser)]
-    emphasised: Plane = image + collapse(added)
+    emphasised: Plane = image + _detail(image, 1.0, recipe)
     return emphasised
 
 
+def _detail(image: Plane, white: float, recipe: Recipe) -> Plane:
+    """Return what emphasis adds to an image whose brightness runs from 0 to `white`."""
+    if not recipe.emphasis_noise:
+        finest, *coarser = laplacian_pyramid(image, recipe.emphasis_levels)[:-1]
+        amplified = (amplify(octave, recipe) for octave in coarser)
+        return collapse([recipe.emphasis_fine_gain * finest, *amplified])
+    image = image.astype(np.float32)
+    tones = np.linspace(0, white, 1024)
+    curved = np.interp(image, tones, fine_curve(tones, fine_samples(image), recipe) - tones)
+    finest, second = laplacian_pyramid(curved.astype(np.float32), 2)[:-1]
+    _, half, quarter, eighth = gaussian_pyramid(image, 3)
+    octave = half - expand(quarter, half.shape)
+    gain = second_gain(octave, cv2.convertScaleAbs(eighth, alpha=255 / white), np.ones(256), recipe)
+    second += octave * expand(expand(gain, quarter.shape), half.shape)
+    return collapse([finest, second, coarse_detail(quarter, white, recipe)])
+
+
 def amplify(octave: Plane, recipe: Recipe) -> Plane:
-    """Return what emphasis adds for one octave of detail, other than the finest.
+    """Return what a fixed gain adds for one octave of detail, other than the finest.
 
     The gain falls where the octave is strong in the neighbourhood, so the halo of an edge is
     bounded. Clipping the octave would bound it too, but would flatten a pore that lies on it.
@@ -82,17 +108,23 @@ def enhance_stages(
     Args:
         image: 2-D array of any integer or float type.
         recipe: The stages and their settings.
-        window: The values to show; by default `find_window(image, recipe.headroom)`.
+        window: The values to show; by default those of the part, as `find_window` finds them.
 
     Returns:
         Float32 brightness under `original`, then those of `fusion`, `emphasis` and `unsharp`
         that are switched on, then `blend`.
     """
-    result = original = normalise(image, window or find_window(image, recipe.headroom))
+    result = original = normalise(image, window or recipe_window(image, recipe))
     stages = {"original": original}
     if recipe.fusion:
         result = stages["fusion"] = fuse_virtual_exposures(result, recipe)
-    if recipe.emphasis:
+    if recipe.emphasis and recipe.fusion and recipe.emphasis_noise:
+        # Fusion leaves faint fringes beside walls, which gains this high would take for defects.
+        knots = np.linspace(0, 1, 1024)
+        tones = detail_curve(knots, recipe)
+        detail = _detail(np.interp(original, knots, tones), float(tones[-1]), recipe)
+        result = stages["emphasis"] = result + detail
+    elif recipe.emphasis:
         result = stages["emphasis"] = emphasise(result, recipe)
     if recipe.unsharp:
         result = stages["unsharp"] = unsharp_mask(result, recipe)

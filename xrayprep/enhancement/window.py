@@ -1,27 +1,47 @@
 """Choose the range of pixel values to show, and map it to brightness from 0 to 1."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import TypeAlias
 
 import cv2
+import msgspec
 import numpy as np
 
-from xrayprep.enhancement.pyramid import Plane
-from xrayprep.enhancement.recipe import RECIPES
+from xrayprep.enhancement.gaps import Scale, close_gaps
+from xrayprep.enhancement.pyramid import Plane, lattice
+from xrayprep.enhancement.recipe import RECIPES, Recipe
+
+LEAST_SHARE = 0.7
+FIXED_LEAST_SHARE = 0.25
+"""For recipes with fixed gains and the models of release 0.1, whose pictures should not move."""
 
 _BULK_SAMPLES = 128**2
 _EXTREME_SAMPLES = 512**2
 _NOISE_MARGIN = 3.5
-_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 # Sums and differences of values this large are still finite.
 _LARGEST = 1e300
 
 
-class Window(NamedTuple):
-    """The pixel values that become black and white."""
+Bends: TypeAlias = tuple[tuple[float, float], ...]
+
+
+class Window(msgspec.Struct, frozen=True):
+    """The pixel values that become black and white. It unpacks as those two.
+
+    Attributes:
+        low: The value that becomes black.
+        high: The value that becomes white.
+        bends: If the scale between them is not linear, ascending pairs of a value and its
+            brightness.
+    """
 
     low: float
     high: float
+    bends: Bends = ()
+
+    def __iter__(self) -> Iterator[float]:
+        return iter((self.low, self.high))
 
 
 def check_image(image: Plane) -> Plane:
@@ -34,21 +54,63 @@ def check_image(image: Plane) -> Plane:
     return image.astype(image.dtype.newbyteorder("="), copy=False)
 
 
-def find_window(image: Plane, headroom: float = RECIPES["default"].headroom) -> Window:
-    """Find a window that holds every structure in the image but ignores stray pixels.
+def find_window(
+    image: Plane, headroom: float = RECIPES["default"].headroom, *, least_share: float = LEAST_SHARE
+) -> Window:
+    """Find a window that follows the part, holds all its structures and ignores stray pixels.
 
     The bulk of the image, without its darkest and brightest 1%, is placed between `headroom`
     and `1 - headroom`. Pores and inclusions that stand out from it use the headroom and so do
     not move the window. It widens for anything over about ten pixels across that would use more
     than half of the headroom, such as a small, thick boss.
 
+    Where that would leave much of the window unused, captions, padding and saturation are left
+    out, and the gaps between the remaining surfaces are closed.
+
     Args:
         image: 2-D array of any integer or float type. NaN and infinity are ignored.
         headroom: Share of the window kept free at each end, from 0 to below 0.5.
+        least_share: The share of the range that surfaces must use for it to stay as it is.
     """
     image = check_image(image)
-    low, high = _bulk_range(image)
-    darkest, brightest = _despeckled_range(image, low, high)
+    rows, columns = lattice(image.shape, _BULK_SAMPLES)
+    pairs = np.stack(
+        [image[rows, columns], image[rows, np.maximum(columns - 1, 0)]], dtype=np.float64
+    )
+    if not np.isfinite(pairs[0]).any():
+        pairs = np.stack([_finite(image)] * 2)
+    bulk = _bulk_range(pairs)
+    sample, origin, unit = _despeckled(image, *bulk)
+    if not sample.size:
+        return _around(image, bulk, bulk, headroom)
+    darkest, brightest = _finite(origin + unit * np.array(cv2.minMaxLoc(sample)[:2]))
+    scale = close_gaps(sample, least_share)
+    if scale is None:
+        return _around(image, bulk, (darkest, brightest), headroom)
+
+    scale = Scale(origin + unit * scale.values, origin + unit * scale.closed)
+    rounding = 1e-6 * (brightest - darkest)
+    live = ((darkest + rounding < pairs) & (pairs < brightest - rounding)).all(0)
+    ends = scale.closed[0], scale.closed[-1]
+    bulk = _bulk_range(scale.close(pairs[:, live])) if live.any() else ends
+    low, high = _around(image, bulk, ends, headroom)
+    knots = zip(scale.values[1:-1].tolist(), scale.closed[1:-1].tolist(), strict=True)
+    bends = tuple((value, (at - low) / (high - low)) for value, at in knots if low < at < high)
+    low, high = scale.open(np.array([low, high])).tolist()
+    return Window(low, high, bends)
+
+
+def recipe_window(image: Plane, recipe: Recipe) -> Window:
+    """Find the window in which a recipe shows an image."""
+    least_share = LEAST_SHARE if recipe.emphasis_noise else FIXED_LEAST_SHARE
+    return find_window(image, recipe.headroom, least_share=least_share)
+
+
+def _around(
+    image: Plane, bulk: tuple[float, float], extremes: tuple[float, float], headroom: float
+) -> Window:
+    """Return the linear window around the bulk that does not clip the extremes."""
+    (low, high), (darkest, brightest) = bulk, map(float, extremes)
     slack = 0.5 * headroom * (max(high, brightest) - min(low, darkest))
     low, high = min(low, darkest + slack), max(high, brightest - slack)
     if not low < high:
@@ -58,20 +120,25 @@ def find_window(image: Plane, headroom: float = RECIPES["default"].headroom) -> 
 
 
 def normalise(image: Plane, window: Window | None = None) -> Plane:
-    """Map pixel values linearly to float32 brightness from 0 to 1.
+    """Map pixel values to float32 brightness from 0 to 1.
 
     Args:
         image: 2-D array of any integer or float type. NaN becomes 0.
         window: Values outside it are clipped. By default it is `find_window(image)`.
     """
     image = check_image(image)
-    low, high = find_window(image) if window is None else window
+    window = find_window(image) if window is None else window
+    low, high = window
     if not low < high:
         raise ValueError(f"a window's low end must be below its high end, not {low} and {high}")
     with np.errstate(over="ignore", invalid="ignore"):
         # Double precision keeps a faint signal that rides on a large offset.
-        shifted = np.subtract(image, low, dtype=np.float64)
-        shifted /= high - low
+        if isinstance(window, Window) and window.bends:
+            values, levels = zip((low, 0), *window.bends, (high, 1), strict=True)
+            shifted = np.interp(image, values, levels)
+        else:
+            shifted = np.subtract(image, low, dtype=np.float64)
+            shifted /= high - low
         brightness: Plane = shifted.astype(np.float32)
     brightness[np.isnan(brightness)] = 0
     np.clip(brightness, 0, 1, out=brightness)
@@ -83,19 +150,9 @@ def _finite(values: Plane) -> Plane:
     return np.clip(values[np.isfinite(values)].astype(np.float64), -_LARGEST, _LARGEST)
 
 
-def _bulk_range(image: Plane) -> tuple[float, float]:
-    """Return about the 1st and 99th percentiles, widened by the noise."""
-    # A golden-ratio lattice covers the image evenly, yet unlike a grid it gives a dead row or
-    # column no more than its true share.
-    height, width = image.shape
-    index = np.arange(_BULK_SAMPLES)
-    turns = index * _GOLDEN_RATIO
-    rows = index * height // _BULK_SAMPLES
-    columns = ((turns - np.floor(turns)) * width).astype(np.intp)
-    sample = image[rows, columns]
-    values = np.sort(_finite(sample))
-    if not values.size:
-        values = np.sort(_finite(image))
+def _bulk_range(pairs: Plane) -> tuple[float, float]:
+    """Return about the 1st and 99th percentiles of neighbouring pixels, widened by the noise."""
+    values = np.sort(_finite(pairs[0]))
     if not values.size:
         return 0.0, 0.0
     # Averaging a run of ranks keeps the result steady where the histogram has gaps.
@@ -103,21 +160,21 @@ def _bulk_range(image: Plane) -> tuple[float, float]:
     middle = values[values.size // 2]
     low, high = (float(middle + (tail[run] - middle).mean()) for tail in (values, values[::-1]))
 
-    neighbours = image[rows, np.maximum(columns - 1, 0)]
-    left, right = (np.clip(side.astype(np.float64), low, high) for side in (neighbours, sample))
+    right, left = np.clip(pairs, low, high)
     jumps = np.sort(_finite(np.abs(left - right)))
     # The largest jumps are edges and stray pixels, not noise.
     margin = _NOISE_MARGIN * float(jumps[: 1 + jumps.size * 9 // 10].mean()) if jumps.size else 0.0
     return low - margin, high + margin
 
 
-def _despeckled_range(image: Plane, low: float, high: float) -> tuple[float, float]:
-    """Return the extremes that survive a median filter; `low` and `high` bound the bulk."""
+def _despeckled(image: Plane, low: float, high: float) -> tuple[Plane, float, float]:
+    """Return a median-filtered grid of pixels, with the origin and the unit of its values.
+
+    `low` and `high` bound the bulk.
+    """
     # A 3 × 3 median removes specks up to twice the step across, and lines one step wide.
     step = max(2, math.isqrt(image.size // _EXTREME_SAMPLES))
     sample = image[::step, ::step]
-    if min(sample.shape) < 3:
-        return low, high
     if sample.dtype in (np.uint8, np.uint16, np.int16):
         origin, unit = 0.0, 1.0
     else:
@@ -127,12 +184,7 @@ def _despeckled_range(image: Plane, low: float, high: float) -> tuple[float, flo
             sample = (np.subtract(sample, origin, dtype=np.float64) / unit).astype(np.float32)
         sample[~np.isfinite(sample)] = 0
     # The filter repeats the outermost line, which would let a dead one through.
-    despeckled = cv2.medianBlur(np.ascontiguousarray(sample), 3)[1:-1, 1:-1]
-    darkest, brightest = (
-        min(max(origin + unit * extreme, -_LARGEST), _LARGEST)
-        for extreme in cv2.minMaxLoc(despeckled)[:2]
-    )
-    return darkest, brightest
+    return cv2.medianBlur(np.ascontiguousarray(sample), 3)[1:-1, 1:-1], origin, unit
 
 
 def _flat_window(image: Plane, level: float) -> Window:

@@ -1,0 +1,97 @@
+"""Finding the grey values that a part does not use.
+
+A caption, a lead marker, a collimator's shadow or the open beam can lie far from the part's
+values, and only a steep edge crosses what is between. A thick boss lies there too, and no rule
+tells it from a marker. So nothing with noise in it is clipped: the gaps are closed instead, and
+every surface keeps the same slope.
+"""
+
+import math
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from xrayprep.enhancement.pyramid import Plane, lattice
+
+_FIRST_PLACES = 4096
+_SURFACE_SIDE = 5
+_MOST_ROUNDS = 12
+_SETTLED = 0.95
+# A slope is a surface, not an edge, if it takes this share of the image's side to cross the range.
+_SURFACE_LENGTH = 1 / 12
+# So is one that is at most this many times as steep as most of the image, noise included.
+_USUAL_STEEPNESS = 3
+# A closed gap is this share of the scale, or this many times the noise if that is more.
+_GAP_SHARE = 0.08
+_GAP_NOISE = 6
+# This share of it keeps the full slope at each end, for the defects of the surface beside it.
+_GAP_SHOULDER = 0.4
+
+
+class Scale(NamedTuple):
+    """A grey scale without gaps.
+
+    Attributes:
+        values: Pixel values, ascending from the darkest surface to the brightest.
+        closed: Where each lies once the gaps are closed, in the same unit and from the same start.
+    """
+
+    values: Plane
+    closed: Plane
+
+    def close(self, values: Plane) -> Plane:
+        """Move pixel values onto the scale. Beyond its ends they keep their distances."""
+        moved: Plane = values + np.interp(values, self.values, self.closed - self.values)
+        return moved
+
+    def open(self, closed: Plane) -> Plane:
+        """Undo `close`."""
+        return Scale(self.closed, self.values).close(closed)
+
+
+def close_gaps(sample: Plane, least_share: float) -> Scale | None:
+    """Return a scale for an image's surfaces, or None if they use `least_share` of its range.
+
+    Args:
+        sample: The image on a coarse grid, without specks; uint8, uint16, int16 or float32.
+        least_share: From 0 to 1.
+    """
+    darkest, brightest = cv2.minMaxLoc(sample)[:2]
+    square = np.ones((_SURFACE_SIDE, _SURFACE_SIDE), np.uint8)
+    planes = sample, cv2.morphologyEx(sample, cv2.MORPH_GRADIENT, square)
+    gentle = (_SURFACE_SIDE - 1) / (_SURFACE_LENGTH * math.sqrt(sample.size))
+    length = brightest - darkest
+    # More places can only fill gaps, so a few of them settle it for most images.
+    for places in (lattice(sample.shape, _FIRST_PLACES), ...):
+        values, steepness = (plane[places].astype(np.float64) for plane in planes)
+        # Captions, padding and saturation have no noise, and lie at the very ends.
+        live = (darkest < values) & (values < brightest)
+        values, steepness = values[live], steepness[live]
+        if values.size and _scale(values, steepness, gentle, length)[1] >= least_share * length:
+            return None
+    if not values.size or values.min() == values.max():
+        return None
+    # What counts as steep depends on the scale's length, so each round looks closer.
+    for _ in range(_MOST_ROUNDS):
+        longer = length
+        scale, length = _scale(values, steepness, gentle, longer)
+        if length > _SETTLED * longer:
+            break
+    return scale
+
+
+def _scale(values: Plane, steepness: Plane, gentle: float, length: float) -> tuple[Scale, float]:
+    """Return the scale, and its length, for places that are judged by a scale of `length`."""
+    ranked = np.sort(steepness[:: 1 + steepness.size // _FIRST_PLACES])
+    noise, usual = ranked[ranked.size // 4], ranked[ranked.size * 3 // 4]
+    flat = steepness <= max(gentle * length, _USUAL_STEEPNESS * usual)
+    surfaces = np.sort(np.append(values[flat], (values.min(), values.max())))
+    width = max(_GAP_SHARE * length, _GAP_NOISE * noise)
+    wide = np.flatnonzero(np.diff(surfaces) > width)
+    starts = surfaces[wide] + _GAP_SHOULDER * width
+    stops = surfaces[wide + 1] - _GAP_SHOULDER * width
+    knots = np.concatenate([surfaces[:1], np.stack([starts, stops], 1).ravel(), surfaces[-1:]])
+    steps = np.diff(knots)
+    steps[1::2] = (1 - 2 * _GAP_SHOULDER) * width
+    return Scale(knots, knots[0] + np.append(0, np.cumsum(steps))), float(steps.sum())
