@@ -56,7 +56,7 @@ def cnr(picture, mask):
 
 
 def with_cracks(image, seed=0):
-    """Return the image with dark lines 1 or 2 pixels wide and 2 to 5 grains deep, and their mask."""
+    """Add dark lines 1 or 2 pixels wide and 2 to 5 grains deep; also return their mask."""
     rng = np.random.default_rng(seed)
     cracked, mask = image.astype(np.float32), np.zeros(image.shape, bool)
     fine = cracked - cv2.GaussianBlur(cracked, (0, 0), 3)

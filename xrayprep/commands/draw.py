@@ -10,10 +10,10 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from xrayprep.dataset.manifest import MANIFEST_NAME, digest_of, read_manifest
+from xrayprep.dataset.manifest import digest_of
 from xrayprep.dataset.model import Dataset, Sample
 from xrayprep.drawing import draw_annotations, font_for
-from xrayprep.errors import FileError, OutputError, UsageError
+from xrayprep.errors import UsageError
 from xrayprep.findings import Finding, errors_in
 from xrayprep.formats.read_options import ReadOptions, Src
 from xrayprep.formats.registry import Placed, in_split
@@ -80,7 +80,6 @@ def draw(
     if format not in ("png", "jpg"):
         raise UsageError(f"--format must be png or jpg, not {format!r}")
     check_apart(source, output)
-    _refuse_dataset(Path(output))
     dataset = load(source, read, skip_bad=True)
     if names:
         _warn_of_missing_font(dataset)
@@ -124,16 +123,6 @@ def _digest(sample: Sample, ids: dict[str, int], *, names: bool) -> str:
         for each in sample.defects
     ]
     return digest_of(msgspec.json.encode(labels, enc_hook=float))
-
-
-def _refuse_dataset(output: Path) -> None:
-    """Refuse even under --force: a run removes what earlier runs made from the same inputs."""
-    try:
-        records = read_manifest(output / MANIFEST_NAME).records
-    except FileError:
-        return  # There is none, or it is damaged, which opening the folder reports.
-    if any(record.role != "preview" for record in records.values()):
-        raise OutputError(f"{output} holds a dataset; draw into a folder of its own")
 
 
 def _warn_of_missing_font(dataset: Dataset) -> None:

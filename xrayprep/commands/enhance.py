@@ -16,7 +16,7 @@ from xrayprep.dataset.model import Dataset, Sample
 from xrayprep.enhancement.recipe import Recipe, load_recipe
 from xrayprep.errors import FileError, UsageError
 from xrayprep.findings import Finding, finding
-from xrayprep.formats.entries import take_split
+from xrayprep.formats import take_split
 from xrayprep.formats.read_options import ReadOptions, Src
 from xrayprep.formats.registry import FORMATS, Format, Placed, in_split
 from xrayprep.images.pixels import Pixels
