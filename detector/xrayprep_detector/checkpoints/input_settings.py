@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 import msgspec
 
-from xrayprep.enhancement import Recipe
+from xrayprep.enhancement import FIXED_LEAST_SHARE, StoredRecipe, stored_recipe
+from xrayprep.errors import UsageError
 from xrayprep_detector.models.config import STRIDE
 
 MAX_IMAGE_SIZE = 8192
@@ -24,7 +25,7 @@ class Enhancement(msgspec.Struct, frozen=True):
         jpeg_quality: The quality, if they were saved as JPEG.
     """
 
-    recipe: Recipe
+    recipe: StoredRecipe
     bits: int = 8
     jpeg_quality: int | None = None
 
@@ -55,12 +56,15 @@ class Preprocessing(msgspec.Struct, frozen=True):
         enhancement: What raw images go through, if the training images were enhanced.
         tiling: How tiles cover an image. Without it, an image keeps its aspect ratio and is
             scaled until its long side equals the canvas's.
+        least_share: As in `find_window`. The default is for files that do not state it, so that
+            their models keep the window that they were trained with.
     """
 
     canvas: tuple[_Side, _Side]
     window: bool = False
     enhancement: Enhancement | None = None
     tiling: Tiling | None = None
+    least_share: Annotated[float, msgspec.Meta(ge=0, le=1)] = FIXED_LEAST_SHARE
 
     @property
     def overlap(self) -> int:
@@ -73,5 +77,8 @@ class Preprocessing(msgspec.Struct, frozen=True):
 
     def expects(self, recipe: dict[str, Any]) -> bool:
         """Return whether these are the settings that enhanced the training images."""
-        own = self.enhancement and self.enhancement.recipe
-        return own is not None and all(getattr(own, k, None) == v for k, v in recipe.items())
+        own = self.enhancement and self.enhancement.recipe.settings
+        try:
+            return own == stored_recipe(recipe).settings
+        except UsageError:
+            return False

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from xrayprep import enhancement
 from xrayprep.dataset import Sample
-from xrayprep.enhancement import Recipe, changed
+from xrayprep.enhancement import LEAST_SHARE, StoredRecipe, stored_recipe
 from xrayprep.errors import InputError, UsageError
 from xrayprep.geometry import Boxes, Transform, scale_image, transform_image
 from xrayprep.images import JPEG_QUALITY, Pixels, decode_image, encode_image
@@ -49,7 +49,8 @@ def prepare_image(pixels: Pixels, preprocessing: Preprocessing, *, enhanced: boo
     elif pixels.dtype == np.uint16 and enhanced:
         levels = pixels
     else:
-        levels = np.rint(enhancement.normalise(pixels) * WHITE).astype(np.uint16)
+        window = enhancement.find_window(pixels, least_share=preprocessing.least_share)
+        levels = np.rint(enhancement.normalise(pixels, window) * WHITE).astype(np.uint16)
     return Prepared(scale_image(levels, size), original)
 
 
@@ -109,15 +110,18 @@ def preprocessing_for(
     check_one_recipe(samples)
     header = samples[0].header
     if header.recipe is None:
-        return Preprocessing(canvas, any(each.header.bits > 8 for each in samples), tiling=tiling)
+        deep = any(each.header.bits > 8 for each in samples)
+        return Preprocessing(canvas, deep, None, tiling, LEAST_SHARE)
     try:
-        recipe = changed(Recipe(), header.recipe)
+        recipe = msgspec.convert(stored_recipe(header.recipe).settings, StoredRecipe)
     except UsageError as error:
         raise InputError(
             f"{samples[0].path}: its enhancement cannot be repeated: {error}"
         ) from None
     quality = jpeg_quality if header.format == "jpeg" else None
-    return Preprocessing(canvas, False, Enhancement(recipe, header.bits, quality), tiling)
+    return Preprocessing(
+        canvas, False, Enhancement(recipe, header.bits, quality), tiling, LEAST_SHARE
+    )
 
 
 def check_one_recipe(samples: Sequence[Sample]) -> None:

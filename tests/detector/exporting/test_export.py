@@ -10,7 +10,7 @@ import torch
 
 from helpers import parts, save, texture
 from xrayprep import InputError, UsageError
-from xrayprep.enhancement.recipe import Recipe
+from xrayprep.enhancement import StoredRecipe
 from xrayprep.store.files import write_sealed
 from xrayprep_detector import Detector, ModelCard
 from xrayprep_detector.boxes import Detections
@@ -37,7 +37,7 @@ CARDS = {
         name="lmhd",
         config=msgspec.structs.replace(LMHD_TINY, depths=(0, 0, 0, 1)),
         classes=("crack", "pore"),
-        preprocessing=Preprocessing(CANVAS, True, Enhancement(Recipe(), 8, 90), TILING),
+        preprocessing=Preprocessing(CANVAS, True, Enhancement(StoredRecipe(), 8, 90), TILING),
         training=TrainingInfo(images=("0123456789ab",), allow_leaks=True, long_sides=(90, 100)),
     ),
 }
@@ -246,6 +246,7 @@ def test_detect_and_evaluate_need_no_torch(exported, tmp_path, monkeypatch):
 
 TELEMETRY = """
 import os, sys
+from xrayprep.enhancement import StoredRecipe
 from xrayprep_detector import Detector
 class Watcher:
     def find_spec(self, name, *_):

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -69,6 +70,21 @@ def test_a_raw_image_becomes_exactly_its_enhanced_copy(tmp_path, kind):
     assert (other.prepared.levels == other.pixels).all()
     assert not other.findings
     assert load_image(enhanced[0], PLAIN, None).findings[0].code == "already-enhanced"
+
+
+@pytest.mark.parametrize(("recipe", "other"), [("default", "fixed"), ("fixed", "default")])
+def test_a_stored_card_keeps_its_recipe_and_knows_another(tmp_path, recipe, other):
+    labelled(tmp_path / "raw/a.tif")
+    [own], [foreign] = (
+        xrayprep.enhance(tmp_path / "raw", tmp_path / name, recipe=name).dataset.samples
+        for name in (recipe, other)
+    )
+    text = msgspec.json.encode(preprocessing_for([own], (96, 64)))
+    stored = msgspec.json.decode(text, type=Preprocessing)
+    raw = load_image(xrayprep.load(tmp_path / "raw").samples[0], stored, None)
+    assert (raw.prepared.levels == xrayprep.sample_pixels(own)).all()
+    assert stored.expects(own.header.recipe) and not stored.expects(foreign.header.recipe)
+    assert not stored.expects({"of a later release": 1})
 
 
 def test_strong_shrinking_skips_no_pixel():
