@@ -23,6 +23,7 @@ from xrayprep_cli import (
     train,
     validate,
 )
+from xrayprep_cli.help import PanelCommand
 
 _COMMANDS = (
     prepare,
@@ -46,12 +47,13 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    epilog="Example: xrayprep prepare raw/ -o dataset/",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _module in _COMMANDS:
     _name = _module.__name__.rpartition(".")[2].replace("_", "-")
     _summary = (_module.command.__doc__ or "").partition("\n")[0]
-    app.command(_name, short_help=_summary)(_module.command)
+    app.command(_name, cls=PanelCommand, short_help=_summary)(_module.command)
 
 
 def _print_version(asked: bool) -> None:

@@ -19,7 +19,7 @@ from xrayprep_cli.console import progress_bar
 from xrayprep_cli.piping import piped_paths
 
 if TYPE_CHECKING:
-    from xrayprep import Augmentation, ReadOptions, Recipe, Rules, RunOptions
+    from xrayprep import ReadOptions, Recipe, Rules, RunOptions
 
 LabelFormat = Literal["coco", "labelme", "yolo", "voc", "masks"]
 SourceFormat = Literal["coco", "labelme", "yolo", "voc", "masks", "table", "cvat", "label-studio"]
@@ -34,7 +34,7 @@ Out = Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="The fo
 To = Annotated[
     LabelFormat | None, typer.Option(help="The label format to write; by default the source's.")
 ]
-Seed = Annotated[int, typer.Option(help="The same seed gives the same bytes.")]
+Seed = Annotated[int, typer.Option(metavar="N", help="The same seed gives the same bytes.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Workers = Annotated[
     int | None,
@@ -55,19 +55,19 @@ Force = Annotated[
 SkipBad = Annotated[
     bool, typer.Option("--skip-bad", help="Leave out bad files and shapes instead of failing.")
 ]
-Ratios = Annotated[str, typer.Option(metavar="A:B:C", help="The shares of train, val and test.")]
 GroupBy = Annotated[
     str | None,
     typer.Option(
-        metavar="folder|REGEX",
-        help="Images of one folder, or with equal captures, are one part and stay in one split.",
+        metavar="HOW",
+        help="What makes images one part, which stays in one split: folder, a regular "
+        "expression whose captures are equal, or none. By default the names decide.",
     ),
 ]
 ImageFormat = Annotated[
     Literal["jpg", "png", "tif"],
     typer.Option("--format", help="jpg and png have 8 bits; tif has 16."),
 ]
-Quality = Annotated[int, typer.Option(min=1, max=100, help="JPEG quality.")]
+Quality = Annotated[int, typer.Option(min=1, max=100, metavar="N", help="JPEG quality.")]
 
 
 def grouped(
@@ -276,22 +276,6 @@ def enhancing(
             raise UsageError(f"--set takes NAME=NUMBER, not {text!r}") from None
     flags = {"alpha": alpha, "fusion": fusion, "emphasis": emphasis, "unsharp": unsharp}
     return changed(load_recipe(recipe), changes | {k: v for k, v in flags.items() if v is not None})
-
-
-def augmenting(
-    copies: Annotated[int, typer.Option(help="Copies of each image, besides the original.")] = 2,
-    max_shift: Annotated[
-        float, typer.Option(help="The longest shift, as a share of each side.")
-    ] = 0.1,
-    flips: Annotated[bool, typer.Option(help="Mirror the copies.")] = True,
-    quarter_turns: Annotated[
-        bool, typer.Option("--quarter-turns", help="Also turn them by 90 degrees.")
-    ] = False,
-) -> "Augmentation":
-    """Return how copies differ from their source."""
-    from xrayprep import Augmentation
-
-    return Augmentation(copies, max_shift, flips, quarter_turns)
 
 
 Config = Annotated[

@@ -26,43 +26,49 @@ def command(
     ] = None,
     count: Annotated[
         int | None,
-        typer.Option(min=1, help="The number of new images: 20, or with --onto one of each."),
+        typer.Option(
+            min=1, metavar="N", help="The number of new images: 20, or with --onto one of each."
+        ),
     ] = None,
     seed: options.Seed = 0,
-    size: Annotated[int | None, typer.Option(help="Wheels: pixels a side; 2048.")] = None,
+    size: Annotated[
+        int | None, typer.Option(metavar="PIXELS", help="Pixels a side; by default 2048.")
+    ] = None,
     sound_share: Annotated[
-        float | None, typer.Option(min=0, max=1, help="Wheels: the share without a defect; 0.2.")
+        float | None,
+        typer.Option(
+            min=0, max=1, metavar="SHARE", help="The share without a defect; by default 0.2."
+        ),
     ] = None,
     kind: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="NAME", help="Wheels: only pore, shrinkage, crack or inclusion. Repeatable."
-        ),
+        typer.Option(metavar="NAME", help="Only pore, shrinkage, crack or inclusion. Repeatable."),
     ] = None,
     defect_size: Annotated[
         tuple[float, float] | None,
         typer.Option(
-            metavar="MIN MAX", help="Wheels: a defect's length in pixels; by default by its kind."
+            metavar="MIN MAX", help="A defect's length in pixels; by default by its kind."
         ),
     ] = None,
     contrast: Annotated[
         tuple[float, float] | None,
-        typer.Option(metavar="MIN MAX", help="Wheels: a defect's peak over the noise; 4 10."),
+        typer.Option(metavar="MIN MAX", help="A defect's peak over the noise; by default 4 10."),
     ] = None,
     defects: Annotated[
         tuple[int, int] | None,
-        typer.Option(metavar="MIN MAX", help="With --onto: new defects per copy; 1 4."),
+        typer.Option(metavar="MIN MAX", help="New defects per copy; by default 1 4."),
     ] = None,
     moved_share: Annotated[
         float | None,
         typer.Option(
             min=0,
             max=1,
-            help="With --onto: the share that are real ones, moved; 0.5 if SRC is split, else 0.",
+            metavar="SHARE",
+            help="The share that are real ones, moved; 0.5 if SRC is split, else 0.",
         ),
     ] = None,
     negative: Annotated[
-        bool, typer.Option("--negative", help="With --onto: thick metal is bright, as on film.")
+        bool, typer.Option("--negative", help="Thick metal is bright, as on film.")
     ] = False,
     to: Annotated[
         options.LabelFormat | None,
