@@ -13,7 +13,7 @@ from pathlib import Path
 from xrayprep.dataset.manifest import MANIFEST_NAME
 from xrayprep.errors import InputError, UsageError
 from xrayprep.findings import Finding, finding
-from xrayprep.formats.masks.find_masks import find_masks
+from xrayprep.formats.find_masks import find_masks
 from xrayprep.formats.origin import ORIGINS_NAME
 from xrayprep.formats.paths import absolute, before_upload, fold
 from xrayprep.formats.read_options import ReadOptions

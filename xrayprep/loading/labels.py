@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from xrayprep.errors import FileError
 from xrayprep.formats.entries import Entry, LoadContext
+from xrayprep.formats.find_masks import AFFIX
 from xrayprep.formats.listing import OPAQUE_LABEL_SUFFIXES
-from xrayprep.formats.masks.find_masks import AFFIX
 from xrayprep.formats.registry import READERS, reader_named
 from xrayprep.loading.locating import locate_images
 from xrayprep.text import read_text

@@ -23,8 +23,8 @@ from xrayprep.findings import finding
 from xrayprep.formats import layout
 from xrayprep.formats.class_files import LABELMAP, listed_classes, read_class_list, read_labelmap
 from xrayprep.formats.entries import SOLE_CLASS, Entry, LoadContext
+from xrayprep.formats.find_masks import AFFIX, MASK_FOLDER
 from xrayprep.formats.image_sets import read_image_sets
-from xrayprep.formats.masks.find_masks import AFFIX, MASK_FOLDER
 from xrayprep.formats.masks.write_masks import BACKGROUND, CLASS_LIST, IGNORE, VOID
 from xrayprep.formats.origin import ORIGIN_KEY, ORIGINS
 from xrayprep.formats.paths import absolute, best_matches, number_in, split_named
