@@ -19,7 +19,7 @@ from xrayprep.errors import FileError
 from xrayprep.findings import finding
 from xrayprep.formats.listing import Listing
 from xrayprep.formats.origin import Origin
-from xrayprep.formats.paths import before_upload, best_matches, fold
+from xrayprep.formats.paths import before_upload, best_matches, fold, take_split
 from xrayprep.formats.read_options import ReadOptions
 from xrayprep.images.header import Header
 from xrayprep.text import StrPath, read_text
