@@ -36,7 +36,7 @@ def confirm(first: Pixels, second: Pixels, proposed: Alignment) -> Alignment | N
     size = math.sqrt(one.size)
     coarse, fine = (max(1, size / each) for each in (_THUMBNAIL_SIZE, _FINE_SIZE))
     reduced = _reduced(one, fine), _reduced(other, fine * proposed.scale)
-    thumbnails = [_reduced(each, coarse / fine) for each in reduced]
+    thumbnails = _reduced(reduced[0], coarse / fine), _reduced(reduced[1], coarse / fine)
     alignment = proposed.refined(*thumbnails)
     if coarse > 2.5:
         alignment = alignment.refined(*reduced, proposed)  # Clipping can mislead a thumbnail.

@@ -135,8 +135,8 @@ def _candidates(fingerprints: Sequence[Fingerprint], sets: Sequence[int]) -> lis
     found = find_candidates(fingerprints, sets)
     for pair, clear in nearest_thumbnails([each.thumbnail for each in fingerprints]).items():
         shapes = fingerprints[pair[0]].shape, fingerprints[pair[1]].shape
-        # A small image whose noise is gone could not be confirmed anyway.
-        if clear or min(*shapes[0], *shapes[1]) >= MIN_BINNED_SIDE:
+        # Keypoints miss a copy whose noise was aliased or erased. Only a large one survives that.
+        if clear or shapes[0] != shapes[1] or min(shapes[0]) >= MIN_BINNED_SIDE:
             weight = _STRONG_WEIGHT if clear else _LOOKALIKE_WEIGHT
             found.append(Candidate(*pair, Alignment(*shapes, stretch(*shapes)), weight))
     return sorted(found, key=lambda candidate: -candidate.weight)

@@ -35,6 +35,7 @@ _COARSE_WEIGHTS = np.array([0.25, 0.5, 0.25, 0, 0])  # the rings that JPEG keeps
 _MAX_NOISE_SLOPE = 3.0  # power in the first ring over that in the third
 _LETTERING_POWER = 50
 _ERASED_POWER = 8
+_MAX_JPEG_POWER = 200  # JPEG keeps louder noise whole
 _KEPT_POWER = 0.5
 _ROUNDING_POWER = 0.25  # rounding alone gives 1/12 of a squared step
 
@@ -133,7 +134,7 @@ def same_noise(one: Pixels, other: Pixels, alignment: Alignment, gain: float | N
         if gain and _second_frame(found.brightness[0], gain * found.brightness[1], found.coarse):
             return False
         noisy = found.coarse[found.noisy]
-        plenty = len(noisy) >= max(6, (0.05 if binning == 1 else 0.15) * len(found.coarse))
+        plenty = len(noisy) >= max(5 + 3 * binning, (0.05 if binning == 1 else 0.15) * len(found.coarse))
         if plenty and _noise_agrees(found):
             return not _own_noise(found, still=gain is not None, resampled=not alignment.on_grid)
         if _kept_noise_agrees(found, binning):
@@ -183,7 +184,8 @@ def _kept_noise_agrees(found: Agreement, binning: int) -> bool:
     noise first, whereas a fixed pattern is shared alike at every frequency. Misaligned by a pixel,
     its finest noise is opposed, which must not pass for absent.
     """
-    kept = found.coarse[found.noisy & (found.power.min(axis=0) > _KEPT_POWER * binning**2)]
+    power = found.power.min(axis=0) / binning**2
+    kept = found.coarse[found.noisy & (power > _KEPT_POWER) & (power < _MAX_JPEG_POWER)]
     if len(kept) < 12 or len(found.coarse) < 100 or _quantile(found.coarse, 0.1) <= 0:
         return False
     typical = _quantile(found.coarse[found.noisy], 0.5)
