@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -16,6 +17,7 @@ from xrayprep.images.pixels import Pixels
 _THUMBNAIL_SIZE = 100  # the square root of the area
 _FINE_SIZE = 400
 _MAX_SIDE = 2**15 - 2  # of what OpenCV warps
+_ALIASING_SCALE = 1.4
 _ON_GRID = 0.4  # pixels
 _NEAR_GRID = 2
 _CAMERA_SHAKE = 2.5  # pixels by which the frames of a fixed camera may differ
@@ -40,10 +42,15 @@ def confirm(first: Pixels, second: Pixels, proposed: Alignment) -> Alignment | N
     alignment = proposed.refined(*thumbnails)
     if coarse > 2.5:
         alignment = alignment.refined(*reduced, proposed)  # Clipping can mislead a thumbnail.
+    other = other[:_MAX_SIDE, :_MAX_SIDE]
+    if fine == 1 and alignment.scale > _ALIASING_SCALE:
+        # Shrunk without a filter, a copy agrees with its source only when sampled just as it was.
+        sampled = np.nan_to_num(alignment.warp(other), nan=float(reduced[1].mean()))
+        rest = Alignment(one.shape, one.shape, np.eye(3)).refined(one, sampled)
+        alignment = replace(alignment, matrix=alignment.matrix @ rest.matrix)
     alignment = alignment.snapped(max(_ON_GRID, max(first.shape) / 2000))
     still = abs(alignment.matrix - np.eye(3)) @ (size, size, 1) < _CAMERA_SHAKE
     gain = other_step / step if still.all() and not proposed.inverted else None
-    other = other[:_MAX_SIDE, :_MAX_SIDE]
     if same_noise(one, other, alignment, gain):
         # Reduced after warping, it has the aliasing that a careless resize gave the copy.
         scenes = (_reduced(each, coarse) for each in (one, alignment.warp(other)))

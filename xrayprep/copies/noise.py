@@ -134,7 +134,9 @@ def same_noise(one: Pixels, other: Pixels, alignment: Alignment, gain: float | N
         if gain and _second_frame(found.brightness[0], gain * found.brightness[1], found.coarse):
             return False
         noisy = found.coarse[found.noisy]
-        plenty = len(noisy) >= max(5 + 3 * binning, (0.05 if binning == 1 else 0.15) * len(found.coarse))
+        plenty = len(noisy) >= max(
+            5 + 3 * binning, (0.05 if binning == 1 else 0.15) * len(found.coarse)
+        )
         if plenty and _noise_agrees(found):
             return not _own_noise(found, still=gain is not None, resampled=not alignment.on_grid)
         if _kept_noise_agrees(found, binning):
@@ -161,12 +163,15 @@ def _contradicts(found: Agreement, share: float) -> bool:
 def _detail_agrees(found: Agreement) -> bool:
     """Judge images that have no plain noise, being all edges or all soft texture.
 
-    Agreement must hold to the finest detail, or over more tiles than edges are likely to fill.
+    Agreement must hold to the finest detail, over more tiles than edges are likely to fill, or in
+    a texture that is equally strong everywhere, as edges are not.
     """
     if np.mean(found.power.max(axis=0) > _ROUNDING_POWER) <= 0.5:
         return False
     many = len(found.coarse) > _MANY_TILES
-    return _quantile(found.finest, 0.1) > 0.65 or (many and _quantile(found.coarse, 0.1) > 0.7)
+    power, worst = found.power[0], _quantile(found.coarse, 0.1)
+    even = len(power) > 40 and _quantile(power, 0.9) < 12 * _quantile(power, 0.1)
+    return _quantile(found.finest, 0.1) > 0.65 or (many and worst > 0.7) or (even and worst > 0.95)
 
 
 def _noise_agrees(found: Agreement) -> bool:
