@@ -21,13 +21,13 @@ PORE = [60, 20, 8, 8]
 
 
 class Brightest:
-    """Stands in for a network: the brightest block of 4×4 pixels starts an 8×8 defect."""
+    """Stands in for a network: the brightest square of 8×8 pixels is a defect."""
 
     description = "brightest"
 
     def run(self, images):
-        blocks = (images[0, 0] > 0.9).reshape(16, 4, 24, 4).all((1, 3))
-        y, x = 4 * np.array(np.unravel_index(blocks.argmax(), blocks.shape))
+        means = np.lib.stride_tricks.sliding_window_view(images[0, 0], (8, 8)).mean((2, 3))
+        y, x = np.unravel_index(means.argmax(), means.shape)
         box = np.array([[x, y, x + 8, y + 8]]) / (SIZE * 2)
         return [Detections(box, np.array([0.9]), np.array([0]))]
 
