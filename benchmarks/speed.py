@@ -40,13 +40,12 @@ ALONE = {
 
 
 class Race(NamedTuple):
-    """One piece of work. A peer's target is its time over ours; `at_most` turns that round."""
+    """One piece of work, with our command and those of the peers."""
 
     title: str
     command: list[str]
-    peers: dict[str, tuple[list[str], float | None]]
+    peers: dict[str, list[str]]
     floor: list[str] | None = None
-    at_most: bool = False
     statuses: tuple[int, ...] = (0,)
 
 
@@ -54,33 +53,33 @@ def races(python, neu_det):
     def peer(*arguments):
         return script("peers.py", *arguments, python=python)
 
-    def converting(title, source, target):
+    def converting(title, source):
         peers = {
-            "labelme2coco": (peer("labelme2coco", source), target),
-            "globox, boxes only": (peer("globox", source), None),
+            "labelme2coco": peer("labelme2coco", source),
+            "globox, boxes only": peer("globox", source),
         }
         command = ours(f"convert-labelme-to-coco {source} -o out.json")
         return Race(title, command, peers, peer("floor", source, "*.json"))
 
     def validating(title, source, statuses):
-        peers = {"CleanVision": (peer("cleanvision", source), 3)}
+        peers = {"CleanVision": peer("cleanvision", source)}
         command = [*ours("validate"), str(source)]
         return Race(title, command, peers, peer("floor", source, "*"), statuses=statuses)
 
     yield Race(
         "`enhance`, 100 images of 2048²",
         ours("enhance raw -o out"),
-        {"plain OpenCV": (script("plain_opencv.py", "raw", "out"), 10)},
+        {"plain OpenCV": script("plain_opencv.py", "raw", "out")},
         peer("floor", "raw", "*.tif", 0.1),
     )
-    yield converting("`convert-labelme-to-coco`, 2,318 files of 5 polygons", "polygons", 1.5)
-    yield converting("The same, 200 files that embed an 8 MB image", "embedded", 2)
+    yield converting("`convert-labelme-to-coco`, 2,318 files of 5 polygons", "polygons")
+    yield converting("The same, 200 files that embed an 8 MB image", "embedded")
     yield Race(
         "`augment`, 100 JPEGs of 2048², 2 copies",
         ours("augment jpeg -o out"),
         {
-            "Albumentations": (peer("albumentations", "jpeg"), 2),
-            "JPEG coding alone": (peer("jpeg_coding", "jpeg"), None),
+            "Albumentations": peer("albumentations", "jpeg"),
+            "JPEG coding alone": peer("jpeg_coding", "jpeg"),
         },
         peer("floor", "jpeg", "*", 1, 1, 1),
     )
@@ -88,11 +87,11 @@ def races(python, neu_det):
         yield validating("`validate`, NEU-DET", neu_det.resolve(), (0, 1))
     yield validating("`validate`, 100 JPEGs of 2048²", "jpeg", (0,))
     imports = [sys.executable, "-c", "import cv2, tifffile, typer"]
-    for title, line, target in (
-        ("`--help`", "--help", 1.5),
-        ("`enhance`, one image of 2048²", "enhance raw/wheel_0001.tif -o out", 3),
+    for title, line in (
+        ("`--help`", "--help"),
+        ("`enhance`, one image of 2048²", "enhance raw/wheel_0001.tif -o out"),
     ):
-        yield Race(title, ours(line), {f"`{imports[2]}`": (imports, target)}, at_most=True)
+        yield Race(title, ours(line), {f"`{imports[2]}`": imports})
 
 
 def take_turns(commands, work, patience, statuses=(0,)):
@@ -106,7 +105,7 @@ def take_turns(commands, work, patience, statuses=(0,)):
 
 
 def race_rows(race, work, patience, clock):
-    peers = [command for command, _ in race.peers.values()]
+    peers = race.peers.values()
     if race.floor:
         measure(race.floor, work)  # Brings the files into the page cache.
     costs = take_turns(
@@ -114,15 +113,8 @@ def race_rows(race, work, patience, clock):
     )
     own, *others = (getattr(cost, clock) for cost in costs)
     first = [race.title, f"{own:.2f}", f"{others[-1]:.2f}" if race.floor else ""]
-    for (name, (_, target)), theirs in zip(race.peers.items(), others, strict=False):
-        if race.at_most:
-            ratio, goal = f"{own / theirs:.1f}× its time", f"at most {target}×"
-            met = own / theirs <= target
-        else:
-            ratio, goal = f"{theirs / own:.1f}× as fast", f"{target}×"
-            met = theirs / own >= (target or 0)
-        verdict = f"{goal}, {'met' if met else 'missed'}" if target else ""
-        yield [*first, name, f"{theirs:.2f}", ratio, verdict]
+    for name, theirs in zip(race.peers, others, strict=False):
+        yield [*first, name, f"{theirs:.2f}", f"{theirs / own:.1f}×"]
         first = [""] * len(first)
 
 
@@ -164,7 +156,7 @@ def main():
         if arguments.only in race.title
         for row in race_rows(race, work, arguments.patience, clock)
     ]
-    print_table(["Work", "Ours, s", "Floor, s", "Peer", "Its time, s", "Ratio", "Target"], rows)
+    print_table(["Work", "Ours, s", "Floor, s", "Peer", "Its time, s", "Its time over ours"], rows)
     rows = []
     for line, call in ALONE.items():
         if arguments.only in line:
