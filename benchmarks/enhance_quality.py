@@ -187,7 +187,7 @@ def main() -> None:
     }
     if args.onto:
         groups["planted"] = list(planted(args.onto, args.seed))
-    methods = {name: partial(enhance_image, recipe=recipe) for name, recipe in RECIPES.items()}
+    methods = {name: partial(enhance_image, recipe=RECIPES[name]) for name in ("default", "strong")}
     print("| Scenes | Method | Pores | Median gain | Worst gain | Weakened | Median CNR kept |")
     print("|---|---|--:|--:|--:|--:|--:|")
     for group, scenes in groups.items():
