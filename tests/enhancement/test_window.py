@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from xrayprep.enhancement import FIXED_LEAST_SHARE, Window, enhance_image, find_window, normalise
+from xrayprep.enhancement import Window, enhance_image, find_window, normalise
 from xrayprep.simulation import simulate_wheel
 
 
@@ -114,10 +114,12 @@ def test_a_pore_shows_in_a_thick_boss_and_a_thin_fin(plate, where, level, pore):
 def test_a_part_that_fills_its_range_has_a_linear_window(size):
     for seed in range(10):
         wheel = simulate_wheel(size, rng=seed).pixels
-        assert find_window(wheel) == find_window(wheel, least_share=0)
+        assert find_window(wheel) == find_window(wheel, close_gaps=False)
 
 
-def test_fixed_gains_keep_a_window_that_was_usable(plate):
-    marked = covered(plate, LETTERS, 600, 3, 1)
+def test_without_closing_gaps_only_overlays_are_left_out(plate):
+    marked = covered(plate, DISC < 12, 20_000, 3, 1)
     assert find_window(marked).bends
-    assert find_window(marked, least_share=FIXED_LEAST_SHARE) == find_window(marked, least_share=0)
+    window = find_window(marked, close_gaps=False)
+    assert not window.bends and window.high > 20_000
+    assert find_window(np.where(LETTERS, 65535, plate), close_gaps=False).high < 3000

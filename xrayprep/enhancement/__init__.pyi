@@ -4,8 +4,6 @@ from .preview import preview_sheet
 from .recipe import RECIPES, Recipe, StoredRecipe, changed, load_recipe, stored_recipe
 from .stages import blend, emphasise, enhance_stages, quantise, unsharp_mask
 from .window import (
-    FIXED_LEAST_SHARE,
-    LEAST_SHARE,
     Bends,
     Window,
     find_window,
@@ -14,8 +12,6 @@ from .window import (
 )
 
 __all__ = [
-    "FIXED_LEAST_SHARE",
-    "LEAST_SHARE",
     "RECIPES",
     "Bends",
     "Recipe",

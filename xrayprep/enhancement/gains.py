@@ -39,8 +39,8 @@ _SECOND = _Octave(noise=0.42, boost=24, at_walls=0.4)
 # Further octaves follow the last.
 _COARSE = (
     _Octave(noise=1.0, boost=11, at_walls=1.0, at_defects=1.0, least_gain=1.2),
-    _Octave(noise=0.7, boost=11, at_walls=0.32, at_defects=1.35, least_gain=0.55),
-    _Octave(noise=0.9, boost=11, at_walls=0.11, at_defects=0.15, least_gain=0.15),
+    _Octave(noise=0.7, boost=11, at_walls=0.32, at_defects=1.35, least_gain=1.1),
+    _Octave(noise=0.9, boost=11, at_walls=0.1, at_defects=0.15, least_gain=0.6),
 )
 # Detail of this many times the noise gets half of the boost.
 _STANDS_OUT = 4.2

@@ -14,6 +14,8 @@ import numpy as np
 
 from xrayprep.enhancement.pyramid import Plane, lattice
 
+_LEAST_SHARE = 0.7
+_LEAST_LIVE_SHARE = 0.5
 _FIRST_PLACES = 4096
 _SURFACE_SIDE = 5
 _MOST_ROUNDS = 12
@@ -50,12 +52,21 @@ class Scale(NamedTuple):
         return Scale(self.closed, self.values).close(closed)
 
 
-def close_gaps(sample: Plane, least_share: float) -> Scale | None:
-    """Return a scale for an image's surfaces, or None if they use `least_share` of its range.
+def without_overlays(sample: Plane) -> Scale | None:
+    """Return a linear scale if captions, padding or saturation take most of a sample's range."""
+    darkest, brightest = cv2.minMaxLoc(sample)[:2]
+    live = sample[(darkest < sample) & (sample < brightest)]
+    ends = np.array([live.min(), live.max()] if live.size else [0, 0], np.float64)
+    return (
+        Scale(ends, ends) if 0 < np.ptp(ends) < _LEAST_LIVE_SHARE * (brightest - darkest) else None
+    )
+
+
+def without_gaps(sample: Plane) -> Scale | None:
+    """Return a scale for an image's surfaces, or None if they use most of its range.
 
     Args:
         sample: The image on a coarse grid, without specks; uint8, uint16, int16 or float32.
-        least_share: From 0 to 1.
     """
     darkest, brightest = cv2.minMaxLoc(sample)[:2]
     square = np.ones((_SURFACE_SIDE, _SURFACE_SIDE), np.uint8)
@@ -68,7 +79,7 @@ def close_gaps(sample: Plane, least_share: float) -> Scale | None:
         # Captions, padding and saturation have no noise, and lie at the very ends.
         live = (darkest < values) & (values < brightest)
         values, steepness = values[live], steepness[live]
-        if values.size and _scale(values, steepness, gentle, length)[1] >= least_share * length:
+        if values.size and _scale(values, steepness, gentle, length)[1] >= _LEAST_SHARE * length:
             return None
     if not values.size or values.min() == values.max():
         return None

@@ -8,13 +8,9 @@ import cv2
 import msgspec
 import numpy as np
 
-from xrayprep.enhancement.gaps import Scale, close_gaps
+from xrayprep.enhancement.gaps import Scale, without_gaps, without_overlays
 from xrayprep.enhancement.pyramid import Plane, lattice
 from xrayprep.enhancement.recipe import RECIPES, Recipe
-
-LEAST_SHARE = 0.7
-FIXED_LEAST_SHARE = 0.25
-"""For recipes with fixed gains and the models of release 0.1, whose pictures should not move."""
 
 _BULK_SAMPLES = 128**2
 _EXTREME_SAMPLES = 512**2
@@ -55,7 +51,7 @@ def check_image(image: Plane) -> Plane:
 
 
 def find_window(
-    image: Plane, headroom: float = RECIPES["default"].headroom, *, least_share: float = LEAST_SHARE
+    image: Plane, headroom: float = RECIPES["default"].headroom, *, close_gaps: bool = True
 ) -> Window:
     """Find a window that follows the part, holds all its structures and ignores stray pixels.
 
@@ -70,7 +66,8 @@ def find_window(
     Args:
         image: 2-D array of any integer or float type. NaN and infinity are ignored.
         headroom: Share of the window kept free at each end, from 0 to below 0.5.
-        least_share: The share of the range that surfaces must use for it to stay as it is.
+        close_gaps: If false, the window stays linear, and changes only where captions, padding or
+            saturation take most of it. Fixed gains and the models of release 0.1 expect that.
     """
     image = check_image(image)
     rows, columns = lattice(image.shape, _BULK_SAMPLES)
@@ -84,7 +81,7 @@ def find_window(
     if not sample.size:
         return _around(image, bulk, bulk, headroom)
     darkest, brightest = _finite(origin + unit * np.array(cv2.minMaxLoc(sample)[:2]))
-    scale = close_gaps(sample, least_share)
+    scale = without_gaps(sample) if close_gaps else without_overlays(sample)
     if scale is None:
         return _around(image, bulk, (darkest, brightest), headroom)
 
@@ -102,8 +99,7 @@ def find_window(
 
 def recipe_window(image: Plane, recipe: Recipe) -> Window:
     """Find the window in which a recipe shows an image."""
-    least_share = LEAST_SHARE if recipe.emphasis_noise else FIXED_LEAST_SHARE
-    return find_window(image, recipe.headroom, least_share=least_share)
+    return find_window(image, recipe.headroom, close_gaps=bool(recipe.emphasis_noise))
 
 
 def _around(

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from xrayprep.enhancement import FIXED_LEAST_SHARE, StoredRecipe, stored_recipe
+from xrayprep.enhancement import StoredRecipe, stored_recipe
 from xrayprep.errors import UsageError
 from xrayprep_detector.models.config import STRIDE
 
@@ -56,7 +56,7 @@ class Preprocessing(msgspec.Struct, frozen=True):
         enhancement: What raw images go through, if the training images were enhanced.
         tiling: How tiles cover an image. Without it, an image keeps its aspect ratio and is
             scaled until its long side equals the canvas's.
-        least_share: As in `find_window`. The default is for files that do not state it, so that
+        close_gaps: As in `find_window`. The default is for files that do not state it, so that
             their models keep the window that they were trained with.
     """
 
@@ -64,7 +64,7 @@ class Preprocessing(msgspec.Struct, frozen=True):
     window: bool = False
     enhancement: Enhancement | None = None
     tiling: Tiling | None = None
-    least_share: Annotated[float, msgspec.Meta(ge=0, le=1)] = FIXED_LEAST_SHARE
+    close_gaps: bool = False
 
     @property
     def overlap(self) -> int:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from xrayprep import enhancement
 from xrayprep.dataset import Sample
-from xrayprep.enhancement import LEAST_SHARE, StoredRecipe, stored_recipe
+from xrayprep.enhancement import StoredRecipe, stored_recipe
 from xrayprep.errors import InputError, UsageError
 from xrayprep.geometry import Boxes, Transform, scale_image, transform_image
 from xrayprep.images import JPEG_QUALITY, Pixels, decode_image, encode_image
@@ -49,7 +49,7 @@ def prepare_image(pixels: Pixels, preprocessing: Preprocessing, *, enhanced: boo
     elif pixels.dtype == np.uint16 and enhanced:
         levels = pixels
     else:
-        window = enhancement.find_window(pixels, least_share=preprocessing.least_share)
+        window = enhancement.find_window(pixels, close_gaps=preprocessing.close_gaps)
         levels = np.rint(enhancement.normalise(pixels, window) * WHITE).astype(np.uint16)
     return Prepared(scale_image(levels, size), original)
 
@@ -111,7 +111,7 @@ def preprocessing_for(
     header = samples[0].header
     if header.recipe is None:
         deep = any(each.header.bits > 8 for each in samples)
-        return Preprocessing(canvas, deep, None, tiling, LEAST_SHARE)
+        return Preprocessing(canvas, deep, None, tiling, close_gaps=True)
     try:
         recipe = msgspec.convert(stored_recipe(header.recipe).settings, StoredRecipe)
     except UsageError as error:
@@ -120,7 +120,7 @@ def preprocessing_for(
         ) from None
     quality = jpeg_quality if header.format == "jpeg" else None
     return Preprocessing(
-        canvas, False, Enhancement(recipe, header.bits, quality), tiling, LEAST_SHARE
+        canvas, False, Enhancement(recipe, header.bits, quality), tiling, close_gaps=True
     )
 
 
