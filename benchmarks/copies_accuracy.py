@@ -1,6 +1,6 @@
 """Precision, recall and speed of `xrayprep.copies`, on pictures with planted copies.
 
-    python benchmarks/copies_accuracy.py FOLDER... [--overlapping FOLDER] [--wheels 60]
+    python benchmarks/copies_accuracy.py FOLDER... [--overlapping FOLDER] [--half 1] [--wheels 60]
     python benchmarks/copies_accuracy.py --scale 10000 100000
 
 Each folder is one set of different pictures. Copies are planted among them, and the set is
