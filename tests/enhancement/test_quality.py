@@ -99,3 +99,27 @@ def test_a_quiet_grey_level_gains_more_than_a_noisy_one():
 
     left, right = gains(np.where(x < 240, 100, 600)) / gains(np.where(x < 240, 600, 100))
     assert left > 1.5 and right < 1 / 1.5
+
+
+def plate_with_pore():
+    radius = np.hypot(*(np.mgrid[:512, :512] - 256))
+    plate = np.random.default_rng(0).normal(np.linspace(1000, 2000, 512), 5, radius.shape)
+    return plate + 30 * (radius < 5), radius
+
+
+@pytest.mark.parametrize("value", [0, 65535])
+def test_a_dead_or_hot_pixel_stays_one_pixel(value):
+    plate, _ = plate_with_pore()
+    faulty = plate.copy()
+    faulty[100, 300] = value
+    assert np.sum(cv2.absdiff(enhance_image(faulty), enhance_image(plate)) > 5) == 1
+
+
+@pytest.mark.parametrize("value", [0, 65535])
+def test_padding_nearby_takes_no_contrast_from_a_pore(value):
+    plate, radius = plate_with_pore()
+    clean, padded = (
+        picture[radius < 4].mean() - picture[(radius > 9) & (radius < 13)].mean()
+        for picture in map(enhance_image, (plate, np.where(radius > 180, value, plate)))
+    )
+    assert padded > 0.8 * clean

@@ -123,3 +123,9 @@ def test_without_closing_gaps_only_overlays_are_left_out(plate):
     window = find_window(marked, close_gaps=False)
     assert not window.bends and window.high > 20_000
     assert find_window(np.where(LETTERS, 65535, plate), close_gaps=False).high < 3000
+
+
+def test_a_step_wedge_keeps_a_linear_scale_beside_a_caption():
+    wedge = np.random.default_rng(0).normal(20_000 * 0.55 ** (X // 100), 30)
+    window = find_window(np.where(LETTERS, 65535, wedge))
+    assert not window.bends and window.high < 25_000

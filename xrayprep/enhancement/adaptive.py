@@ -17,7 +17,7 @@ import numpy as np
 
 from xrayprep.enhancement.fusion import detail_curve, fuse_virtual_exposures
 from xrayprep.enhancement.gains import coarse_detail, fine_curve, second_gain
-from xrayprep.enhancement.noise import fine_samples
+from xrayprep.enhancement.noise import fine_noise, fine_samples, without_specks
 from xrayprep.enhancement.pyramid import Plane, blur, blur_radius, expand, reduce
 from xrayprep.enhancement.recipe import Recipe
 from xrayprep.enhancement.stages import blend, quantise, white_level
@@ -30,6 +30,8 @@ _STEPS = np.arange(64, dtype=np.float32) / 64
 _TOP = 32767
 # Reducing twice and expanding twice blur with this variance, in square pixels.
 _QUARTER_VARIANCE = 10.0
+# The smooth part of the picture keeps this far from black and white.
+_KEPT_FREE = 0.04
 # A larger image is looked up twice, which takes no memory.
 _MOST_KEPT_PIXELS = 2**23
 
@@ -44,16 +46,16 @@ class AdaptiveEnhancer:
         self.amount = recipe.unsharp_amount if recipe.unsharp and not self.narrow_mask else 0
 
         tones = fine = _tones(recipe)
+        noise = fine_noise(_read(_table(tones), normalise(fine_samples(image), window)), tones)
         if recipe.emphasis:
-            samples = _read(_table(tones), normalise(fine_samples(image), window))
-            fine = fine_curve(tones, samples, recipe)
+            fine = fine_curve(tones, noise, recipe)
         own = blend(_KNOTS, (1 + self.amount) * fine, recipe.alpha)
         self.unit = float(own[-1]) / _TOP
         """The brightness of one step of the own term, which is stored as int16."""
         self.table = _read(_table(own / self.unit), self.codes.brightness).round().astype(np.int16)
         self.kept = cv2.LUT(self.codes[:], self.table) if image.size <= _MOST_KEPT_PIXELS else None
 
-        half = self._reduce_own()
+        half = self._reduce_own(float(np.max(noise * np.gradient(own, tones))) / self.unit)
         quarter = reduce(half)
         half -= expand(quarter, half.shape)
         self.second_octave = half
@@ -78,6 +80,13 @@ class AdaptiveEnhancer:
             fused = fuse_virtual_exposures(cv2.LUT(reduce(eighth), _table(brightness)), recipe)
             picture += expand(expand(fused - reduce(reduce(toned)), eighth.shape), toned.shape)
         surround = self._sharpened(picture, cv2.LUT(quarter, _table(fine)))
+        if recipe.emphasis and recipe.alpha:
+            # A boss that was pushed past black would take its own pores with it.
+            per_share = (1 + recipe.alpha) / recipe.alpha
+            own = quarter * np.float32(self.unit * per_share)
+            surround += own
+            np.clip(surround, _KEPT_FREE * per_share, (1 - _KEPT_FREE) * per_share, out=surround)
+            surround -= own
         self.surround_unit = (1 + cv2.norm(surround, cv2.NORM_INF)) / _TOP
         self.surround = _int16(surround, self.surround_unit)
 
@@ -117,12 +126,12 @@ class AdaptiveEnhancer:
     def _own(self, rows: slice) -> Plane:
         return cv2.LUT(self.codes[rows], self.table) if self.kept is None else self.kept[rows]
 
-    def _reduce_own(self) -> Plane:
+    def _reduce_own(self, noise: float) -> Plane:
         height, width = self.codes.image.shape
         half = np.empty(((height + 1) // 2, (width + 1) // 2), np.int16)
         for rows in strips((height, width)):
-            wide, inner = widen(rows, PYRAMID_REACH, height)
-            half[halve(rows)] = reduce(self._own(wide))[halve(inner)]
+            wide, inner = widen(rows, PYRAMID_REACH + 1, height)
+            half[halve(rows)] = reduce(without_specks(self._own(wide), noise, _TOP))[halve(inner)]
         return half
 
     def _sharpened(self, picture: Plane, fine: Plane) -> Plane:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from xrayprep.enhancement.noise import fine_noise, octave_noise
+from xrayprep.enhancement.noise import octave_noise
 from xrayprep.enhancement.pyramid import Plane, blur, collapse, expand, reduce
 from xrayprep.enhancement.recipe import Recipe
 
@@ -22,7 +22,7 @@ class _Octave(NamedTuple):
         noise: The amplitude that its noise reaches, in `emphasis_noise`.
         boost: The further multiple of that gain for detail that stands far out of the noise.
         at_walls: The most that it adds to a wall, in `emphasis_gain * emphasis_limit`.
-        at_defects: The most that it adds to a defect, in its distance from black or white.
+        at_defects: The most brightness that it adds to a defect.
         least_gain: The gain that even the plainest detail gets.
     """
 
@@ -38,33 +38,31 @@ _FINE_NOISE = 1.1
 _SECOND = _Octave(noise=0.42, boost=24, at_walls=0.4)
 # Further octaves follow the last.
 _COARSE = (
-    _Octave(noise=1.0, boost=11, at_walls=1.0, at_defects=1.0, least_gain=1.2),
-    _Octave(noise=0.7, boost=11, at_walls=0.32, at_defects=1.35, least_gain=1.1),
-    _Octave(noise=0.9, boost=11, at_walls=0.1, at_defects=0.15, least_gain=0.6),
+    _Octave(noise=0.85, boost=12, at_walls=1.0, at_defects=0.4, least_gain=1.2),
+    _Octave(noise=0.7, boost=11, at_walls=0.32, at_defects=0.57, least_gain=1.1),
+    _Octave(noise=0.9, boost=11, at_walls=0.1, at_defects=0.07, least_gain=0.6),
 )
 # Detail of this many times the noise gets half of the boost.
 _STANDS_OUT = 4.2
 # Grain falls from one octave to the next, so more than this share is the part's own shape.
 _MOST_NOISE_GROWTH = 0.8
-_KEPT_ROOM = 0.08
-_SLOPE_SIGMA = 3.0
-_WALL_SIGMA = 4.0
-_SHARPNESS = 6
-_LEAST_ROOM = 0.01
+_SLOPE_SIGMA = 4.0
+_NEAR_SIGMA = 0.7
+_FAR_SIGMA = 2.5
 # The median is three times as fast on int16, with this many steps from black to white.
 _STEPS = 2**16
 _TINY = 1e-7
 
 
-def fine_curve(tones: Plane, samples: Plane, recipe: Recipe) -> Plane:
+def fine_curve(tones: Plane, noise: Plane, recipe: Recipe) -> Plane:
     """Return the curve whose slope is 1 plus the linear gain of the two finest octaves.
 
     Args:
         tones: Ascending grey levels at which to give it.
-        samples: The `fine_samples` of the image, on the same scale.
+        noise: The `fine_noise` at each of them.
         recipe: Supplies the `emphasis_*` settings.
     """
-    gain = _FINE_NOISE * recipe.emphasis_noise / fine_noise(samples, tones)
+    gain = _FINE_NOISE * recipe.emphasis_noise / noise
     return np.cumsum((1 + np.minimum(gain, recipe.emphasis_fine_gain)) * np.diff(tones, prepend=0))
 
 
@@ -105,14 +103,9 @@ def coarse_detail(image: Plane, white: float, recipe: Recipe) -> Plane:
         noise = np.minimum(octave_noise(octave, grey), _MOST_NOISE_GROWTH * noise)
         strength = reduce(np.abs(octave)) + _TINY
         gain = _wanted_gain(strength, grey, noise, rule, recipe)
-
-        wall_share, polarity = _walls_and_defects(image, smaller, strength)
-        # A boss that was pushed past black would take its own pores with it.
-        room = np.maximum(0.5 - _KEPT_ROOM + polarity * (0.5 - smaller / white), _LEAST_ROOM)
         wanted = gain * strength
-        halo = wanted * wall_share**_SHARPNESS / _most_at_walls(rule, recipe)
-        gain /= 1 + wanted / (rule.at_defects * room) + np.minimum(halo, 100) ** _SHARPNESS
-
+        halo = wanted * _wall_share(image, smaller, strength) / _most_at_walls(rule, recipe)
+        gain /= 1 + wanted / rule.at_defects + np.square(_cube(np.minimum(halo, 100)))
         octave *= expand(gain + min(rule.least_gain, recipe.emphasis_gain), octave.shape)
         added.append(octave)
         image = smaller
@@ -138,16 +131,20 @@ def _most_at_walls(rule: _Octave, recipe: Recipe) -> float:
     return rule.at_walls * recipe.emphasis_gain * recipe.emphasis_limit + _TINY
 
 
-def _walls_and_defects(image: Plane, smaller: Plane, strength: Plane) -> tuple[Plane, Plane]:
-    """Return the share of an octave that is walls, and 1 or -1 where the rest is bright or dark.
+def _wall_share(image: Plane, smaller: Plane, strength: Plane) -> Plane:
+    """Return how far an octave's detail is a wall, from 0 to 1.
 
-    A median keeps walls and drops pores and cracks, but only on level ground. The share is
-    blurred widely, or a curved wall would break up into false pores.
+    A median keeps walls and drops pores and cracks, but only on level ground. Judged only close
+    by, a curved wall would break up into false pores; only from afar, it would hide true ones.
     """
     slope = expand(blur(smaller, _SLOPE_SIGMA), image.shape)
-    level = cv2.addWeighted(image, _STEPS, slope, -_STEPS, 0, dtype=cv2.CV_16S)
-    walls = cv2.medianBlur(level, 5)
-    smooth = reduce(walls)
-    wall_strength = reduce(cv2.absdiff(walls, expand(smooth, image.shape))) / np.float32(_STEPS)
-    share = blur(wall_strength, _WALL_SIGMA) / blur(strength, _WALL_SIGMA)
-    return np.minimum(share, 1), np.sign(reduce(level) - smooth)
+    walls = cv2.medianBlur(cv2.addWeighted(image, _STEPS, slope, -_STEPS, 0, dtype=cv2.CV_16S), 5)
+    walls = reduce(cv2.absdiff(walls, expand(reduce(walls), image.shape))) / np.float32(_STEPS)
+    near = blur(walls / strength, _NEAR_SIGMA)
+    far = blur(walls, _FAR_SIGMA) / blur(strength, _FAR_SIGMA)
+    return _cube(np.minimum(near, 1) * np.minimum(far, 1))
+
+
+def _cube(plane: Plane) -> Plane:
+    cubed: Plane = plane * plane * plane
+    return cubed

@@ -14,19 +14,26 @@ import numpy as np
 
 from xrayprep.enhancement.pyramid import Plane, lattice
 
-_LEAST_SHARE = 0.7
 _LEAST_LIVE_SHARE = 0.5
 _FIRST_PLACES = 4096
 _SURFACE_SIDE = 5
 _MOST_ROUNDS = 12
 _SETTLED = 0.95
 # A slope is a surface, not an edge, if it takes this share of the image's side to cross the range.
-_SURFACE_LENGTH = 1 / 12
-# So is one that is at most this many times as steep as most of the image, noise included.
-_USUAL_STEEPNESS = 3
-# A closed gap is this share of the scale, or this many times the noise if that is more.
+_SURFACE_LENGTH = 1 / 3
+# So is one that is at most this many times as steep as half of the image, noise included.
+_USUAL_STEEPNESS = 2
+# Gaps stay if surfaces use this share of the range, or the larger share with steeper slopes too.
+_LEAST_SHARE = 0.3
+_LEAST_SHARE_WITH_SLOPES = 0.7
+_SLOPE_STEEPNESS = 4
+# A step of a stepped part has this share of the image in one of this many bands of grey.
+_STEP_SHARE = 0.04
+_STEP_BANDS = 64
+# A closed gap is this share of the scale. Between flat plates it is wider, until the scale is
+# this many times the noise, or the picture would be all grain.
 _GAP_SHARE = 0.08
-_GAP_NOISE = 6
+_LEAST_NOISES = 60
 # This share of it keeps the full slope at each end, for the defects of the surface beside it.
 _GAP_SHOULDER = 0.4
 
@@ -79,10 +86,12 @@ def without_gaps(sample: Plane) -> Scale | None:
         # Captions, padding and saturation have no noise, and lie at the very ends.
         live = (darkest < values) & (values < brightest)
         values, steepness = values[live], steepness[live]
-        if values.size and _scale(values, steepness, gentle, length)[1] >= _LEAST_SHARE * length:
+        if values.size and _uses_its_range(values, steepness, gentle, length):
             return None
     if not values.size or values.min() == values.max():
         return None
+    if _is_stepped(values):
+        return without_overlays(sample)
     # What counts as steep depends on the scale's length, so each round looks closer.
     for _ in range(_MOST_ROUNDS):
         longer = length
@@ -92,14 +101,33 @@ def without_gaps(sample: Plane) -> Scale | None:
     return scale
 
 
+def _is_stepped(values: Plane) -> bool:
+    """Return whether there are more large, separate surfaces than a part, a shadow and a beam."""
+    counts, _ = np.histogram(values, _STEP_BANDS)
+    large = np.append(False, counts > _STEP_SHARE * values.size)
+    return np.count_nonzero(large[1:] & ~large[:-1]) > 3
+
+
+def _uses_its_range(values: Plane, steepness: Plane, gentle: float, length: float) -> bool:
+    return (
+        _scale(values, steepness, gentle, length)[1] >= _LEAST_SHARE * length
+        and _scale(values, steepness, _SLOPE_STEEPNESS * gentle, length)[1]
+        >= _LEAST_SHARE_WITH_SLOPES * length
+    )
+
+
 def _scale(values: Plane, steepness: Plane, gentle: float, length: float) -> tuple[Scale, float]:
     """Return the scale, and its length, for places that are judged by a scale of `length`."""
     ranked = np.sort(steepness[:: 1 + steepness.size // _FIRST_PLACES])
-    noise, usual = ranked[ranked.size // 4], ranked[ranked.size * 3 // 4]
+    noise, usual = ranked[ranked.size // 20], ranked[ranked.size // 2]
     flat = steepness <= max(gentle * length, _USUAL_STEEPNESS * usual)
     surfaces = np.sort(np.append(values[flat], (values.min(), values.max())))
-    width = max(_GAP_SHARE * length, _GAP_NOISE * noise)
-    wide = np.flatnonzero(np.diff(surfaces) > width)
+    gaps = np.diff(surfaces)
+    width = _GAP_SHARE * length
+    # In a small image, most of the least steepness is the part's slope and not its noise.
+    missing = min(_LEAST_NOISES, 2 / gentle) * noise - gaps[gaps <= width].sum()
+    width = max(width, missing / max(1, np.count_nonzero(gaps > width)))
+    wide = np.flatnonzero(gaps > width)
     starts = surfaces[wide] + _GAP_SHOULDER * width
     stops = surfaces[wide + 1] - _GAP_SHOULDER * width
     knots = np.concatenate([surfaces[:1], np.stack([starts, stops], 1).ravel(), surfaces[-1:]])

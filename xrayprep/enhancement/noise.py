@@ -2,6 +2,7 @@
 
 import functools
 
+import cv2
 import numpy as np
 
 from xrayprep.enhancement.pyramid import Plane, lattice
@@ -13,6 +14,21 @@ _LEAST_NOISE = 1e-7
 # A normal variable's mean magnitude, over the mean of the smaller half of its magnitudes.
 _MEAN_OVER_LOWER_HALF = 2.46
 _FINE_REACH = 2
+# A speck stands out by both this many times the noise and this share of the range.
+_SPECK_NOISE = 12
+_SPECK_SHARE = 0.05
+
+
+def without_specks(plane: Plane, noise: float, white: float) -> Plane:
+    """Return a plane whose dead and hot pixels are replaced by the median around them.
+
+    The coarser octaves would spread one into a disc that looks like a pore.
+    """
+    median = cv2.medianBlur(plane, 3)
+    limit = max(_SPECK_NOISE * noise, _SPECK_SHARE * white)
+    if cv2.norm(plane, median, cv2.NORM_INF) <= limit:
+        return plane
+    return cv2.copyTo(plane, (cv2.absdiff(plane, median) <= limit).view(np.uint8), median)
 
 
 def octave_noise(octave: Plane, grey: Plane) -> Plane:

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from xrayprep.enhancement.fusion import detail_curve, fuse_virtual_exposures
 from xrayprep.enhancement.gains import coarse_detail, fine_curve, second_gain
-from xrayprep.enhancement.noise import fine_samples
+from xrayprep.enhancement.noise import fine_noise, fine_samples, without_specks
 from xrayprep.enhancement.pyramid import (
     Plane,
     blur,
@@ -46,9 +46,10 @@ def _detail(image: Plane, white: float, recipe: Recipe) -> Plane:
         return collapse([recipe.emphasis_fine_gain * finest, *amplified])
     image = image.astype(np.float32)
     tones = np.linspace(0, white, 1024)
-    curved = np.interp(image, tones, fine_curve(tones, fine_samples(image), recipe) - tones)
+    noise = fine_noise(fine_samples(image), tones)
+    curved = np.interp(image, tones, fine_curve(tones, noise, recipe) - tones)
     finest, second = laplacian_pyramid(curved.astype(np.float32), 2)[:-1]
-    _, half, quarter, eighth = gaussian_pyramid(image, 3)
+    _, half, quarter, eighth = gaussian_pyramid(without_specks(image, noise.max(), white), 3)
     octave = half - expand(quarter, half.shape)
     gain = second_gain(octave, cv2.convertScaleAbs(eighth, alpha=255 / white), np.ones(256), recipe)
     second += octave * expand(expand(gain, quarter.shape), half.shape)
