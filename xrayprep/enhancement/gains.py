@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from xrayprep.enhancement.noise import octave_noise
-from xrayprep.enhancement.pyramid import Plane, blur, collapse, expand, reduce
+from xrayprep.enhancement.pyramid import Plane, blur, collapse, expand, reduce, wide_blur
 from xrayprep.enhancement.recipe import Recipe
 
 
@@ -35,7 +35,7 @@ class _Octave(NamedTuple):
 
 # Chosen on GDXray's weld films 1, 2, 4 and 6, its castings, and planted cracks and steps.
 _FINE_NOISE = 1.1
-_SECOND = _Octave(noise=0.42, boost=24, at_walls=0.4)
+_SECOND = _Octave(noise=0.38, boost=28, at_walls=0.4)
 # Further octaves follow the last.
 _COARSE = (
     _Octave(noise=0.85, boost=12, at_walls=1.0, at_defects=0.4, least_gain=1.2),
@@ -137,11 +137,11 @@ def _wall_share(image: Plane, smaller: Plane, strength: Plane) -> Plane:
     A median keeps walls and drops pores and cracks, but only on level ground. Judged only close
     by, a curved wall would break up into false pores; only from afar, it would hide true ones.
     """
-    slope = expand(blur(smaller, _SLOPE_SIGMA), image.shape)
+    slope = expand(wide_blur(smaller, _SLOPE_SIGMA), image.shape)
     walls = cv2.medianBlur(cv2.addWeighted(image, _STEPS, slope, -_STEPS, 0, dtype=cv2.CV_16S), 5)
     walls = reduce(cv2.absdiff(walls, expand(reduce(walls), image.shape))) / np.float32(_STEPS)
     near = blur(walls / strength, _NEAR_SIGMA)
-    far = blur(walls, _FAR_SIGMA) / blur(strength, _FAR_SIGMA)
+    far = wide_blur(walls, _FAR_SIGMA) / wide_blur(strength, _FAR_SIGMA)
     return _cube(np.minimum(near, 1) * np.minimum(far, 1))
 
 

@@ -109,11 +109,10 @@ def _is_stepped(values: Plane) -> bool:
 
 
 def _uses_its_range(values: Plane, steepness: Plane, gentle: float, length: float) -> bool:
-    return (
-        _scale(values, steepness, gentle, length)[1] >= _LEAST_SHARE * length
-        and _scale(values, steepness, _SLOPE_STEEPNESS * gentle, length)[1]
-        >= _LEAST_SHARE_WITH_SLOPES * length
-    )
+    share = _scale(values, steepness, gentle, length)[1] / length
+    if _LEAST_SHARE <= share < _LEAST_SHARE_WITH_SLOPES:
+        share = _scale(values, steepness, _SLOPE_STEEPNESS * gentle, length)[1] / length
+    return share >= _LEAST_SHARE_WITH_SLOPES
 
 
 def _scale(values: Plane, steepness: Plane, gentle: float, length: float) -> tuple[Scale, float]:

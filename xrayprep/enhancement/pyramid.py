@@ -71,3 +71,9 @@ def blur(plane: Plane, sigma: float) -> Plane:
     """Blur with a Gaussian of `sigma` pixels, mirroring at the borders."""
     size = 2 * blur_radius(sigma) + 1
     return cv2.GaussianBlur(plane, (size, size), sigma)
+
+
+def wide_blur(plane: Plane, sigma: float) -> Plane:
+    """Blur about as `blur` does, at half the resolution; `sigma` is 2 or more."""
+    # Reducing and expanding each blur with a variance of 1.
+    return expand(blur(reduce(plane), math.sqrt(sigma**2 - 2) / 2), plane.shape)
