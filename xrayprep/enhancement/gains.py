@@ -35,7 +35,7 @@ class _Octave(NamedTuple):
 
 # Chosen on GDXray's weld films 1, 2, 4 and 6, its castings, and planted cracks and steps.
 _FINE_NOISE = 1.1
-_SECOND = _Octave(noise=0.38, boost=28, at_walls=0.4)
+_SECOND = _Octave(noise=0.45, boost=26, at_walls=0.4)
 # Further octaves follow the last.
 _COARSE = (
     _Octave(noise=0.85, boost=12, at_walls=1.0, at_defects=0.4, least_gain=1.2),

@@ -8,7 +8,7 @@ import numpy as np
 from xrayprep.enhancement.pyramid import Plane, lattice
 
 _GREY_BANDS = 12
-_SAMPLES = 1536
+_SAMPLES = 2048
 _LEAST_BAND_SAMPLES = 128
 _LEAST_NOISE = 1e-7
 # A normal variable's mean magnitude, over the mean of the smaller half of its magnitudes.
