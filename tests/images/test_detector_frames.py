@@ -208,3 +208,11 @@ def test_labels_of_enhanced_frames_go_back_to_the_raw_ones(tmp_path):
     [sample] = load(tmp_path / "out", ReadOptions(originals=True)).samples
     assert sample.path == path
     assert np.array_equal(sample_pixels(sample), texture())
+
+
+def test_a_dark_field_that_would_leave_nothing_is_an_error(tmp_path):
+    frames = calibration(tmp_path)
+    path = write_raw(tmp_path / "a.raw", exposed(3000))
+    with pytest.raises(FileError, match=r"a\.raw.*darker than the dark field"):
+        read_image(path, raw=SIZE, dark=frames["flat"])
+    assert not read_image(frames["dark"], raw=SIZE, dark=frames["dark"]).pixels.any()

@@ -4,6 +4,7 @@ import imagecodecs
 import numpy as np
 import pydicom
 import pytest
+from pydicom.fileset import FileSet
 
 from helpers import opened, shape, texture, write_labelme
 from xrayprep import (
@@ -312,3 +313,64 @@ def test_nothing_is_planted_in_padding(tmp_path):
     write_dicom(tmp_path / "in/a.dcm", pixels, PixelPaddingValue=0)
     rows, _ = planted_centres(tmp_path / "in", tmp_path / "out")
     assert rows.min() > 70  # A defect may hug the edge, as it may any other.
+
+
+@pytest.mark.parametrize("value", [0, 4095])
+def test_a_defect_with_the_paddings_value_stays(tmp_path, value):
+    clean, outside = plate()
+    stored = np.where(outside, value, clean).astype(np.uint16)
+    stored[60:66, 60:66] = value
+    pixels = read_image(write_dicom(tmp_path / "a.dcm", stored, PixelPaddingValue=value)).pixels
+    assert np.array_equal(pixels[~outside], stored[~outside])
+    assert value not in pixels[outside]
+
+
+@pytest.mark.parametrize(
+    ("imager", "stated", "plane"),
+    [
+        *((0.127, 0.13, "detector"), (0.143, 0.14, "detector"), (0.14, 0.143, "detector")),
+        *((0.1, 0.097, "part"), (0.2, 0.19, "part"), (0.139, 0.1, "part")),
+    ],
+)
+def test_rounding_is_no_calibration(tmp_path, imager, stated, plane):
+    tags = {"ImagerPixelSpacing": [imager] * 2, "PixelSpacing": [stated] * 2}
+    assert read_header(write_dicom(tmp_path / "a.dcm", texture(), **tags)).spacing.plane == plane
+
+
+def test_bits_at_the_top_of_the_word_are_kept(tmp_path):
+    path = write_dicom(tmp_path / "a.dcm", texture() << 4, bits=16, BitsStored=12)
+    assert np.array_equal(read_image(path).pixels, texture() << 4)
+
+
+def test_a_stream_may_be_padded_to_a_block(tmp_path):
+    stream = bytes(lossless_jpeg(texture())) + bytes(512)
+    path = compress(write_dicom(tmp_path / "a.dcm", texture()), pydicom.uid.JPEGLossless, [stream])
+    assert np.array_equal(read_image(path).pixels, texture())
+
+
+@pytest.mark.parametrize("implicit", [True, False])
+def test_a_file_with_hardly_any_tags_is_found_and_read(tmp_path, implicit):
+    data = pydicom.Dataset()
+    data.update({"Modality": "DX", "Rows": 64, "Columns": 96, "BitsAllocated": 16})
+    data.PixelData = texture().tobytes()
+    data.save_as(tmp_path / "IM1", implicit_vr=implicit, little_endian=True)
+    [sample] = load(tmp_path).samples
+    assert np.array_equal(read_image(sample.path).pixels, texture())
+
+
+def test_a_dicomdir_stands_for_its_folder(tmp_path):
+    files = FileSet()
+    files.write(tmp_path)
+    write_dicom(tmp_path / "IM1", texture())
+    dataset = load(tmp_path / "DICOMDIR")
+    assert ([each.name for each in dataset.samples], dataset.findings) == (["IM1"], ())
+
+
+def test_nothing_is_planted_in_padding_and_copies_keep_a_whole_uid(tmp_path):
+    clean, _ = plate(256)
+    radius = np.hypot(*(np.mgrid[:256, :256] - 128))
+    (tmp_path / "in").mkdir()
+    stored = np.where(radius > 60, -32768, clean).astype(np.int16)
+    write_dicom(tmp_path / "in/1.2.840.7", stored, bits=16, PixelPaddingValue=-32768)
+    assert radius[planted_centres(tmp_path / "in", tmp_path / "out")].max() < 63
+    assert (tmp_path / "out/1.2.840.7_sim1.tif").exists()

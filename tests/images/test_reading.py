@@ -263,12 +263,15 @@ def test_a_16_bit_colour_tiff_is_turned_as_pillow_turns_it(tmp_path):
         assert np.array_equal(read_image(path).pixels >> 8, PIL.Image.open(file))
 
 
-@pytest.mark.parametrize(("top", "dtype"), [(255, "u1"), (4095, ">u2"), (65535, ">u2")])
+@pytest.mark.parametrize(
+    ("top", "dtype"), [(127, "u1"), (255, "u1"), (4095, ">u2"), (65535, ">u2")]
+)
 @pytest.mark.parametrize("magic", ["P2", "P5"])
 def test_a_pgm_keeps_its_stored_values(tmp_path, magic, top, dtype):
     pixels = (texture() & top).astype(dtype)
-    text = " ".join(map(str, pixels.flat)).encode() + b"\n"
-    data = f"{magic}\n# a remark\n96 64\n{top}\n".encode()
+    text = " ".join(map(str, pixels.flat)).encode()
+    remarks = "# a remark\n" * 200
+    data = f"{magic}\n{remarks}96 64\n{top}\n".encode()
     data += text if magic == "P2" else pixels.tobytes()
     image = decode_image(data, "a.pgm")
     assert np.array_equal(image.pixels, pixels)
@@ -283,3 +286,21 @@ def test_polarity_and_correction_travel_inside_a_file(suffix, recipe):
     notes = {"recipe": recipe, "negative": False, "corrected": True}
     data = encode_image(texture(dtype=np.uint8), suffix, **notes)
     assert read_header("a", data=data).notes == notes
+
+
+@pytest.mark.parametrize("steps", [(5,), (2, 4)])
+def test_an_unmarked_thumbnail_or_pyramid_gives_what_tifffile_gives(tmp_path, steps):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
+        for step in (1, *steps):
+            tiff.write(texture()[::step, ::step], metadata=None)
+    pixels, header = read_image(tmp_path / "a.tif")
+    assert header.pages == 1
+    assert np.array_equal(pixels, tifffile.imread(tmp_path / "a.tif"))
+
+
+def test_a_smaller_page_of_another_shape_is_no_thumbnail(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
+        tiff.write(texture(), metadata=None)
+        tiff.write(texture(w=20, h=40), metadata=None)
+    with pytest.raises(FileError, match="2 pages"):
+        read_image(tmp_path / "a.tif")

@@ -1,6 +1,7 @@
 """Every picture in a folder is read or named, and what we write opens elsewhere."""
 
 import shutil
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -77,3 +78,26 @@ def test_what_we_write_opens_there_as_the_same_picture(awkward, tmp_path, to, re
         assert sample.path.suffix in (".tif", ".png", ".jpg")
         rounding = 2 if sample.path.suffix == ".jpg" else 0
         assert np.abs(reader(sample.path).astype(int) - read_image(source).pixels).max() <= rounding
+
+
+@pytest.mark.parametrize("raw", [None, "50x50"])
+def test_formats_that_we_have_never_heard_of_are_named_but_documents_are_not(tmp_path, raw):
+    picture = PIL.Image.fromarray(texture(dtype=np.uint8))
+    for name in ("a.png", "b.pcx", "c.sgi", "d.tga", "e.jp2", "report.pdf"):
+        picture.save(tmp_path / name)
+    (tmp_path / "f.0001").write_bytes(texture().tobytes())
+    for encoding in ("utf-8", "utf-16", "gbk"):
+        (tmp_path / f"{encoding}.log").write_text("气孔\r\n", encoding)
+    findings = load(tmp_path, ReadOptions(raw=raw)).findings
+    assert [Path(each.path).stem for each in findings] == list("bcdef")
+
+
+@pytest.mark.parametrize("folder", ["in/masks", "masks"])
+def test_a_mask_in_a_format_that_we_do_not_read_is_named_once(tmp_path, folder):
+    mask = np.pad(np.full((8, 8), 255, np.uint8), ((28, 28), (44, 44)))
+    for name in "ab":
+        save(tmp_path / f"in/{name}.png", texture(ord(name)))
+    save(tmp_path / folder / "a.png", mask)
+    PIL.Image.fromarray(mask).save(tmp_path / folder / "b.gif")
+    findings = load(tmp_path / "in", ReadOptions(masks=tmp_path / folder)).findings
+    assert [Path(each.path).name for each in findings if each.code == "file-ignored"] == ["b.gif"]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import posixpath
 import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -25,6 +24,7 @@ from xrayprep.findings import Finding, finding
 from xrayprep.formats.paths import fold
 from xrayprep.formats.read_options import ReadOptions, Src
 from xrayprep.formats.registry import format_named
+from xrayprep.images.header import split_suffix
 from xrayprep.images.pixels import Pixels
 from xrayprep.images.writer import suffix_to_write
 from xrayprep.loading.pixels import sample_pixels
@@ -180,11 +180,11 @@ class _Copy:
 
 def _copies(hosts: Sequence[Sample], dataset: Dataset, count: int, seed: int) -> Iterator[_Copy]:
     """Deal out the copies evenly, under names that are free."""
-    taken = {fold(posixpath.splitext(sample.name)[0]) for sample in dataset.samples}
+    taken = {fold(split_suffix(sample.name)[0]) for sample in dataset.samples}
     order = random.Random(seed).sample(range(len(hosts)), len(hosts))
     shares = Counter(itertools.islice(itertools.cycle(order), count))
     for index, host in enumerate(hosts):
-        stem, suffix = posixpath.splitext(host.name)
+        stem, suffix = split_suffix(host.name)
         names = (f"{stem}_sim{number}" for number in itertools.count(1))
         free = (name + suffix for name in names if fold(name) not in taken)
         yield from (_Copy(host, name) for name in itertools.islice(free, shares[index]))

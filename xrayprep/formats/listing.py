@@ -111,6 +111,11 @@ class Listing:
         )
         return "/".join(path.parts[shared:])
 
+    def ignore(self, path: StrPath, otherwise: str | None = None) -> None:
+        """Warn of a file that is not read, if it may hold pictures or there is another reason."""
+        if reason := why_unread(path, self.raw) or otherwise:
+            self.findings.append(finding("file-ignored", path, reason))
+
     def add(self, paths: Iterable[str]) -> None:
         """Sort files into images, manifests and possible label files."""
         for path in sorted(set(paths)):
@@ -120,8 +125,7 @@ class Listing:
             elif path.endswith(ORIGINS_NAME):
                 continue  # The YOLO reader looks for it, also above the source.
             elif suffix not in _LABEL_SUFFIXES and not is_image(path, self.raw):
-                if reason := why_unread(path, self.raw):
-                    self.findings.append(finding("file-ignored", path, reason))
+                self.ignore(path)
             elif _UNDECODED.search(path):
                 self.findings.append(finding("name-unusable", path, "its path is not Unicode"))
             elif suffix in _LABEL_SUFFIXES:
@@ -175,7 +179,13 @@ def list_source(source: StrPath | Iterable[StrPath], options: ReadOptions) -> Li
 
 
 def _pictures(folder: Path, listing: Listing) -> list[str]:
-    return [path for path in _walk(folder, listing.findings) if _is_picture(path, listing)]
+    """Return the pictures of a further folder, and name those that we cannot read."""
+    paths = {path: _is_picture(path, listing) for path in _walk(folder, listing.findings)}
+    if not (listing.scanned and folder.is_relative_to(listing.scanned)):
+        for path, picture in paths.items():
+            if not (picture or path.lower().endswith(_LABEL_SUFFIXES)):
+                listing.ignore(path)
+    return [path for path, picture in paths.items() if picture]
 
 
 def _is_picture(path: StrPath, listing: Listing) -> bool:
@@ -224,9 +234,10 @@ def _walk(folder: Path, findings: list[Finding]) -> Iterator[str]:
 
 
 def is_description(path: StrPath) -> bool:
-    """Return whether a file stands for its folder, as YOLO's YAML and GDXray's table do."""
+    """Return whether a file stands for its folder, as a YAML, GDXray's table or DICOMDIR does."""
     name = os.path.basename(path).lower()
-    return (name == GDXRAY_TABLE or name.endswith((".yaml", ".yml"))) and os.path.isfile(path)
+    known = name in (GDXRAY_TABLE, "dicomdir") or name.endswith((".yaml", ".yml"))
+    return known and os.path.isfile(path)
 
 
 def _named(paths: list[Path], listing: Listing) -> list[str]:
@@ -250,6 +261,5 @@ def _named(paths: list[Path], listing: Listing) -> list[str]:
         elif len(paths) == 1:
             listing.images.append(path)
         else:
-            reason = why_unread(path, listing.raw) or "it is no image or label file"
-            listing.findings.append(finding("file-ignored", path, reason))
+            listing.ignore(path, "it is no image or label file")
     return found

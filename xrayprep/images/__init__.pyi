@@ -3,6 +3,7 @@ from .header import Correction as Correction
 from .header import Header as Header
 from .header import Page as Page
 from .header import Spacing as Spacing
+from .header import split_suffix as split_suffix
 from .pixels import Pixels as Pixels
 from .pixels import drop_channels as drop_channels
 from .reader import Image as Image

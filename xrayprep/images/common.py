@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import io
+import math
 import re
 import threading
 from typing import BinaryIO
@@ -46,12 +47,16 @@ def decode(data: bytes, page: Page, *, grey: bool) -> tuple[Header, Pixels]:
 
         return header, np.asarray(imagecodecs.png_decode(data))
     if header.format == "pnm":
-        import cv2  # Pillow would stretch 12-bit values to 16.
-
-        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
-        if pixels is None:
-            raise ValueError("it is damaged or cut short")
-        return header, pixels if pixels.ndim == 2 else pixels[..., ::-1]
+        # Pillow would stretch 12-bit values to 16, and OpenCV refuses sound text files.
+        start, dtype = picture.tile[0].offset, f">u{header.bits // 8}"
+        shape = picture.height, picture.width, len(picture.getbands())
+        if data.startswith((b"P2", b"P3")):
+            values = np.fromstring(data[start:], np.uint16, sep=" ").astype(dtype)
+        else:
+            values = np.frombuffer(data[start:], dtype, (len(data) - start) * 8 // header.bits)
+        if values.size < math.prod(shape):
+            raise ValueError("it is cut short")
+        return header, values[: math.prod(shape)].reshape(shape)
     if header.format == "jpeg" and picture.mode != "CMYK":
         import simplejpeg  # Other decoders fill a damaged stream with grey and say nothing.
 
@@ -87,8 +92,9 @@ def _open(file: BinaryIO) -> tuple[Header, ImageFile]:
     bits = 8
     if kind == "png":
         bits = max(bits, start[_PNG_DEPTH_OFFSET])
-    elif kind == "pnm" and int(re.sub(rb"#.*", b" ", start).split()[3]) > 255:
-        bits = 16
+    elif kind == "pnm":
+        file.seek(0)
+        bits = 16 if int(file.read(picture.tile[0].offset).split()[-1]) > 255 else 8
     comment = picture.info.get("comment") or picture.info.get(RECIPE_PREFIX.rstrip(":"))
     orientation = _orientation(picture, file)
     if orientation >= 5:

@@ -24,6 +24,8 @@ _DEAD = 0.1
 _NOISY = 6
 _MOST_BAD = 0.2
 """The share of bad pixels past which the frames cannot be a panel's calibration."""
+_MOST_BELOW_DARK = 0.98
+"""Noise alone puts half of an unexposed frame there."""
 _AROUND = np.array([(dy, dx) for dy in (-1, 0, 1) for dx in (-1, 0, 1) if dy or dx])
 
 
@@ -48,10 +50,12 @@ class PanelMaps:
     bad_columns: tuple[int, ...]
 
     def apply(self, frame: Pixels) -> Pixels:
-        """Return a corrected grey frame, of the same type."""
+        """Return a corrected grey frame of the same type, or raise `ValueError` if none is left."""
         values = frame - self.offset
         values *= self.gain
         values += self.pedestal
+        if np.mean(values[::7, ::7] < 0) > _MOST_BELOW_DARK:
+            raise ValueError("it is darker than the dark field; is --dark right, and still needed?")
         return cast_like(_repair(values, self.bad), frame.dtype)
 
 

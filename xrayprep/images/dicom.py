@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import pydicom
+from numpy.typing import NDArray
 from pydicom import uid
 from pydicom.encaps import get_frame
 from pydicom.pixels.processing import apply_modality_lut
@@ -29,6 +30,13 @@ _BARE_SYNTAXES = {
     (False, True): uid.ExplicitVRLittleEndian,
     (False, False): uid.ExplicitVRBigEndian,
 }
+_USUAL = {
+    "PhotometricInterpretation": "MONOCHROME2",
+    "SamplesPerPixel": 1,
+    "PixelRepresentation": 0,
+}
+"""What tags that are left out are taken to say."""
+
 _MACROS = (
     "PixelValueTransformationSequence",
     "PixelMeasuresSequence",
@@ -38,7 +46,7 @@ _MACROS = (
 """The functional groups in which an enhanced file keeps the tags that we read."""
 
 _ROUNDING = 0.01
-"""The share by which two spacings may differ and be the same one, written with fewer digits."""
+"""The share by which two spacings may differ and be the same one, whatever their digits."""
 
 
 def is_document(path: StrPath) -> bool:
@@ -74,7 +82,12 @@ def decode(data: bytes, page: Page, *, grey: bool) -> tuple[Header, Pixels]:
 def _inspect(tags: pydicom.Dataset, page: Page) -> tuple[Header, range]:
     if "Rows" not in tags:
         raise ValueError("it is a DICOM file without an image")
-    photometric = tags.get("PhotometricInterpretation", "MONOCHROME2")
+    for name, usual in _USUAL.items():
+        setattr(tags, name, tags.get(name) or usual)
+    # Old scanners keep their bits at the top of the word, where a decoder would mask them off.
+    stored = max(tags.get("BitsStored") or tags.BitsAllocated, (tags.get("HighBit") or 0) + 1)
+    tags.BitsStored = min(stored, tags.BitsAllocated)
+    photometric = tags.PhotometricInterpretation
     if photometric == "PALETTE COLOR":
         raise ValueError("palette-colour DICOM is not supported; export it as grey")
     count = int(tags.get("NumberOfFrames") or 1)
@@ -89,7 +102,7 @@ def _inspect(tags: pydicom.Dataset, page: Page) -> tuple[Header, range]:
         "dicom",
         tags.Columns,
         tags.Rows,
-        int(tags.get("BitsStored") or tags.BitsAllocated),
+        tags.BitsStored,
         inverted=inverted,
         pages=count,
         spacing=_spacing(frame),
@@ -134,14 +147,14 @@ def _stored(tags: pydicom.Dataset, index: int, header: Header) -> Pixels:
     import imagecodecs
 
     stream = get_frame(tags.PixelData, index, number_of_frames=header.pages)
-    if b"\xff\xd9" not in stream[-16:]:  # The decoder would fill the rest with grey.
+    if b"\xff\xd9" not in stream.rstrip(b"\0")[-16:]:  # The decoder would fill the rest with grey.
         raise ValueError("it is cut short: its compressed pixels have no end")
     # With room for the stated size only, a stream that claims more is refused at once.
-    room = bytearray(header.width * header.height * min(tags.get("SamplesPerPixel") or 1, 4) * 2)
+    room = bytearray(header.width * header.height * min(tags.SamplesPerPixel, 4) * 2)
     pixels: Pixels = getattr(imagecodecs, f"{codec}_decode")(stream, out=room)
     if pixels.shape[:2] != (header.height, header.width):
         raise ValueError("its compressed pixels are not of the size that its tags state")
-    if not tags.get("PixelRepresentation"):
+    if not tags.PixelRepresentation:
         return pixels.astype(f"u{tags.BitsAllocated // 8}", copy=False)
     # JPEG knows no sign, so the highest stored bit is spread over the unused ones.
     unused = tags.BitsAllocated - header.bits
@@ -152,11 +165,19 @@ def _without_padding(stored: Pixels, tags: pydicom.Dataset) -> Pixels:
     """Fill what lies outside the exposed area, which is often marked by an extreme value."""
     prefix = {"f4": "Float", "f8": "DoubleFloat"}.get(stored.dtype.str[1:], "")
     ends: list[Any] = [tags.get(f"{prefix}PixelPadding{name}") for name in ("Value", "RangeLimit")]
-    if ends[0] is None:
+    if ends[0] is None or stored.ndim != 2:
         return stored
     # Writers often give these tags the wrong one of the signed and the unsigned type.
     limits = np.array([each for each in ends if each is not None]).astype(stored.dtype)
-    return fill_smoothly(stored, (stored >= limits.min()) & (stored <= limits.max()))
+    return fill_smoothly(stored, _from_border((stored >= limits.min()) & (stored <= limits.max())))
+
+
+def _from_border(marked: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Keep the areas that reach the border: a hole or an inclusion may have the padding's value."""
+    import cv2
+
+    areas = cv2.connectedComponents(np.pad(marked, 1, constant_values=True).view(np.uint8))[1]
+    return np.asarray(areas[1:-1, 1:-1] == areas[0, 0])
 
 
 def _values(stored: Pixels, tags: pydicom.Dataset, header: Header) -> Pixels:
@@ -186,11 +207,20 @@ def _positive(tags: pydicom.Dataset, keyword: str, count: int) -> list[float] | 
     return numbers if valid else None
 
 
+def _is_rounded(stated: float, imager: float) -> bool:
+    """0.13 is an imager's 0.127, rounded. But 0.097 may be an imager's 0.1, calibrated."""
+    return (
+        math.isclose(stated, imager, rel_tol=_ROUNDING)
+        or stated == round(imager, 2)
+        or round(stated, 2) == imager < stated
+    )
+
+
 def _spacing(tags: pydicom.Dataset) -> Spacing | None:
     stated = _positive(tags, "PixelSpacing", 2)
     imager = _positive(tags, "ImagerPixelSpacing", 2)
     calibrated = tags.get("PixelSpacingCalibrationType") or tags.get("Modality") == "CT"
-    differs = stated and imager and not np.allclose(stated, imager, rtol=_ROUNDING, atol=0)
+    differs = stated and imager and not all(map(_is_rounded, stated, imager))
     if stated and (calibrated or differs):
         return Spacing(stated[0], stated[1], "part")
     if not imager:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from typing import Any, Literal, TypedDict
 
 import msgspec
@@ -140,6 +141,12 @@ class Notes(TypedDict, total=False):
     recipe: dict[str, Any] | None
     negative: bool | None
     corrected: bool
+
+
+def split_suffix(name: str) -> tuple[str, str]:
+    """Return an image's name and its suffix. The end of `part.001` or of a DICOM UID is none."""
+    stem, suffix = posixpath.splitext(name)
+    return (stem, suffix) if suffix.lower() in IMAGE_SUFFIXES else (name, "")
 
 
 def format_notes(notes: Notes) -> bytes:

@@ -71,7 +71,7 @@ def mean_of(pages: Iterator[Pixels], count: int) -> Pixels:
 def fill_smoothly(pixels: Pixels, missing: NDArray[np.bool_]) -> Pixels:
     """Return a copy whose missing pixels continue the others, without an edge or a new extreme."""
     known = (~missing).astype(np.float32)
-    if pixels.ndim != 2 or missing.all() or not missing.any():
+    if missing.all() or not missing.any():
         return pixels
     spread = _spread(np.where(missing, 0, pixels).astype(np.float32), known)
     filled = pixels.copy()

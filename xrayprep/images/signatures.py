@@ -15,26 +15,27 @@ START_BYTES = 1024
 
 _SIGNATURES = re.compile(
     # DICOM comes first, since its preamble may be a TIFF header. Without a preamble, it starts
-    # with a tag of group 2 or 8, and soon names its class.
-    rb"(?P<dicom>.{128}DICM|([\2\x08]\0.\0|\0\x08\0.).*?1\.2\.840\.10008\.)"
+    # with a tag of group 2 or 8, and soon names its class or its rows.
+    rb"(?P<dicom>.{128}DICM"
+    rb"|([\2\x08]\0.\0|\0\x08\0.).*?(1\.2\.840\.10008\.|\x28\0\x10\0(US\x02|\x02\0\0)))"
     rb"|(?P<tiff>II[*+]\0|MM\0[*+])"
     rb"|(?P<png>\x89PNG)"
     rb"|(?P<jpeg>\xff\xd8\xff)"
     rb"|(?P<webp>RIFF.{4}WEBP)"
     rb"|(?P<bmp>BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0)"
-    rb"|(?P<pnm>P[2356](\s|#[^\n]*\n)+\d+(\s|#[^\n]*\n)+\d+(\s|#[^\n]*\n)+\d+\s)",
+    rb"|(?P<pnm>P[2356]\s+(#|\d+\s+(#|\d+\s)))",
     re.DOTALL,
 )
-_OTHER_SIGNATURES = re.compile(
-    rb"GIF8[79]a|\0\0\0\x0c(jP  |JXL )|\xff\x4f\xff\x51|.{4}ftyp(avif|heic|mif1)|v/1\x01"
-    rb"|SIMPLE  =|8BPS|P[14fF]\s+\d+\s+\d+\s|II\xbc\x01|NRRD000",
-    re.DOTALL,
+_BINARY = re.compile(rb"(?!\xff\xfe|\xfe\xff).*?[\0-\x08\x0e-\x19]", re.DOTALL)
+"""Control characters, other than those of UTF-16."""
+_NO_PICTURES = (
+    *(".pdf", ".doc", ".docx", ".odt", ".ppt", ".pptx", ".db", ".lnk", ".exe", ".dll", ".so"),
+    *(".pyc", ".cache", ".pt", ".pth", ".onnx", ".safetensors"),
 )
-_OTHER_PICTURES = (
-    *(".avif", ".exr", ".fits", ".gif", ".heic", ".j2k", ".jls", ".jp2", ".jxl", ".npy", ".tga"),
-    *(".avi", ".mp4"),
-)
-_FRAMES = (".raw", ".img", ".his", ".seq", ".viv")
+"""Binary files that are often kept beside images. Any other may be a picture."""
+_OTHER_PICTURES = (".fits", ".fit", ".fts", ".hdr", ".mhd", ".nrrd", ".pam", ".pbm", ".pfm")
+"""These may start as text."""
+_FRAMES = (*RAW_SUFFIXES, ".his", ".seq", ".viv")
 _ARCHIVES = (".zip", ".7z", ".rar", ".tar", ".tgz", ".gz", ".bz2", ".xz")
 
 
@@ -68,8 +69,7 @@ def is_image(path: StrPath, raw: str | None = None) -> bool:
         return True
     if raw is None or suffix in _ARCHIVES:
         return False
-    named = suffix in (*RAW_SUFFIXES, *_FRAMES)
-    return named or bool(start and parse_layout(raw).frames_in(os.path.getsize(path)))
+    return suffix in _FRAMES or bool(start and parse_layout(raw).frames_in(os.path.getsize(path)))
 
 
 def why_unread(path: StrPath, raw: str | None = None) -> str | None:
@@ -77,12 +77,13 @@ def why_unread(path: StrPath, raw: str | None = None) -> str | None:
     suffix, start = os.path.splitext(path)[1].lower(), _start(path)
     if suffix in _ARCHIVES:
         return "it is an archive; unpack it, and give the folder"
-    if suffix in _OTHER_PICTURES or _OTHER_SIGNATURES.match(start):
-        return f"{suffix or 'such'} images are not read; save it as TIFF or PNG"
-    if raw is None and suffix in (*RAW_SUFFIXES, *_FRAMES):
+    if suffix in _FRAMES and raw is None:
         return "it has no header that we know; if it is a frame, give its size with --raw WxH"
-    if raw and not (format_of(start) or start.decode("latin-1").isascii()):
-        return f"its size does not fit --raw {raw}"
+    if suffix in _NO_PICTURES or format_of(start):
+        return None
+    if suffix in _OTHER_PICTURES or _BINARY.match(start):
+        frame = f"its size does not fit --raw {raw}" if raw else "a bare frame needs --raw WxH"
+        return f"its format is not one that we read; save a picture as TIFF or PNG ({frame})"
     return None
 
 

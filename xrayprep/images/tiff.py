@@ -61,6 +61,7 @@ def _frames(tiff: tifffile.TiffFile, stored: list[TiffPage]) -> list[_Frame]:
     # Thumbnails and transparency masks are not pages of a stack.
     full = [each for each in stored if not (each.is_reduced or each.is_mask)] or stored[:1]
     first = full[0]
+    full = [each for each in full if not _is_reduction(each, first)]
     packed = _packed(first)
     if len(stored) == 1 and first.is_final and (first.is_imagej or first.is_shaped or first.is_stk):
         # One directory may describe the first of many pictures, which follow it in the file.
@@ -70,6 +71,13 @@ def _frames(tiff: tifffile.TiffFile, stored: list[TiffPage]) -> list[_Frame]:
             raise ValueError("it is cut short: its pixels run past the end of the file")
         return [_Frame(first, place) for place in range(count * packed)]
     return [_Frame(each, place) for each in full for place in range(_packed(each))]
+
+
+def _is_reduction(page: TiffPage, of: TiffPage) -> bool:
+    """Many programs add a thumbnail or a pyramid without marking it as such."""
+    width, height = page.imagewidth, page.imagelength
+    skew = abs(width * of.imagelength - height * of.imagewidth)
+    return 2 * width - 1 <= of.imagewidth > width and skew <= max(of.imagewidth, of.imagelength)
 
 
 def _packed(page: TiffPage) -> int:

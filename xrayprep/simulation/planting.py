@@ -126,6 +126,9 @@ class _Canvas:
         self.sites = np.flatnonzero((cells > low) & (cells < high))
         self.columns = cells.shape[1]
         self.least_noise = _GRAINLESS * roughness(pixels, self.stride)
+        if pixels.itemsize > 1 and pixels.dtype.kind != "f":
+            # Most of the image may be padding, whose only grain is that of rounding.
+            self.least_noise = max(self.least_noise, 0.5 / self.full_scale)
 
     def place(self, depth: Field, outline: Points, *, dark: bool) -> Points | None:
         """Cast a shadow at the first of a few places that suits it, and return its outline."""
@@ -163,7 +166,8 @@ class _Canvas:
         around = to_unit(self.pixels[top - y : top + height + pad, left - x : left + width + pad])
         here = slice(y, y + height), slice(x, x + width)
         smooth = blur(around, 1.2)
-        behind = smooth[here][depth >= OUTLINE_LEVEL * depth.max()]
+        covered = depth >= OUTLINE_LEVEL * depth.max()
+        behind = smooth[here][covered]
         low, high = self.metal
         black, white = self.levels.dark, self.levels.bright
         level = float(behind.mean())
@@ -174,7 +178,8 @@ class _Canvas:
             return False
         grain = around - smooth
         noise = 1.25 * float(np.abs(grain).mean())
-        if noise < self.least_noise or _has_lettering(around):
+        own_noise = 1.25 * float(np.abs(grain[here][covered]).mean())
+        if min(noise, own_noise) < self.least_noise or _has_lettering(around):
             return False
 
         # Thick metal stands further from the detector and scatters more.
