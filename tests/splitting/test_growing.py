@@ -265,6 +265,14 @@ def test_later_batches_follow_the_group_by_of_the_first():
     assert len({(name.split("x")[1], where) for name, where in splits().items()}) == 10
 
 
+def test_each_batch_may_be_the_folder_of_one_part():
+    prepare(batch("raw", range(9), "{part}/{view}"), group_by="folder")
+    for n in range(10, 50, 4):
+        assert prepare(batch(f"hub{n}", [n, n + 1])).validation.passed
+    assert Counter(splits().values())["val"] > 3
+    assert all(splits()[f"w{n}"] == splits()[f"w{n + 1}"] for n in range(10, 50, 4))
+
+
 def test_another_split_dataset_does_not_replace_this_one():
     xrayprep.split(batch("other", range(20, 25)), "divided")
     split(batch("raw", range(5)))

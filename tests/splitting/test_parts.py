@@ -64,6 +64,21 @@ VIEWS_OF_PARTS = [
     "batch{v}/SN{p}_{v}.tif",
     "images/{word}_jpg.rf.{hash}.jpg",
     "C00{p}_000{v}_png.rf.{hash}.jpg",
+    "C{p}v{v}.tif",
+    "C{p}({v}).tif",
+    "C{p}#{v}.tif",
+    "{word}-{letter}.tif",
+    "{word}{v}.tif",
+    "SN{p}/kv12{v}_1.tif",
+    "{v}_SN{p}.tif",
+    "img{n}_part{p}.tif",
+    "20240105_12{n:02}00_SN{p}.tif",
+    "SN{p}_2024010{v}.tif",
+    "batch{v}/SN{p}.tif",
+    "machine{v}/SN{p}/0.tif",
+    "station{v}/C{p}.tif",
+    "line{v}/C{p}/0.tif",
+    "2024/0{v}/C{p}/0.tif",
 ]
 
 
@@ -100,6 +115,13 @@ def test_a_batch_of_one_part_is_read_like_the_earlier_ones(pattern):
         "IMG_2024010{p}_{n}.tif",
         "Defects/Image{n}.jpg",
         "wheel_{p}_aug{v}.tif",
+        "SN{n}.tif",
+        "batch_{P}/{n}.tif",
+        "line{p}/{n}.tif",
+        "2024/0{p}/img_{n}.tif",
+        "2024-0{p}/img_{n}.tif",
+        "0{p}.01.2024/img_{n}.tif",
+        "january/{n}.tif",
     ],
 )
 def test_running_numbers_classes_dates_and_batches_are_no_parts(pattern):
@@ -113,6 +135,29 @@ def test_a_view_joins_the_image_that_it_is_named_after():
     assert find_parts([sample("wheel_2_b.tif")], earlier=earlier) == ["wheel_2", "wheel_2"]
 
 
+@pytest.mark.parametrize("name", ["C3_v7.tif", "2025/c003/7.tif", "C_3.tif", "x/C3-7.tif"])
+def test_a_later_view_joins_its_part_however_it_is_filed(name):
+    earlier = [sample(f"C{p}/view0.tif", group=f"C{p}") for p in range(6)]
+    assert find_parts([sample(name)], earlier=earlier, home="inbox")[0] == "C3"
+
+
+def test_a_serial_number_ties_a_view_to_an_image_that_stood_alone():
+    earlier = [sample(f"SN{p}.tif", group=f"SN{p}.tif@0123abcd") for p in range(3)]
+    assert find_parts([sample("7_sn1.tif")], earlier=earlier) == ["sn1", None, "sn1", None]
+
+
+def test_a_batchs_own_folder_is_a_part_only_if_it_is_named_like_one():
+    earlier = [sample(f"C{p}/{p}.tif", group=f"C{p}") for p in range(6)]
+    new = [sample(f"{n}.tif") for n in range(4)]
+    assert find_parts(new, earlier=earlier, home="C9")[:4] == ["C9"] * 4
+    assert not any(find_parts(new, earlier=earlier, home="inbox")[:4])
+
+
+def test_spellings_of_one_name_are_one_part():
+    names = [f"{c}{p:0{n}}_{n}.tif" for p in range(3) for c, n in (("C", 1), ("c", 3))]
+    assert find_parts(list(map(sample, names))) == ["C0", "C0", "C1", "C1", "C2", "C2"]
+
+
 def test_films_of_one_series_differ_in_size_and_stand_alone():
     assert not any(find_parts([sample(f"W1/W1_{n}.png", width=900 + n) for n in range(7)]))
 
@@ -121,7 +166,7 @@ def test_films_of_one_series_differ_in_size_and_stand_alone():
     "samples",
     [
         named("C1/C1_{n}.png"),
-        named("SN{p}/kv12{v}_1.tif"),
+        named("C{p}/kv12{v}_1.tif"),
         [sample(f"{'xyz'[n % 3] * 2}/{n}.tif", CLASSES[n % 3]) for n in range(12)],
     ],
 )

@@ -1,7 +1,9 @@
 """Reading parts from the ways in which people name folders and files.
 
 Taking too much for one part only coarsens the split, while taking too little leaks. So whatever
-may be a part is one, but for class names, dates, batches and running numbers.
+may be a part is one, but for class names, dates, batches and running numbers. The surest signs
+come first: the name of a known part, a serial number, the scheme of earlier batches, and only
+then whichever reading fits the new names best.
 """
 
 from __future__ import annotations
@@ -19,24 +21,34 @@ _Keys = list[str | None]
 
 _MANY = 3
 _DEPTHS = range(4)
-_SEPARATORS = "-_ ."
+_SEPARATORS = "-_ .,+#("
 _ROBOFLOW = re.compile(r"(?i)(.+?)(?:_(?:jpe?g|png|bmp|tiff?|webp))?\.rf\.[0-9a-z]+")
 _COPY_MARKS = re.compile(r"(?:_aug\d+|_sim\d+|~\d+)+$")
 _VIEW = re.compile(
     r"(?i)(?<![a-z])(?:(?:view|pos|position|angle|shot|exp|exposure|cam|camera|frame|slice|proj"
-    r"|projection|tile|crop)[-_ ]?\d+|top|bottom|side|front|back|rear|left|right)(?![a-z])"
-    r"|(?<!\d)\d+ ?deg(?![a-z])"
+    r"|projection|station|tile|crop)[-_ ]?\d+|top|bottom|side|front|back|rear|left|right)"
+    r"(?![a-z])|(?<!\d)\d+ ?deg(?![a-z])|(?<=\d)v\d+$"
+)
+_SERIALS = [
+    re.compile(rf"(?i)(?<![a-z])(?:{words})[-_ ]?\d+") for words in ("sn|serial", "part|specimen")
+]
+_DATE_FOLDERS = re.compile(
+    r"(?i)(?<![^/])(?:20\d\d(?:[-_./]w?\d\d){1,2}|\d\d?[-_.]\d\d?[-_.]20\d\d"
+    r"|(?:20\d\d[-_ /]?)?(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?"
+    r"|aug(?:ust)?|sep(?:tember)?|oct(?:ober)?|(?:nov|dec)(?:ember)?)(?:[-_ ]?20\d\d)?)/"
 )
 _NO_PART = (
-    r"(?:batch|lot|day|shift|week)[-_ ]?\d*",
+    r"(?:batch|lot|day|shift|week|line)(?:[-_ ]?\d+|[-_ ][a-z](?![a-z\d]))?",
     r"(?<!\d)(?:19|20)\d\d[-_.]?(?:0\d|1[0-2])[-_.]?[0-3]\d(?!\d)",
     r"(?:non?[-_ ]?)?defect(?:s|ive)?(?:[-_ ]?free)?|good|bad|n?ok|ng|sound|(?:ab)?normal",
     r"pass(?:ed)?|fail(?:ed)?|positive|negative|train|val|test",
 )
 _LAYOUT_FOLDER = re.compile(r"(?i)(?:jpeg|png)?(?:images?|imgs?)|data|raw|default")
 _IDENTIFIER = re.compile(r"\d|[a-z][A-Z]$|(?:^|[-_ .])[A-Za-z]$")
-_FIELD = re.compile(r"[^-_ .]*\d(?=[A-Za-z]$)|[^-_ .]+(?=[-_ .]+[^-_ .])")
-_NUMBERED = re.compile(r"(.*[^\W\d_])[-_ ]+\d+")
+_FIELD = re.compile(
+    rf"[^{_SEPARATORS}]*\d(?=[A-Za-z]$)|[^{_SEPARATORS}]+(?=[{_SEPARATORS}]+[^{_SEPARATORS}])"
+)
+_NUMBERED = re.compile(r"(.*[^\W\d_])(?:[-_ ]*\d+|[-_ ][A-Za-z])")
 
 
 class UnclearPartsError(UsageError):
@@ -85,23 +97,52 @@ def guess_parts(samples: Sequence[Sample], recorded: _Keys, homes: Sequence[str]
         return recorded
     noise = _noise({each.label for sample in samples for each in sample.defects})
     names = [_parse(s.name, home, noise) for s, home in zip(samples, homes, strict=True)]
-    # `wheel7.tif` belongs with `wheel7_b.tif`.
-    stems = {name.stem for name in names if not name.stem.isdigit()}
+    serials = _serials(samples)
+    pairs = (*zip(serials, recorded, strict=True), *zip(recorded, recorded, strict=True))
+    known = {_plain(sign): part for sign, part in pairs if part and _plain(sign)}
+    alike = _like_recorded(names, recorded, [_without(noise, home) for home in homes])
     parts = list(recorded)
     unknown = [index for index, sample in enumerate(samples) if not sample.group]
-    if any(recorded):
-        alike = _like_recorded(names, recorded, [_without(noise, home) for home in homes])
-        for index in unknown:
-            parts[index] = alike[index]
+    for index in unknown:
+        name = names[index]
+        signs = map(_plain, (serials[index], *name.folders[::-1], *name.prefixes, name.stem))
+        # A bare number or word may be a view's as well as a known part's.
+        mentioned = (known[each] for each in signs if len(each) > 1 and each in known)
+        parts[index] = next(mentioned, serials[index] or alike[index])
+    # `wheel7.tif` belongs with `wheel7_b.tif`.
+    stems = {name.stem for name in names if not name.stem.isdigit()}
     if rest := [index for index in unknown if not parts[index]]:
         joining = len(rest) < len(samples)
         keys = _best_reading([names[i] for i in rest], [samples[i] for i in rest], joining=joining)
         for index, key in zip(rest, keys, strict=True):
             namesakes = (each for each in names[index].prefixes if each in stems)
             parts[index] = key or next(namesakes, roboflow_original(samples[index].name))
-    found = stems.intersection(parts)
-    pairs = zip(parts, names, strict=True)
-    return [part or (name.stem if name.stem in found else None) for part, name in pairs]
+    for index in unknown:
+        if (part := parts[index]) and _plain(part):
+            parts[index] = known.setdefault(_plain(part), part)
+    # An image that stood alone is a view of the part that later names call after it.
+    signs_alone = (serial or name.stem for serial, name in zip(serials, names, strict=True))
+    return [
+        part or (None if sign.isdigit() else known.get(_plain(sign)))
+        for part, sign in zip(parts, signs_alone, strict=True)
+    ]
+
+
+def _plain(key: str | None) -> tuple[str, ...]:
+    """Return the words and numbers of a name, so that `SN007` and `sn_7` are one."""
+    return tuple(re.findall(r"(?:[1-9]\d*|0(?!\d))|[^\W\d_]+", (key or "").casefold()))
+
+
+def _serials(samples: Sequence[Sample]) -> _Keys:
+    """Return serial numbers such as `SN017`, anywhere in the paths, if images share them."""
+    paths = [roboflow_original(each.name) or each.name for each in samples]
+    for pattern in _SERIALS:
+        keys = [match[0] if (match := pattern.search(path)) else None for path in paths]
+        pairs = zip(keys, samples, strict=True)
+        originals = {(_plain(key), each.source or each.path) for key, each in pairs if key}
+        if _MANY <= _count(key for key, _ in originals) < len(originals):
+            return keys
+    return [None] * len(samples)
 
 
 def _noise(classes: Iterable[str]) -> re.Pattern[str]:
@@ -123,10 +164,11 @@ def _without(pattern: re.Pattern[str], text: str) -> str:
 
 def _parse(name: str, home: str, noise: re.Pattern[str]) -> _Name:
     *above, file = name.split("/")
+    undated = _DATE_FOLDERS.sub("", name).split("/")[:-1]
     whole = roboflow_original(file) or _COPY_MARKS.sub("", posixpath.splitext(file)[0])
     folders = [
         plain
-        for folder in above
+        for folder in undated
         if not _LAYOUT_FOLDER.fullmatch(folder)
         and (plain := _without(noise, _without(_VIEW, folder)))
     ]
@@ -159,7 +201,14 @@ def _count(keys: Iterable[object]) -> int:
 
 def _like_recorded(names: Sequence[_Name], recorded: _Keys, homes: Sequence[str]) -> _Keys:
     """Return the reading of the names that gives most of the recorded parts, if one does."""
-    paths = [name.folders or [home] for name, home in zip(names, homes, strict=True)]
+    if not any(recorded):
+        return recorded
+    # The source's own folder is a part's only if it is named like one: `SN8`, and not `inbox`.
+    schemes = {_scheme(part) for part in filter(None, recorded)}
+    paths = [
+        name.folders or ([home] if _scheme(home) in schemes else [])
+        for name, home in zip(names, homes, strict=True)
+    ]
     readings = [
         *([_at(name.prefixes, depth) for name in names] for depth in _DEPTHS),
         *([_at(path, depth) or None for path in paths] for depth in (-1, *_DEPTHS)),
@@ -168,6 +217,10 @@ def _like_recorded(names: Sequence[_Name], recorded: _Keys, homes: Sequence[str]
     hits = [sum(a == b for a, b in zip(keys, recorded, strict=True) if b) for keys in readings]
     agrees = 2 * max(hits) > sum(map(bool, recorded))
     return readings[hits.index(max(hits))] if agrees else [None] * len(names)
+
+
+def _scheme(key: str) -> str:
+    return re.sub(r"\d+", "0", key.casefold()) if re.search(r"\d", key) else ""
 
 
 def _best_reading(names: Sequence[_Name], samples: Sequence[Sample], *, joining: bool) -> _Keys:

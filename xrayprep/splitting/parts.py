@@ -63,10 +63,14 @@ def find_parts(
         UsageError: A pattern matches no image, or the names can be read in more than one way.
     """
     both = [*samples, *earlier]
+    recorded = [each.group if is_part(each.group) else None for each in both]
+    homes = [home] * len(samples) + [""] * len(earlier)
     if group_by is None or group_by == "auto":
-        recorded = [each.group if is_part(each.group) else None for each in both]
-        return guess_parts(both, recorded, [home] * len(samples) + [""] * len(earlier))
+        return guess_parts(both, recorded, homes)
     parts = list(map(part_key(group_by), (each.name for each in both)))
+    if group_by == "folder":  # The top of one batch is not the top of another.
+        tops = (own or group or "." for own, group in zip(homes, recorded, strict=True))
+        parts = [top if part == "." else part for part, top in zip(parts, tops, strict=True)]
     if both and group_by != "none" and not any(parts[: len(samples)] or parts):
         flag = f"--group-by {shlex.quote(group_by)}"
         raise UsageError(f"{flag} matches no image, such as {both[0].name}")
