@@ -9,6 +9,7 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
 from xrayprep.dataset.manifest import MANIFEST_NAME
 from xrayprep.errors import InputError, UsageError
@@ -78,7 +79,7 @@ class Listing:
 
     def named(self, stem: str) -> list[Path]:
         """Return the images of this name, or of the name that Label Studio changed into it."""
-        found = self.by_stem.get(fold(stem))
+        found = self.by_stem.get(fold(stem)) or self.by_stem.get(fold(unquote(stem)))
         return found or self._by_uploaded_stem.get(_as_uploaded(before_upload(stem)), [])
 
     @cached_property
