@@ -39,7 +39,8 @@ RULES: dict[str, Rule] = {
     "class-tables-differ": Rule("error", "Use one class table; `xrayprep convert` writes one."),
     "rows-mixed": Rule("error", "Use one kind of row; `xrayprep convert` writes outlines."),
     "leak": Rule(
-        "error", "Divide anew with --resplit; if the parts are told wrongly, set --group-by."
+        "error",
+        "Run `prepare` or `split` with --resplit; if the parts are told wrongly, set --group-by.",
     ),
     "split-empty": Rule("error", "Correct the path, or restore the images."),
     "unfinished": Rule("error", "Run the command that wrote this folder again."),

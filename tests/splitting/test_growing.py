@@ -244,6 +244,38 @@ def test_a_dataset_keeps_one_recipe(cli):
     assert "w0.tif" in outcome.err
 
 
+def test_split_adds_no_raw_images_to_enhanced_ones():
+    prepare(batch("old", range(5)))
+    before = contents("data")
+    with pytest.raises(OutputError, match="xrayprep prepare"):
+        split(batch("raw", range(5, 8)))
+    assert contents("data") == before
+
+
+@pytest.mark.parametrize("job", [split, prepare])
+@pytest.mark.parametrize("kinds", [("rectangle", "polygon"), ("polygon", "rectangle")])
+def test_a_yolo_dataset_never_mixes_boxes_with_outlines(job, kinds):
+    points = {"rectangle": [[5, 5], [30, 40]], "polygon": [[5, 5], [30, 30], [5, 40]]}
+    for first, kind in zip((0, 5), kinds, strict=True):
+        drawn = {"label": "pore", "shape_type": kind, "points": points[kind]}
+        for n in range(first, first + 5):
+            labelled(f"{kind}/w{n}.tif", n, [drawn], SIZE)
+        result = job(kind, to="yolo")
+    assert (result.added, result.removed) == (5, 0)
+    assert not [item for item in result.findings if "earlier batch" in item.message]
+    rows = [data.split() for data in contents("data/labels").values()]
+    assert len(rows) == 10 and min(map(len, rows)) > 5
+    for sample in xrayprep.load("data").samples:
+        assert sample.defects[0].box == pytest.approx((5, 5, 30, 40))
+
+
+def test_an_image_whose_label_file_is_gone_is_said_to_keep_its_labels():
+    split(batch("raw", range(5)))
+    Path("raw/w0.json").unlink()
+    [warning] = split("raw").findings
+    assert "keeps" in warning.message and len(splits()) == 5
+
+
 def test_a_stopped_change_of_recipe_loses_no_earlier_batch():
     def stop(step, done, _):
         if (step, done) == ("write", 2):

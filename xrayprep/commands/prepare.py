@@ -28,7 +28,7 @@ from xrayprep.parallel.runner import guarded
 from xrayprep.reporting.statistics import Stats, count
 from xrayprep.simulation.augmentation import Augmentation
 from xrayprep.splitting.assigning import Ratios, parse_ratios
-from xrayprep.splitting.batch import Batch, SplitOptions, match_batch
+from xrayprep.splitting.batch import SplitOptions, match_batch
 from xrayprep.splitting.dividing import SplitReport, divide
 from xrayprep.splitting.drafts import survey_drafts
 from xrayprep.splitting.growing import plan_growth
@@ -115,31 +115,36 @@ def prepare(
     check_sealed(Path(output, REPORT_NAME), force=run.force)
     dataset = load(source, read, skip_bad=True)
     with open_folder(absolute(output), force=run.force) as folder:
-        # What is there, and what to make of the source.
+        # 1. What is there, and what to make of the source.
         stored = read_stored(folder)
         layout = format_named(to or folder.head.format or "coco")
         chosen = _enhancer(recipe, format, quality, stored, dataset)
         product = functools.partial(_product, chosen, layout)
         dataset = _enhanceable(for_format(dataset, layout), product)
+
+        # 2. Which images are new. A change of recipe brings the earlier ones back.
         batch = match_batch(dataset, stored, folder, layout, options, run)
-        if outdated := _with_other_recipe(batch, chosen):
+        if outdated := batch.with_other_recipe(chosen.recipe.settings if chosen else None):
             dataset = _with_originals(dataset, outdated, folder.root, read or ReadOptions())
             batch = match_batch(dataset, stored, folder, layout, options, run)
-        rules = replace(rules, group_by=batch.options.group_by)
 
-        # Decide. Enhancement can bring out copies that the raw images hid, so both are searched.
-        ties = find_ties(batch.new, batch.history, rules.group_by, run)
-        seen, earlier = survey_drafts(batch, product, folder, rules.min_overlap, run)
-        ties.add_copies(seen, earlier)
+        # 3. Their parts and copies. Enhancement can bring out copies that the raw images hid.
+        ties = find_ties(batch.new, batch.history, batch.options.group_by, run)
+        enhanced = survey_drafts(batch, product, rules.min_overlap, run)
+        ties.add_copies(enhanced, batch.earlier)
+
+        # 4. Their splits, and the files to make.
         division = divide(ties, batch.history, shares, seed)
-        plan = plan_growth(batch, division, folder, layout, product)
+        plan = plan_growth(batch, division, product)
         plan.from_output |= bool(outdated)
         add_copies(plan, augmentation or Augmentation(), seed)
 
-        # Write, check and report.
+        # 5. Write.
         result = write_into(folder, plan, run)
         write_fingerprints(folder, ties.fingerprints)
-        validation = validate_batch(folder, division, plan.dataset, seen, earlier, rules)
+
+        # 6. Check and report.
+        validation = validate_batch(batch, division, plan.dataset, enhanced, rules)
         stats = count(result.dataset)
         tasks = [task for task in plan.tasks if task.record is None]
         page = report_prepared(plan.dataset, tasks, result, stats, validation, seed=seed, run=run)
@@ -188,13 +193,6 @@ def _enhanceable(dataset: Dataset, product: Callable[[Sample], Product]) -> Data
         s for s, each in zip(dataset.samples, outcomes, strict=True) if isinstance(each, Product)
     )
     return replace(dataset, samples=tuple(good), findings=(*dataset.findings, *faults))
-
-
-def _with_other_recipe(batch: Batch, chosen: Enhancer | None) -> list[Stored]:
-    """Return the earlier images that would stay with another recipe: a model can have but one."""
-    own = (sample.header.recipe for sample in batch.source.samples)
-    wanted = chosen.recipe.settings if chosen else next(own, None)
-    return [each for each in batch.others if each.record.recipe != wanted]
 
 
 def _with_originals(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from xrayprep.dataset.model import SPLITS, Dataset
+from xrayprep.errors import OutputError
 from xrayprep.formats.paths import absolute
 from xrayprep.formats.read_options import ReadOptions, Src
 from xrayprep.loading.source import load
@@ -63,6 +64,7 @@ def split(
 
     Raises:
         UsageError: The parts cannot be told, or are too few for the splits.
+        OutputError: The output's images are enhanced in another way than the source's.
     """
     run = run or RunOptions()
     shares, options = parse_ratios(ratios), SplitOptions(group_by, resplit, prune)
@@ -72,9 +74,14 @@ def split(
         layout = format_to_write(dataset, to or folder.head.format)
         dataset = for_format(dataset, layout)
         batch = match_batch(dataset, read_stored(folder), folder, layout, options, run)
+        if other := batch.with_other_recipe():
+            raise OutputError(
+                f"{other[0].file} is not enhanced as this source is, and a dataset has one recipe; "
+                "add the source with `xrayprep prepare`, or choose another folder"
+            )
         ties = find_ties(batch.new, batch.history, batch.options.group_by, run)
         division = divide(ties, batch.history, shares, seed)
-        plan = plan_growth(batch, division, folder, layout, lambda each: unchanged(each, layout))
+        plan = plan_growth(batch, division, lambda each: unchanged(each, layout))
         result = write_into(folder, plan, run)
         write_fingerprints(folder, ties.fingerprints)
         folder.finish()

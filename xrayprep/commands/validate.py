@@ -15,9 +15,9 @@ from xrayprep.errors import InputError
 from xrayprep.findings import Finding, errors_in
 from xrayprep.formats.read_options import ReadOptions, Src
 from xrayprep.loading.source import inspect
+from xrayprep.splitting.batch import Batch
 from xrayprep.splitting.dividing import Division
 from xrayprep.splitting.survey import Scan, Survey, survey
-from xrayprep.store.folder import OutputFolder
 from xrayprep.store.plan import unlabelled_findings
 from xrayprep.store.run_options import RunOptions
 from xrayprep.validation.labels import check_classes, check_shapes
@@ -91,23 +91,19 @@ def validate(
 
 
 def validate_batch(
-    folder: OutputFolder,
-    division: Division,
-    source: Dataset,
-    seen: Survey,
-    earlier: Sequence[Sample],
-    rules: Rules,
+    batch: Batch, division: Division, source: Dataset, seen: Survey, rules: Rules
 ) -> Validation:
     """Validate a batch in a folder that is still held, naming the files that it came from.
 
     Args:
-        folder: The output, whose labels are read back.
+        batch: The earlier images, and the output, whose labels are read back.
         division: The split and group of each image.
         source: The batch's images.
         seen: Their pixels as they were written.
-        earlier: The images of earlier batches that `seen` compared them with.
         rules: Thresholds, and codes to ignore.
     """
+    folder, earlier = batch.folder, batch.earlier
+    rules = replace(rules, group_by=batch.options.group_by)
     written = inspect(folder.root, reading_under(rules))
     own = ("unfinished", str(folder.root / MANIFEST_NAME))
     findings = tuple(item for item in written.findings if (item.code, item.path) != own)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -38,6 +39,8 @@ class Batch:
 
     Attributes:
         source: All of the source.
+        folder: The output.
+        layout: The label format that it is to have.
         known: What the folder has of the source's images, by their paths.
         others: What else it has that is to stay.
         new: The images that need a split.
@@ -46,11 +49,23 @@ class Batch:
     """
 
     source: Dataset
+    folder: OutputFolder
+    layout: Format | None
     known: dict[Path, Stored]
     others: list[Stored]
     new: Dataset
     history: History
     options: SplitOptions
+
+    @property
+    def earlier(self) -> list[Sample]:
+        """The images of `others`, without the copies made of them."""
+        return [each.samples[0] for each in self.others]
+
+    def with_other_recipe(self, recipe: dict[str, Any] | None = None) -> list[Stored]:
+        """Return the earlier images that have not this recipe, or by default the source's."""
+        recipe = recipe or next((each.header.recipe for each in self.source.samples), None)
+        return [each for each in self.others if each.record.recipe != recipe]
 
 
 def match_batch(
@@ -72,12 +87,7 @@ def match_batch(
     known |= _exported_again(source, stored, known, run)
     source, known = _without_unchecked(source, known)
     others = _staying(source, stored, known, digests, layout, run, prune=options.prune)
-    gone = (
-        finding("source-gone", each.input, f"it is gone; the dataset has it as {each.record.path}")
-        for each in others
-        if _inside(each, source) and is_gone(each, digests)
-    )
-    source = replace(source, findings=(*source.findings, *gone))
+    source = replace(source, findings=tuple(_findings(source, others, digests)))
 
     def as_known(sample: Sample, old: Stored, stated_group: str | None) -> Sample:
         was, record = old.samples[0], old.record
@@ -107,7 +117,24 @@ def match_batch(
         successors = {each.input: each.samples[0].split or "" for each in others}
         history = History([*again, *rest], fingerprints, placed, successors)
     options = SplitOptions(group_by, options.resplit, options.prune)
-    return Batch(source, known, others, replace(source, samples=tuple(new)), history, options)
+    waiting = replace(source, samples=tuple(new))
+    return Batch(source, folder, layout, known, others, waiting, history, options)
+
+
+def _findings(
+    source: Dataset, others: Sequence[Stored], digests: Mapping[Path, str]
+) -> Iterator[Finding]:
+    """Yield the source's findings, and name the images that stay though it no longer has them."""
+    staying = {str(each.input) for each in others}
+    for item in source.findings:
+        if item.code == "unlabelled" and item.path in staying:
+            yield replace(item, message="it has no labels now; the dataset keeps those that it had")
+        else:
+            yield item
+    for each in others:
+        if _inside(each, source) and is_gone(each, digests):
+            message = f"it is gone; the dataset has it as {each.record.path}"
+            yield finding("source-gone", each.input, message)
 
 
 def _digests(dataset: Dataset, run: RunOptions) -> dict[Path, str]:

@@ -15,28 +15,20 @@ from xrayprep.findings import Finding
 from xrayprep.loading.source import refuse_bad
 from xrayprep.splitting.batch import Batch
 from xrayprep.splitting.survey import Survey, survey
-from xrayprep.store.folder import OutputFolder
 from xrayprep.store.making import Context, as_written, make
 from xrayprep.store.plan import Product, Task
 from xrayprep.store.run_options import RunOptions
 
 
 def survey_drafts(
-    batch: Batch,
-    product: Callable[[Sample], Product],
-    folder: OutputFolder,
-    min_overlap: float,
-    run: RunOptions,
-) -> tuple[Survey, list[Sample]]:
+    batch: Batch, product: Callable[[Sample], Product], min_overlap: float, run: RunOptions
+) -> Survey:
     """Make each image's file in the scratch folder, and survey those as `validate` will.
 
     Writing then only moves these drafts into place. An image that fails here fails there too.
-
-    Returns:
-        The survey, whose samples have the paths of their inputs, and the earlier images that
-        they were compared with.
+    The survey's samples have the paths of their inputs, and are compared with `batch.earlier`.
     """
-    tasks = []
+    folder, tasks = batch.folder, []
     for sample in batch.source.samples:
         draft = sample
         if old := batch.known.get(sample.path):  # Its file may be up to date where it lies.
@@ -59,14 +51,13 @@ def survey_drafts(
                 sample = replace(sample, path=Path(staged.file))
             drafts.append(replace(sample, split=None))
             inputs[sample.path] = task.sample.path
-    earlier = [each.samples[0] for each in batch.others]
     seen = survey(
         replace(batch.source, samples=tuple(drafts)),
         run.runner_for(drafts, portable=True),
         min_overlap=min_overlap,
-        earlier=[(s, batch.history.fingerprints.get(s.digest or "", b"")) for s in earlier],
+        earlier=[(s, batch.history.fingerprints.get(s.digest or "", b"")) for s in batch.earlier],
     )
     samples = [replace(each, path=inputs[each.path]) for each in seen.samples]
     named = [replace(f, path=str(inputs.get(Path(f.path), f.path))) for f in seen.findings]
     refuse_bad(named, skip_bad=run.skip_bad)
-    return dataclasses.replace(seen, samples=samples, findings=named), earlier
+    return dataclasses.replace(seen, samples=samples, findings=named)

@@ -23,23 +23,15 @@ from xrayprep.store.making import input_name
 from xrayprep.store.plan import Plan, Product, Task, unchanged
 
 
-def plan_growth(
-    batch: Batch,
-    division: Division,
-    folder: OutputFolder,
-    layout: Format | None,
-    product: Callable[[Sample], Product],
-) -> Plan:
+def plan_growth(batch: Batch, division: Division, product: Callable[[Sample], Product]) -> Plan:
     """Return the plan of the whole dataset.
 
     Args:
         batch: The source, and what the folder holds.
         division: Where each image goes.
-        folder: The output.
-        layout: The label format to write.
         product: Says what to make of an image of the source.
     """
-    head, resplit = folder.head, batch.options.resplit
+    folder, layout, resplit = batch.folder, batch.layout, batch.options.resplit
     places = {each.path: each for each in division.samples}
     own = [each for each in batch.source.samples if each.path in places]
     strays = sum(each.split not in (None, places[each.path].split) for each in own)
@@ -53,20 +45,15 @@ def plan_growth(
         for each in (pooled(named) if resplit else named)
     ]
     tasks = [Task(sample, [product(sample)]) for sample in samples[: len(own)]]
-    kept = []
+    kept, anew = [], resplit or _labels_outdated(batch)
     for old, now in zip(others, samples[len(own) :], strict=True):
-        if resplit or head.format != (layout and layout.name):
+        if anew:
             tasks += _moves(old, now, layout, folder)
         else:
             kept += [as_placed(each, layout, folder) for each in old.samples]
-    # Label files and trained models hold class ids, so the table grows only at its end.
-    classes = batch.source.classes
-    if others or set(head.classes) <= set(classes):
-        drawn = (each.label for old in others for s in old.samples for each in s.defects)
-        classes = tuple(dict.fromkeys((*head.classes, *drawn, *classes)))
-    dataset = replace(batch.source, samples=tuple(samples[: len(own)]), classes=classes)
+    dataset = replace(batch.source, samples=tuple(samples[: len(own)]), findings=division.findings)
     return Plan(
-        replace(dataset, findings=division.findings),
+        replace(dataset, classes=_classes(batch)),
         layout,
         tasks,
         kept=kept,
@@ -74,6 +61,27 @@ def plan_growth(
         from_output=len(tasks) > len(own),
         decoded=not batch.known,
     )
+
+
+def _labels_outdated(batch: Batch) -> bool:
+    """Return whether the earlier images' labels must be written again, to be like the new ones."""
+    layout = batch.layout and batch.layout.name
+    if batch.folder.head.format != layout:
+        return True
+    if layout != "yolo":
+        return False
+    from xrayprep.formats.yolo.write_yolo import has_outlines
+
+    return has_outlines(batch.source.samples) and not has_outlines(batch.earlier)
+
+
+def _classes(batch: Batch) -> tuple[str, ...]:
+    """Return the class table. Label files and models hold its ids, so it grows only at its end."""
+    old, new = batch.folder.head.classes, batch.source.classes
+    if not batch.others and not set(old) <= set(new):
+        return new
+    drawn = (each.label for sample in batch.earlier for each in sample.defects)
+    return tuple(dict.fromkeys((*old, *drawn, *new)))
 
 
 def _moves(old: Stored, now: Sample, layout: Format | None, folder: OutputFolder) -> list[Task]:
