@@ -5,7 +5,7 @@ PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 # Small images with plain defects, so that a CPU learns them in minutes.
 DEMO_WHEELS := $(BIN)/xrayprep simulate --size 192 --defect-size 10 20 --contrast 25 50
 
-.PHONY: demo test lint references speed
+.PHONY: demo test lint docs references speed
 
 demo: .venv/.demo
 	$(BIN)/xrayprep simulate -o demo/raw --count 20
@@ -25,6 +25,11 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The site goes to site/. A broken link or anchor fails the build.
+docs: .venv/.dev
+	$(BIN)/python tools/cli_reference.py build/cli.md
+	$(BIN)/zensical build --clean --strict
 
 # LabelMe is GPL and loads Qt, so the tests call it in an environment of its own.
 references: .venv-labelme/.installed

@@ -10,9 +10,11 @@ from xrayprep_cli.summaries import exit_if_bad, print_result
 
 
 def augmenting(
-    copies: Annotated[int, typer.Option(help="Copies of each image, besides the original.")] = 2,
+    copies: Annotated[
+        int, typer.Option(metavar="N", help="Copies of each image, besides the original.")
+    ] = 2,
     max_shift: Annotated[
-        float, typer.Option(help="The longest shift, as a share of each side.")
+        float, typer.Option(metavar="SHARE", help="The longest shift, as a share of each side.")
     ] = 0.1,
     flips: Annotated[bool, typer.Option(help="Mirror the copies.")] = True,
     quarter_turns: Annotated[

@@ -58,9 +58,9 @@ SkipBad = Annotated[
 GroupBy = Annotated[
     str | None,
     typer.Option(
-        metavar="HOW",
-        help="What makes images one part, which stays in one split: folder, a regular "
-        "expression whose captures are equal, or none. By default the names decide.",
+        metavar="folder|REGEX|none",
+        help="What names a part, whose images stay in one split: its folder, a pattern's captures, "
+        "or none. By default it is told from folders, names and DICONDE IDs.",
     ),
 ]
 ImageFormat = Annotated[

@@ -48,7 +48,8 @@ def command(
         typer.Option("--format", help="jpg and png have 8 bits, tif 16; by default OUT's, or jpg."),
     ] = None,
     quality: Annotated[
-        int | None, typer.Option(min=1, max=100, help="JPEG quality; by default OUT's, or 95.")
+        int | None,
+        typer.Option(min=1, max=100, metavar="N", help="JPEG quality; by default OUT's, or 95."),
     ] = None,
     augmentation: "xrayprep.Augmentation",
     seed: options.Seed = 0,

@@ -22,7 +22,9 @@ def command(
             help="Also write a page with charts, contrast, a gallery and validate's findings.",
         ),
     ] = None,
-    seed: Annotated[int, typer.Option(help="Decides which defects the page samples.")] = 0,
+    seed: Annotated[
+        int, typer.Option(metavar="N", help="Decides which defects the page samples.")
+    ] = 0,
     config: options.Config = None,
     read: "xrayprep.ReadOptions",
     run: "xrayprep.RunOptions",

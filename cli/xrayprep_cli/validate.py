@@ -35,7 +35,11 @@ def command(
     group_by: options.GroupBy = None,
     image_size: Annotated[
         int | None,
-        typer.Option(min=1, help="The long side, for a trainer that scales and takes no tiles."),
+        typer.Option(
+            min=1,
+            metavar="PIXELS",
+            help="The long side, for a trainer that scales and takes no tiles.",
+        ),
     ] = None,
     config: options.Config = None,
     read: "xrayprep.ReadOptions",

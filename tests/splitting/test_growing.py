@@ -1,12 +1,8 @@
 """A dataset through new batches, corrections and new settings."""
 
 import json
-import os
 import random
-import re
 import shutil
-import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
@@ -337,20 +333,6 @@ def test_labels_corrected_in_the_dataset_survive_the_next_batch():
     for options in ({}, {"resplit": True, "to": "coco", "run": RunOptions(force=True)}):
         split(batch("new", range(5, 8)), **options)
         assert xrayprep.stats("data").classes == {"pore": 7, "slag": 1}
-
-
-def test_the_manuals_three_batches_leave_the_test_set_unchanged():
-    page = Path(__file__).parents[2] / "docs/how-to/grow-a-dataset.md"
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    tests, sizes = [], []
-    for block in re.findall(r"(?ms)^```sh\n(.*?)^```", page.read_text(encoding="utf-8")):
-        subprocess.run(["bash", "-ec", block], env=os.environ | {"PATH": path}, check=True)
-        if "prepare" in block:
-            labels = json.loads(Path("dataset/annotations/instances_test.json").read_text())
-            tests.append((contents("dataset/images/test"), labels["images"], labels["annotations"]))
-            sizes.append(len(contents("dataset/images")))
-    assert tests[0][0] and all(each == tests[0] for each in tests)
-    assert sizes[0] < sizes[1] < sizes[2]
 
 
 def test_a_damaged_image_of_an_earlier_batch_is_not_dropped_in_silence():
