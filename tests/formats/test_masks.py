@@ -9,7 +9,7 @@ from scipy import ndimage
 
 import xrayprep
 from formats.files import boxes, codes, image, mask_of, messages, put, read
-from helpers import labelled, opened, save, shape, texture
+from helpers import labelled, opened, save, shape, texture, write_labelme
 
 SIZE = (100, 50)
 PORE = [("defect", 10, 20, 8, 5)]
@@ -40,6 +40,14 @@ def labels(dataset):
         ("a.png", "a_mask.png"),
         ("a.png", "a_label.bmp"),
         ("a.jpg", "a.png"),
+        ("a.png", "a_flaws.png"),
+        ("a.png", "aMask.png"),
+        ("a.png", "a-groundtruth.png"),
+        ("a_img.png", "a_mask.png"),
+        ("p/image.png", "p/mask.png"),
+        ("image001.png", "mask001.png"),
+        ("raw/a.bmp", "drawn/a.bmp"),
+        ("raw/a.png", "drawn/a.png"),
         ("a.png", "gt/mask_a.png"),
         ("img/part_07.png", "masks/mask_7.png"),
         ("W0001/W0001_0003.png", "W0002/W0002_0003.png"),
@@ -59,6 +67,7 @@ def test_a_mask_is_found_and_is_no_radiograph(tmp_path, picture, name):
     [
         ("{}/images/0.png", "{}/masks/0.png"),
         ("images/{}/0.png", "masks/{}/0.png"),
+        ("{}/film_1.png", "{}/mask_1.png"),
         ("{}_images/0.png", "{}_masks/0.png"),
         ("all/{}/0.png", "ground_truth/{}/0_mask.png"),
     ],
@@ -69,6 +78,90 @@ def test_equal_names_pair_by_their_folders(tmp_path, picture, name):
         save(tmp_path / name.format(folder), pixels)
     found = {each.split: len(each.annotations) for each in xrayprep.load(tmp_path).samples}
     assert found == {"train": 1, "val": 0}
+
+
+def test_equal_numbers_pair_within_each_part(tmp_path):
+    for part, pixels in (("A", mask()), ("B", mask(0))):
+        image(tmp_path / part / "film_1.png")
+        save(tmp_path / part / "mask_1.png", pixels)
+    assert boxes(xrayprep.load(tmp_path)) == {"A/film_1.png": PORE, "B/film_1.png": []}
+
+
+def test_a_number_that_several_masks_share_pairs_none(tmp_path):
+    for number in (0, 1):
+        image(tmp_path / f"images/w{number}.png")
+        save(tmp_path / f"masks/task-{number}-annotation-1-by-1-tag-pore-0.png", mask())
+    dataset = read(tmp_path)
+    assert (labels(dataset), codes(dataset)) == ([], ["image-missing"] * 2)
+
+
+@pytest.mark.parametrize("name", ["a_{}_mask.png", "a_mask_{}.png", "a_{}.png"])
+def test_a_file_for_each_class(tmp_path, name):
+    image(tmp_path / "a.png")
+    save(tmp_path / name.format("pore"), mask())
+    save(tmp_path / name.format("crack"), mask(0, 255))
+    assert labels(xrayprep.load(tmp_path)) == ["crack", "pore"]
+
+
+def test_masks_are_found_when_nearly_all_are_blank(tmp_path):
+    for number in range(12):
+        image(tmp_path / f"raw/{number:02}.png", number)
+        save(tmp_path / f"drawn/{number:02}.png", mask(255 * (number == 11)))
+    assert list(boxes(xrayprep.load(tmp_path)).values()) == [[]] * 11 + [PORE]
+
+
+def test_an_overlay_among_masks_does_not_hide_them(tmp_path):
+    image(tmp_path / "img.png")
+    image(tmp_path / "label_viz.png")
+    save(tmp_path / "label.png", mask(1))
+    put(tmp_path / "label_names.txt", "_background_\npore\n")
+    assert labels(xrayprep.load(tmp_path)) == ["pore"]
+
+
+@pytest.mark.parametrize("value", [1, 38, 128])
+def test_a_dim_jpeg_mask_is_not_empty(tmp_path, value):
+    image(tmp_path / "images/a.png")
+    pixels = np.zeros((50, 100), np.uint8)
+    pixels[16:32, 8:24] = value
+    save(tmp_path / "masks/a.jpg", pixels)
+    assert boxes(xrayprep.load(tmp_path)) == {"a.png": [("defect", 8, 16, 16, 16)]}
+
+
+def test_a_jpeg_mask_does_not_lose_its_darker_class(tmp_path):
+    image(tmp_path / "images/a.png")
+    pixels = mask()
+    pixels[30:45, 60:80] = 80
+    save(tmp_path / "masks/a.jpg", pixels)
+    assert codes(read(tmp_path)) == ["label-malformed"]
+
+
+def test_a_resized_mask_is_one_defect(tmp_path):
+    image(tmp_path / "images/a.png")
+    save(tmp_path / "masks/a.png", cv2.resize(mask()[::2, ::2], SIZE))
+    assert boxes(xrayprep.load(tmp_path)) == {"a.png": [("defect", 10, 20, 8, 6)]}
+
+
+@pytest.mark.parametrize("pixels", [1 - mask(1), mask(1) + 1, 255 - mask((255, 255, 0))])
+def test_a_background_that_is_not_black_is_no_defect(tmp_path, pixels):
+    image(tmp_path / "images/a.png")
+    save(tmp_path / "masks/a.png", pixels)
+    dataset = read(tmp_path, unlabelled_as_sound=True)
+    assert (boxes(dataset), codes(dataset)) == ({"a.png": None}, ["label-malformed"])
+
+
+def test_a_class_list_may_number_its_lines(tmp_path):
+    image(tmp_path / "images/a.png")
+    save(tmp_path / "masks/a.png", mask(7))
+    put(tmp_path / "classes.txt", "0 background\n1 pore\n7: hot tear\n")
+    assert labels(xrayprep.load(tmp_path)) == ["hot tear"]
+
+
+def test_a_phantom_with_a_label_file_is_an_image(tmp_path):
+    labelled(tmp_path / "real/x_1.png")
+    save(tmp_path / "made/y_1.png", mask(200))
+    write_labelme(tmp_path / "made/y_1.json", "y_1.png", [shape()], SIZE)
+    dataset = read(tmp_path)
+    assert (len(dataset.samples), codes(dataset)) == (2, [])
 
 
 def test_masks_outside_the_source_pair_by_number(tmp_path):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,16 +22,16 @@ from xrayprep.formats.paths import fold, number_in, words_in
 from xrayprep.images.pixels import Pixels
 from xrayprep.images.reader import read_header, read_image
 
-MASK_FOLDER = re.compile(
-    r"masks?|labels?|gt|ground[-_ ]?truths?|segs?|segmentation(?:s|class|object)?|annotations?"
-    r"|anns?|\w*annot",
-    re.IGNORECASE,
+_WORDS = (
+    r"masks?|lab(?:els?)?|gt|(?:ground[-_ ]?)?truths?|seg(?:s|mented|mentations?)?|"
+    r"ann(?:s|os?|otations?)?"
 )
-AFFIX = re.compile(
-    r"^(?:mask|gt|label|seg)[-_. ]|[-_. ](?:masks?|gt|label|lab|seg|segmentation)(?:[-_]?\d+)?$",
-    re.IGNORECASE,
-)
+MASK_FOLDER = re.compile(rf"{_WORDS}|segmentation(?:class|object)|\w*annot|targets?", re.I)
+MASK_WORD = re.compile(rf"(?<![a-z])(?:{_WORDS})(?![a-z])|(?-i:Mask)$", re.I)
+AFFIX = re.compile(rf"^(?:{_WORDS})[-_. ]|(?:[-_. ](?:{_WORDS})|(?-i:Mask))(?:[-_]?\d+)?$", re.I)
 """What a mask's name adds to its image's."""
+
+LAST_WORD = re.compile(r"[-_. ]+[^-_. ]*$")
 
 _LOSSLESS = (".png", ".bmp", ".tif", ".tiff")
 _FOLDERS_ABOVE = 3
@@ -43,6 +44,8 @@ _MOST_CHANGES = 0.4
 _PIXELS_PER_BYTE = 4
 """A compressed mask has far more, and a radiograph, with its noise, fewer."""
 
+_BYTES_SAMPLED = 2**14
+
 _Kind = Literal["blank", "flat", "blurred", "radiograph"]
 
 
@@ -53,26 +56,33 @@ def find_masks(images: Sequence[Path], root: Path | None) -> set[Path]:
         images: All the pictures of a source.
         root: The folder that was searched, if any. The names of folders above it do not count.
     """
-    groups: dict[tuple[str, str, bool], list[Path]] = defaultdict(list)
-    for image in images:
-        folder, name = os.path.split(image)
-        stem, suffix = os.path.splitext(name)
-        groups[folder, suffix.lower(), bool(AFFIX.search(stem))].append(image)
+    places = [(*os.path.split(stem), suffix) for stem, suffix in map(os.path.splitext, images)]
+    stems = {(folder, stem) for folder, stem, _ in places}
+    groups: dict[tuple[str, str, str], list[Path]] = defaultdict(list)
+    for image, (folder, stem, suffix) in zip(images, places, strict=True):
+        shorter = LAST_WORD.sub("", stem)
+        longer = shorter != stem and (folder, shorter) in stems  # Such as `a_defects` beside `a`
+        naming = "mask" if MASK_WORD.search(stem) else "longer" if longer else ""
+        groups[folder, suffix.lower(), naming].append(image)
     masks: set[Path] = set()
     suspects: set[Path] = set()
-    for (folder, suffix, affixed), files in groups.items():
-        if affixed or _named_for_masks(Path(folder), root):
+    for (folder, suffix, naming), files in groups.items():
+        if naming == "mask" or _named_for_masks(Path(folder), root):
             kinds = _kinds(files)
-            if kinds and "radiograph" not in kinds:
+            if kinds >= {"flat", "radiograph"}:  # Overlays lie among them.
+                masks.update(each for each in files if _kinds([each]) != {"radiograph"})
+            elif kinds and "radiograph" not in kinds:
                 # A small part on a black ground passes for blurred too.
                 sure = "blurred" not in kinds or "mask" in f"{files[0].parent.name}/{files[0].name}"
                 (masks if sure else suspects).update(files)
-        elif suffix in _LOSSLESS and len(groups) > 1 and _may_be_mask(files[0], groups):
-            suspects.update(files if _kinds(files) - {"blank"} == {"flat"} else ())
+        elif suffix in _LOSSLESS and len(groups) > 1:
+            likely = (folder, ".jpg", "") in groups or _holds_little(files[0])
+            if likely and _kinds(files) - {"blank"} == {"flat"}:
+                suspects.update(files)
     # Where name and pixels leave a doubt, a picture is a mask only if it has a radiograph.
     others = set(images) - masks - suspects if suspects else set()
-    keys = set(map(_pairing_key, others))
-    paired = {each.parent for each in suspects if _pairing_key(each) in keys}
+    keys = {key for each in others for key in (fold(each.stem), number_in(each.stem))} - {None}
+    paired = {each.parent for each in suspects if not keys.isdisjoint(_image_keys(each.stem))}
     return masks | {each for each in suspects if each.parent in paired}
 
 
@@ -85,37 +95,45 @@ def _named_for_masks(folder: Path, root: Path | None) -> bool:
     return any(map(MASK_FOLDER.fullmatch, (root.name, *words)))
 
 
-def _pairing_key(path: Path) -> int | str:
-    return fold(path.stem) if (number := number_in(path.stem)) is None else number
+def _image_keys(stem: str) -> tuple[str | int | None, ...]:
+    """Return the names and the number that a mask's image may have."""
+    return *map(fold, (stem, AFFIX.sub("", stem), LAST_WORD.sub("", stem))), number_in(stem)
 
 
-def _may_be_mask(path: Path, groups: dict[tuple[str, str, bool], list[Path]]) -> bool:
-    """Return whether a file is worth decoding: it is very small, or lies beside JPEG files."""
+def _holds_little(path: Path) -> bool:
+    """Return whether a file is worth decoding: it is very small, or would be if compressed."""
     try:
-        header = read_header(path)
-    except FileError:
+        header, size = read_header(path), os.path.getsize(path)
+        if size < (pixels := header.width * header.height):
+            return size * _PIXELS_PER_BYTE < pixels
+        with open(path, "rb") as file:
+            file.seek(size // 2)
+            part = file.read(_BYTES_SAMPLED)
+    except (FileError, OSError):
         return False
-    small = os.path.getsize(path) * _PIXELS_PER_BYTE < header.width * header.height
-    return small or (str(path.parent), ".jpg", False) in groups
+    return len(zlib.compress(part, 1)) * _PIXELS_PER_BYTE * size < len(part) * pixels
 
 
 def _kinds(files: list[Path]) -> set[_Kind]:
     """Return what some of the files look like. A damaged one is reported whatever it is."""
     kinds: set[_Kind] = set()
-    for path in files[:: -(-len(files) // _FILES_PROBED)]:
+    shown = 0
+    step = -(-len(files) // _FILES_PROBED)
+    for path in (each for start in range(step) for each in files[start::step]):
         with contextlib.suppress(FileError):
-            kinds.add(_kind(read_image(path, grey=True).pixels))
-        if "radiograph" in kinds:
+            kinds.add(kind := _kind(read_image(path, grey=True).pixels))
+            shown += kind != "blank"  # Most masks of a dataset may be blank.
+        if shown == _FILES_PROBED or (shown > 1 and kinds == {"radiograph"}):
             break
     return kinds
 
 
 def _kind(pixels: Pixels) -> _Kind:
-    values, counts = np.unique(pixels, return_counts=True)
-    if len(values) == 1:
+    if pixels.min() == pixels.max():
         return "blank"
     if np.count_nonzero(np.diff(pixels)) > _MOST_CHANGES * pixels.size:
         return "radiograph"
+    values, counts = np.unique(pixels, return_counts=True)
     if len(values) <= _FEW_VALUES and values[0] == 0:
         return "flat"
     in_few_values = np.sort(counts)[-_FEW_VALUES:].sum() >= _LEAST_SHARE * pixels.size

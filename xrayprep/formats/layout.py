@@ -6,7 +6,7 @@ import functools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from xrayprep.errors import FileError
@@ -25,18 +25,22 @@ _Parts = tuple[str, ...]
 
 
 class ImageFinder:
-    """Finds a label file's image: its namesake beside it, or in the matching image folder."""
+    """Finds a label file's image: its namesake beside it, or in the matching image folder.
 
-    def __init__(self, context: LoadContext) -> None:
+    Two files are namesakes if `key` gives the same for their stems.
+    """
+
+    def __init__(self, context: LoadContext, key: Callable[[str], str] = fold) -> None:
+        self._key = key
         given = filter(None, (context.options.images, context.options.masks))
         self._roots = (context.listing.root, *map(absolute, given))
         self._keys = functools.cache(self._folder_keys)
         self._images: dict[tuple[_Parts, str], list[Path]] = defaultdict(list)
         for image in context.listing.images:
             folder, name = os.path.split(image)
-            stem = fold(os.path.splitext(name)[0])
-            for key in self._keys(folder):
-                self._images[key, stem].append(image)
+            stem = key(os.path.splitext(name)[0])
+            for place in self._keys(folder):
+                self._images[place, stem].append(image)
 
     def _folder_keys(self, text: str) -> list[_Parts]:
         """Return what a folder has in common with its counterpart, from strict to loose."""
@@ -55,8 +59,8 @@ class ImageFinder:
         folder, file = os.path.split(label)
         name = name or os.path.splitext(file)[0]
         for stem in dict.fromkeys((name, _without_image_suffix(name))):
-            for key in self._keys(folder):
-                if found := self._images.get((key, fold(stem))):
+            for place in self._keys(folder):
+                if found := self._images.get((place, self._key(stem))):
                     return found if len(found) == 1 else _spelt(found, name)
         return []
 

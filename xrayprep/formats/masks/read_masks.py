@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import csv
 import functools
 import io
 import os
-from collections import defaultdict
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,20 +22,25 @@ from xrayprep.findings import finding
 from xrayprep.formats import layout
 from xrayprep.formats.class_files import LABELMAP, listed_classes, read_class_list, read_labelmap
 from xrayprep.formats.entries import SOLE_CLASS, Entry, LoadContext
-from xrayprep.formats.find_masks import AFFIX, MASK_FOLDER
 from xrayprep.formats.image_sets import read_image_sets
+from xrayprep.formats.masks.pairing import paired_masks
 from xrayprep.formats.masks.write_masks import BACKGROUND, CLASS_LIST, IGNORE, VOID
 from xrayprep.formats.origin import ORIGIN_KEY, ORIGINS
-from xrayprep.formats.paths import absolute, best_matches, number_in, split_named
 from xrayprep.images.reader import decode_image, read_bytes, read_header
 from xrayprep.text import malformed, parse_json
 
-_CLASS_FILES = (CLASS_LIST, LABELMAP, "_classes.csv", "classes.txt", "labels.txt")
+_CLASS_FILES = (
+    *(CLASS_LIST, LABELMAP, "_classes.csv"),
+    *("classes.txt", "labels.txt", "label_names.txt"),
+)
+_NUMBERED_CLASS = re.compile(r'(\d{1,9})[\s,:;=]+"?(.+?)"?')
 _BACKGROUNDS = (BACKGROUND, "background", "__background__")
 _MAX_VALUES = 1000
 _MAX_COLOURS = 64
 _BLURRED_VALUES = 16
-_INVERTED_SHARE = 0.9
+_NEARLY_ALL = 0.9
+_EDGE = np.ones((5, 5), np.uint8)
+"""How far blurring and JPEG's ringing spread an edge."""
 
 
 class _Names(NamedTuple):
@@ -64,7 +68,7 @@ def read(context: LoadContext) -> Iterator[Entry]:
     layout.name_images(context)
     names_in = functools.cache(lambda folder: _names_for(folder, context))
     entries = []
-    for image, masks in _pairs(context):
+    for image, masks in paired_masks(context):
         entry = Entry(label_path=masks[0][0], stated=image.name, image=image)
         try:
             for path, label in masks:
@@ -80,68 +84,24 @@ def read(context: LoadContext) -> Iterator[Entry]:
     yield from entries
 
 
-def _pairs(context: LoadContext) -> Iterator[tuple[Path, list[tuple[Path, str | None]]]]:
-    """Yield images with their masks, and for each mask the class that its folder names, if any."""
-    listing, given = context.listing, context.options.masks
-    masks = [m for m in listing.masks if not given or m.is_relative_to(absolute(given))]
-    if classed := [m for m in masks if "SegmentationObject" not in m.parts]:
-        context.used.update(set(masks) - set(classed))  # VOC's same areas, numbered one by one.
-        masks = classed
-    finder = layout.ImageFinder(context)
-    found = {mask: _by_name(mask, finder, context) for mask in masks}
-    by_number = not any(images for images, _ in found.values())
-    numbered = defaultdict(list)
-    for image in listing.images if by_number else ():
-        numbered[number_in(image.stem)].append(image)
-    numbered.pop(None, None)
-    pairs = defaultdict(list)
-    for mask, (images, label) in found.items():
-        images = images or context.in_split_of(mask, numbered.get(number_in(mask.stem), []))
-        if len(images) == 1:
-            # Only the masks of one folder, or of a folder per class, can be meant to add up.
-            pairs[images[0], mask.parents[1] if label else mask.parent].append((mask, label))
-        elif images:
-            context.report_error(layout.ambiguous(mask, images), *images)
-        elif listing.scanned or not given:
-            # A folder of masks may serve more images than this source holds.
-            code = "file-ignored" if given and not by_number else "image-missing"
-            context.report(code, mask, "it is a mask, and no image has its name or its number")
-        else:
-            context.used.add(mask)
-    return ((image, own) for (image, _), own in pairs.items())
-
-
-def _by_name(
-    mask: Path, finder: layout.ImageFinder, context: LoadContext
-) -> tuple[list[Path], str | None]:
-    name, folder = AFFIX.sub("", mask.stem), mask.parent
-    if found := finder.candidates(mask) or finder.candidates(mask, name):
-        return found, None
-    per_class = MASK_FOLDER.fullmatch(folder.parent.name) and not split_named(folder.name)
-    found = finder.candidates(folder, name) if per_class else []
-    if found and not MASK_FOLDER.fullmatch(folder.name):
-        return found, folder.name
-    namesakes = context.in_split_of(mask, context.listing.named(name))
-    stated = f"{folder.as_posix()}/{namesakes[0].name}" if namesakes else ""
-    return best_matches(namesakes, stated, mask), None
-
-
 def _names_for(folder: Path, context: LoadContext) -> _Names:
     """Return the names in the nearest class file, or else those of `--labels`."""
     inside = (each for each in folder.parents if each.is_relative_to(context.listing.root))
     homes = (*layout.folders_above(folder), *(inside if context.listing.scanned else ()))
     files = (home / name for home in homes for name in _CLASS_FILES)
     path, encoding = next(filter(os.path.isfile, files), None), context.options.encoding
-    colours = {}
-    if path and path.suffix == ".csv":  # Roboflow's rows of pixel value and class
-        rows = [row for row in csv.reader(context.text(path).splitlines()) if len(row) == 2]
-        values = {int(value): name.strip() for value, name in rows if value.strip().isdecimal()}
+    listed = read_class_list(path, encoding) if path else listed_classes(context.options)
+    listed = [name for name in listed if name != IGNORE]
+    if path and path.suffix == ".csv":  # Roboflow's has a header.
+        listed = listed[1:]
+        context.used.add(path)
+    numbered = [row for row in map(_NUMBERED_CLASS.fullmatch, listed) if row]
+    if len(numbered) == len(listed):
+        values = {int(row[1]): row[2] for row in numbered}
     else:
-        listed = read_class_list(path, encoding) if path else listed_classes(context.options)
-        listed = [name for name in listed if name != IGNORE]
-        values = dict(enumerate(listed, 0 if listed and listed[0].lower() in _BACKGROUNDS else 1))
-        if path and path.name == LABELMAP:
-            colours = {v: k for k, v in read_labelmap(path, encoding).items() if v is not None}
+        values = dict(enumerate(listed, 0 if listed[0].lower() in _BACKGROUNDS else 1))
+    coloured = read_labelmap(path, encoding) if path and path.name == LABELMAP else {}
+    colours = {colour: name for name, colour in coloured.items() if colour is not None}
     if values:
         named = (name for value, name in values.items() if value)
         context.classes = list(dict.fromkeys([*(context.classes or ()), *named]))
@@ -158,9 +118,10 @@ def _decode(path: Path, names: _Names) -> _Mask:
             picture = PngImageFile(io.BytesIO(data))
             origin = str(picture.info.get(ORIGIN_KEY, ""))
             # A palette's indices are the classes, unless its colours say more than they do.
-            indexed = picture.mode == "P" and not names.colours
-            if indexed and (names.values or not any((picture.getpalette() or [0])[:3])):
-                return _Mask(np.asarray(picture))
+            if picture.mode == "P" and not names.colours:
+                indices, black = np.asarray(picture), not any((picture.getpalette() or [0])[:3])
+                if names.values or black or np.count_nonzero(indices) < indices.size / 2:
+                    return _Mask(indices)
             if picture.mode in ("RGBA", "LA", "P"):
                 pixels = np.array(picture.convert("RGBA"))
                 shown = pixels[..., 3] > 0
@@ -171,8 +132,26 @@ def _decode(path: Path, names: _Names) -> _Mask:
             raise malformed(path, f"cannot read the mask: {error}") from error
     mask = _flattened(decode_image(data, path).pixels, names)
     if header.format == "jpeg" and not mask.coloured:
-        return _Mask((mask.values > VOID // 2) * np.uint8(VOID))
+        return _Mask(_cut_at_half(mask.values, path))
     return mask._replace(origin=origin)
+
+
+def _cut_at_half(pixels: NDArray[Any], path: Path) -> NDArray[Any]:
+    """Return a JPEG or blurred mask in black and white, or raise `FileError` if a class is lost."""
+    top = float(pixels.max())
+    inside = (pixels >= max(top / 2, 1)).view(np.uint8)
+    faint = ((pixels > max(top / 8, 1)) & (cv2.dilate(inside, _EDGE) == 0)).view(np.uint8)
+    if cv2.erode(faint, _EDGE).any():
+        raise malformed(path, "its classes are blurred into each other; save it as a sharp PNG")
+    return inside * np.uint8(VOID)
+
+
+def _is_soft(pixels: NDArray[Any], found: list[float], names: _Names) -> bool:
+    """Return whether a grey mask's values are the blurred edge of one, rather than classes."""
+    if len(found) < 3 or found[-1] != VOID or found[-2] <= max([VOID // 2, *names.values]):
+        return False
+    near_white = cv2.dilate((pixels == VOID).view(np.uint8), _EDGE)[pixels != 0]
+    return len(found) > _BLURRED_VALUES or bool(near_white.mean() > _NEARLY_ALL)
 
 
 def _flattened(pixels: NDArray[Any], names: _Names) -> _Mask:
@@ -193,11 +172,13 @@ def _add(entry: Entry, path: Path, label: str | None, names: _Names) -> None:
     if mask.origin:
         entry.origin = parse_json(mask.origin, path, ORIGINS)
     found, counts = (each.tolist() for each in np.unique(pixels[pixels != 0], return_counts=True))
-    if not (mask.coloured or mask.origin) and found[-1:] == [VOID]:
-        if counts[-1] > _INVERTED_SHARE * pixels.size:
-            raise malformed(path, "it is nearly all white; a mask has white defects on black")
-        if len(found) > _BLURRED_VALUES and found[-2] > max([VOID // 2, *names.values]):
-            pixels, found = (pixels > VOID // 2) * np.uint8(VOID), [VOID]  # Its edges are soft.
+    if found and not mask.origin:
+        usual = found[np.argmax(counts)]
+        share = _NEARLY_ALL if sum(counts) < pixels.size else 0.5
+        if max(counts) > share * pixels.size and usual not in (*names.values, *names.colours):
+            raise malformed(path, "its background is not black, or it is inverted")
+        if not mask.coloured and _is_soft(pixels, found, names):
+            pixels, found = _cut_at_half(pixels, path), [VOID]
     if len(found) > (_MAX_COLOURS if mask.coloured else _MAX_VALUES) or any(v % 1 for v in found):
         raise malformed(path, f"it has {len(found)} shades, and a mask has one for each class")
     for value in found:
