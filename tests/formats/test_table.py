@@ -23,6 +23,8 @@ def one(folder, text, name="boxes.csv", encoding="utf-8", **options):
         "image_id,x,y,width,height,label\r\n\r\na,10,20,30,5,pore\r\n,,,,,\r\n",
         "ImageID,LabelName,Confidence,XMin,XMax,YMin,YMax\na,pore,1,0.1,0.4,0.4,0.5",
         "image,class,x_center,y_center,w,h\na.png,pore,0.25,0.45,0.3,0.1",
+        "image,x0,y0,x1,y1,flaw\na.png,10,20,40,25,pore",
+        "Film;X_px;Y_px;Width_px;Height_px;Angle;Defect Class\na.png;10;20;30;5;0,0;pore",
         "sep=;\nPores of May;;\n"
         "File;Defect;X1 (px);Y1 (px);X2 (px);Y2 (px)\na.png;pore;10,0;20;40,00;25",
         'path\tname\tleft\ttop\tright\tbottom\n"C:\\old\\a.png"\tpore\t10\t20\t40\t25',
@@ -32,6 +34,47 @@ def one(folder, text, name="boxes.csv", encoding="utf-8", **options):
 def test_usual_headers(tmp_path, text):
     dataset = one(tmp_path, text)
     assert (boxes(dataset), codes(dataset), dataset.format) == (PORE, [], "table")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,x1,y1,x2,y2,x3,y3,x4,y4\na.png,10,10,30,12,28,40,8,38",
+        "image,cx,cy,w,h,angle\na.png,50,25,30,5,90",
+        "image,x (mm),y (mm),w (mm),h (mm)\na.png,10,10,3.5,4",
+        "image,x [%],y [%],w [%],h [%]\na.png,10,10,3.5,4",
+    ],
+)
+def test_turned_boxes_and_other_units_are_not_misread(tmp_path, text):
+    dataset = one(tmp_path, text, unlabelled_as_sound=True)
+    assert list(boxes(dataset).values()) == [None]
+    assert [item.severity for item in dataset.findings] == ["error"]
+
+
+def test_a_spreadsheet_saved_as_unicode_text(tmp_path):
+    text = "Image\tClass\tXmin\tYmin\tXmax\tYmax\r\na.png\tpore\t10\t20\t40\t25\r\n"
+    assert boxes(one(tmp_path, text, "boxes.txt", "utf-16")) == PORE
+
+
+def test_a_row_of_missing_values_is_sound(tmp_path):
+    text = "image,label,x1,y1,x2,y2\na.png,No finding,NaN,NaN,NaN,NaN"
+    assert boxes(one(tmp_path, text)) == {"a.png": []}
+
+
+def test_a_readme_is_no_table(tmp_path):
+    put(tmp_path / "README.txt", "made in 2020 by 3 people\n")
+    dataset = one(tmp_path, "a 10 20 40 25 pore", "b.txt", columns="image,x1,y1,x2,y2,label")
+    assert (boxes(dataset), codes(dataset)) == (PORE, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("labels/b.csv", "image,x1,y1,x2,y2\n7,10,20,40,25"), ("ground_truth.txt", "7 11 40 21 25")],
+)
+def test_numbers_find_images_in_another_folder(tmp_path, name, text):
+    image(tmp_path / "images/0007.png")
+    put(tmp_path / name, text)
+    assert boxes(xrayprep.load(tmp_path)) == {"0007.png": [("defect", 10, 20, 30, 5)]}
 
 
 @pytest.mark.parametrize(

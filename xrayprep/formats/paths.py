@@ -34,6 +34,11 @@ def before_upload(name: str) -> str:
     return _UPLOAD_PREFIX.sub("", unquote(name))
 
 
+def is_note(path: Path) -> bool:
+    """Return whether a file is named as text for people to read."""
+    return path.name.lower().startswith(("readme", "license", "licence", "notes"))
+
+
 def number_in(stem: str) -> int | None:
     """Return the last number in a name: 3 in `W0001_0003`."""
     found = _NUMBER.search(stem)

@@ -17,14 +17,14 @@ from xrayprep.formats import layout
 from xrayprep.formats.entries import SOLE_CLASS, Entry, LoadContext
 from xrayprep.formats.listing import GDXRAY_TABLE
 from xrayprep.formats.origin import Origin
-from xrayprep.formats.paths import number_in, split_named
+from xrayprep.formats.paths import is_note, number_in, split_named
 from xrayprep.text import malformed
 
 _HEADERS = {
     "image": "filename filepath imagepath imagename imagefile imagefilename imgpath imgname path "
-    "file image img imageid name",
+    "file image img imageid imageno imagenumber radiograph film frame picture name",
     "label": "class classname label labelname category categoryname defect defecttype type "
-    "name classid categoryid labelid",
+    "defectclass defectname flaw flawtype indication cls tag name classid categoryid labelid",
     "x1": "x1 xmin minx left xtl bboxx boxx bboxxmin x",
     "y1": "y1 ymin miny top ytl bboxy boxy bboxymin y",
     "x2": "x2 xmax maxx right xbr bboxxmax",
@@ -42,12 +42,19 @@ _HEADERS = {
 
 _BOXES = (("x1", "y1", "x2", "y2"), ("x1", "y1", "w", "h"), ("cx", "cy", "w", "h"))
 _GDXRAY_COLUMNS = ("image", "x1", "x2", "y1", "y2")
+_PIXEL_UNIT = re.compile(r"(?<![a-z])(?:px|pixels?)$")
+_REMARK = re.compile(r"[(\[](?![^)\]]*(?:%|\b(?:[mcµu]m|inch|percent)))[^)\]]*[)\]]")
+"""Words in brackets, but for a unit other than pixels, which makes it another column."""
+
+_POSITIONS = {name for names in _BOXES for name in names}
+_NO_VALUE = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-")
 _SKIPPED = ("", "_")
 _DELIMITERS = "\t;, "
 _TITLE_LINES = 20
 
 _Columns = dict[str, int]
 _Row = dict[str, str]
+_Numbered = dict[float | None, list[Path]]
 
 
 def recognise(context: LoadContext) -> bool:
@@ -63,11 +70,24 @@ def read(context: LoadContext) -> Iterator[Entry]:
     beside = defaultdict(list)
     for image in context.listing.images:
         beside[image.parent].append(image)
+
+    @functools.cache
+    def numbered_near(folder: Path) -> _Numbered:
+        """Return the images beside a table, or else in the dataset around it, by their number."""
+        below = (
+            [image for home, own in beside.items() if home.is_relative_to(top) for image in own]
+            for top in layout.folders_above(folder)
+        )
+        numbered: _Numbered = defaultdict(list)
+        for image in beside.get(folder) or next(filter(None, below), []):
+            numbered[number_in(image.stem)].append(image)
+        return numbered
+
     for path in _tables(context):
         try:
             rows = _rows(path, context)
             if rows is not None:
-                yield from _entries(rows, path, beside[path.parent], context)
+                yield from _entries(rows, path, numbered_near(path.parent), context)
                 context.used.add(path)
         except FileError as error:
             context.report_error(error, *context.listing.images)
@@ -76,14 +96,24 @@ def read(context: LoadContext) -> Iterator[Entry]:
 def _tables(context: LoadContext) -> list[Path]:
     asked = context.options.columns or context.options.format == "table"
     texts = [
-        p for p in context.listing.with_suffix(".txt") if asked or p.name.lower() == GDXRAY_TABLE
+        path
+        for path in context.listing.with_suffix(".txt")
+        # An image's own text file is YOLO's, unless the user says otherwise.
+        if (asked or not context.listing.named(path.stem)) and not is_note(path)
     ]
     return [*context.listing.with_suffix(".csv", ".tsv"), *texts]
 
 
+def _plain(name: str) -> str:
+    return re.sub(r"[^\w%]|_", "", _PIXEL_UNIT.sub("", _REMARK.sub("", name.lower())))
+
+
 def _columns(names: Sequence[str]) -> _Columns:
     """Return the position of each column that a header names."""
-    left = {re.sub(r"\(.*\)|\[.*\]|[\W_]", "", name.lower()): at for at, name in enumerate(names)}
+    left = {_plain(name): at for at, name in enumerate(names)}
+    if "x0" in left and "x2" not in left:  # The corners count from 0.
+        corners = {"x0": "x1", "y0": "y1", "x1": "x2", "y1": "y2"}
+        left = {corners.get(name, name): at for name, at in left.items()}
     columns = {}
     for meaning, usual in _HEADERS.items():
         if meaning in ("w", "h") and "x2" in columns:
@@ -159,9 +189,8 @@ def _rows(path: Path, context: LoadContext) -> dict[int, _Row] | None:
     except csv.Error as error:
         raise malformed(path, f"it is not a valid table: {error}") from error
     rows = [(number, cells) for number, cells in cells_at.items() if number > start]
-    for number, cells in () if given else rows:
-        if any(cells[len(cells_at[start]) :]):
-            raise malformed(path, f"line {number} has more cells than the header")
+    if not given:
+        _check_header(cells_at[start], rows, columns, path)
     # A decimal comma is one only where commas do not divide the cells.
     decimals = _box_columns(columns) if delimiter != "," else ()
     return {
@@ -173,6 +202,21 @@ def _rows(path: Path, context: LoadContext) -> dict[int, _Row] | None:
         | ({} if "image" in columns else {"image": path.stem})
         for number, cells in rows
     }
+
+
+def _check_header(
+    header: list[str], rows: list[tuple[int, list[str]]], columns: _Columns, path: Path
+) -> None:
+    """Raise `FileError` if the rows say more of their boxes than the known columns do."""
+    turning = ("x3", "angle", "rotation", "theta") if "w" in columns else ("x3",)
+    turned = [at for at, name in enumerate(header) if _plain(name) in turning]
+    for number, cells in rows:
+        if any(cells[len(header) :]):
+            raise malformed(path, f"line {number} has more cells than the header")
+        for at in turned:
+            if at < len(cells) and cells[at].strip("0.,"):
+                advice = "if its boxes are upright, skip that column with --columns"
+                raise malformed(path, f"its {header[at]!r} may turn the boxes; {advice}")
 
 
 def _gdxray_rows(lines: list[str], path: Path) -> dict[int, _Row]:
@@ -187,25 +231,22 @@ def _gdxray_rows(lines: list[str], path: Path) -> dict[int, _Row]:
 
 
 def _entries(
-    rows: dict[int, _Row], path: Path, beside: list[Path], context: LoadContext
+    rows: dict[int, _Row], path: Path, numbered: _Numbered, context: LoadContext
 ) -> Iterator[Entry]:
     gdxray = path.name.lower() == GDXRAY_TABLE
-    numbered: dict[float | None, list[Path]] = defaultdict(list)
-    for each in beside:
-        numbered[number_in(each.stem)].append(each)
 
     @functools.cache
     def image_of(stated: str) -> Path | None:
-        if (number := _number(stated)) is not None:
-            own = numbered.get(number, [])
-            if len(own) > 1:
-                raise layout.ambiguous(path, own)
-            if own or gdxray:
-                return own[0] if own else None
-        return context.find_image(stated, path)
+        number = _number(stated)
+        if number is None or (not gdxray and context.listing.named(stated)):
+            return context.find_image(stated, path)
+        if len(own := numbered.get(number, [])) > 1:
+            raise layout.ambiguous(path, own)
+        return own[0] if own else None
 
     # GDXray's table speaks for its whole series, so an image with no row is sound.
-    sound = beside if gdxray else [] if rows else [image_of(path.stem)]
+    series = (image for images in numbered.values() for image in images)
+    sound = series if gdxray else [] if rows else [image_of(path.stem)]
     entries: dict[Path | str, Entry] = {
         image: Entry(label_path=path, stated=image.name, image=image) for image in sound if image
     }
@@ -229,9 +270,9 @@ def _entries(
         entry.split = split_named(row.get("split", "")) or split
         width, height = (_number(row.get(name, "")) for name in ("image_width", "image_height"))
         entry.size = (int(width), int(height)) if width and height else entry.size
-        if (_number(row.get("score", "")) or 1) < 1:
+        if (score := _number(row.get("score", ""))) is not None and score < 1:
             entry.origin = Origin(provenance=("model-labelled",))
-        if not any(row.get(name) for name in ("x1", "y1", "x2", "y2", "cx", "cy", "w", "h")):
+        if all(row.get(name, "").lower() in _NO_VALUE for name in _POSITIONS):
             entry.tags += filter(None, [row.get("label")])
             continue
         with context.shape_errors(entry, line - 1, f"line {line}"):

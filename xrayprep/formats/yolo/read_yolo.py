@@ -16,13 +16,12 @@ from xrayprep.findings import finding
 from xrayprep.formats import layout
 from xrayprep.formats.class_files import Description, listed_classes
 from xrayprep.formats.entries import Entry, LoadContext
-from xrayprep.formats.paths import fold, split_named, take_split
+from xrayprep.formats.paths import fold, is_note, split_named, take_split
 from xrayprep.formats.yolo import description, rings
 from xrayprep.text import read_text
 
 _ROW = re.compile(r"\s*\S+(?:[ \t,;]+[-+.\d][-+.\deE]*){4}")
 _DECIMAL_COMMA = re.compile(r"\s[-+]?\d+,\d+(?:\s|$)")
-_NOTES = ("readme", "license", "licence", "notes", "trainval", description.UNSPLIT_NAME)
 _MAX_CLASS_ID = 9999
 _LEEWAY = 0.01
 _MAX_FRACTION = 2.0
@@ -83,9 +82,12 @@ def read(context: LoadContext) -> Iterator[Entry]:
 
 
 def _has_other_use(path: Path) -> bool:
-    name = path.name.lower()
+    lists_images = path.name.lower().startswith(("trainval", description.UNSPLIT_NAME))
     return (
-        description.is_class_list(path) or name.startswith(_NOTES) or bool(split_named(path.stem))
+        lists_images
+        or bool(split_named(path.stem))
+        or description.is_class_list(path)
+        or is_note(path)
     )
 
 
