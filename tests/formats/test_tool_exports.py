@@ -177,6 +177,8 @@ def test_label_studio_brush(tmp_path):
         answered(was_cancelled=True),
         answered(region("choices", choices=["crack"])),
         answered(region("brushlabels", rle=[0, 0, 78, 32, 57])),
+        answered(region("taxonomy", taxonomy=[["weld", "crack"]])),
+        answered(region("bitmask", imageDataURL="data:")),
         answered(region("vectorlabels", vertices=[])),
         answered(region(**RECTANGLE | {"x": "left"})),
         answered(region(**RECTANGLE) | {"original_width": 200}),

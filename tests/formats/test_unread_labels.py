@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 import xrayprep
@@ -35,6 +36,31 @@ def test_an_image_that_only_the_other_format_labels_is_an_error(voc):
     assert boxes(read(voc, unlabelled_as_sound=True))["d.png"] is None
 
 
+def test_an_image_on_which_another_format_has_shapes_is_not_sound(voc):
+    put(voc / "a.xml", voc_text())
+    write_labelme(voc / "a.json", "a.png", [shape()], (100, 50))
+    dataset = read(voc, unlabelled_as_sound=True)
+    assert (boxes(dataset)["a.png"], codes(dataset)) == (None, ["labels-unread"])
+    assert boxes(read(voc, format="voc"))["a.png"] == []
+
+
+def test_cvat_puts_brush_masks_beside_empty_voc_files(tmp_path):
+    pixels = np.zeros((50, 100), np.uint8)
+    pixels[20:25, 10:18] = 255
+    image(tmp_path / "JPEGImages/a.png")
+    put(tmp_path / "Annotations/a.xml", voc_text())
+    save(tmp_path / "SegmentationClass/a.png", pixels)
+    assert boxes(xrayprep.load(tmp_path)) == {"a.png": [("defect", 10, 20, 8, 5)]}
+
+
+@pytest.mark.parametrize("name", ["masks/a.npy", "a_mask.gif", "labels.zip"])
+def test_labels_in_a_file_type_that_is_not_read_leave_nothing_sound(tmp_path, name):
+    image(tmp_path / "a.png")
+    put(tmp_path / name, "?")
+    dataset = read(tmp_path, unlabelled_as_sound=True)
+    assert boxes(dataset) == {"a.png": None} and "labels-unread" in codes(dataset)
+
+
 def test_a_format_that_is_asked_for_leaves_the_others_named(voc):
     write_labelme(voc / "a.json", "a.png", [], (100, 50))
     dataset = read(voc, format="labelme", unlabelled_as_sound=True)
@@ -60,6 +86,9 @@ def test_predictions_do_not_outvote_labels(voc):
         ("via.json", json.dumps({"a.png1": {"filename": "a.png", "regions": []}})),
         ("create.json", json.dumps([{"image": "a.png", "annotations": [{"coordinates": {}}]}])),
         ("dlib.xml", '<dataset><image file="a.png"><box top="1"/></image></dataset>'),
+        ("boxes/other.txt", "10 10 30 30\r\n"),
+        ("export.csv", 'id,image,label\n1,a.png,"[{""x"":10,""y"":10}]"\n'),
+        ("circles.csv", "file,x,y,r\na.png,10,10,3\n"),
         ("labels.xlsx", "PK"),
         ("a.mat", "MATLAB"),
     ],

@@ -58,6 +58,8 @@ class _Region(msgspec.Struct):
     radius_y: float | None = msgspec.field(default=None, name="radiusY")
     points: list[tuple[float, float]] | None = None
     rle: list[int] | None = None
+    vertices: Any = None  # A region with one of these two cannot be read, but is no mere tag.
+    bitmask: Any = msgspec.field(default=None, name="imageDataURL")
 
 
 def recognise(context: LoadContext) -> bool:
@@ -86,6 +88,8 @@ def _task(raw: Any, path: Path) -> _Task:
         # JSON-MIN puts the regions of each control beside the task's data.
         lists = (value for value in raw.values() if isinstance(value, list))
         results = [each | {"value": each} for own in lists for each in own if type(each) is dict]
+        if isinstance(choice := raw.get("choice"), str):
+            results.append({"value": {"choices": [choice]}})
         answered = results or raw.get("annotation_id")
         raw = {"data": raw, "annotations": [{"result": results}] if answered else []}
     try:
@@ -132,6 +136,8 @@ def _entry(task: _Task, path: Path, context: LoadContext) -> Entry | None:
                 region = msgspec.convert(value, _Region, strict=False)
                 if region == _Region() and labels is None:
                     entry.tags += msgspec.convert(value.get("choices", []), list[str])
+                    branches = msgspec.convert(value.get("taxonomy", []), list[list[str]])
+                    entry.tags += [name for branch in branches for name in branch[-1:]]
                     continue
             except msgspec.ValidationError as error:
                 raise ShapeError("shape-malformed", str(error)) from error

@@ -20,7 +20,7 @@ _LARGE_OVERSHOOT = 0.5
 """Share of a shape's box beyond the image's edge from which it is reported."""
 
 _SOUND_TAG = re.compile(
-    r"ok|good|sound|normal|pass|none|negative|background|no[ _-]?defects?", re.I
+    r"ok|good|sound|normal|pass|none|negative|background|no[ _-]?(?:defect|finding)s?", re.I
 )
 _SUFFIX_OF = {"tiff": ".tif", "jpeg": ".jpg", "dicom": ".dcm"}
 
