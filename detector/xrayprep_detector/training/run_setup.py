@@ -15,13 +15,14 @@ from xrayprep.images import JPEG_QUALITY
 from xrayprep.loading import refuse_bad
 from xrayprep.store import RunOptions
 from xrayprep.validation import Rules
-from xrayprep_detector.checkpoints.card import ModelCard, TrainingInfo, marks
+from xrayprep_detector.checkpoints.card import ModelCard, TrainingInfo
 from xrayprep_detector.checkpoints.input_settings import Preprocessing
 from xrayprep_detector.checkpoints.weights import read_checkpoint
 from xrayprep_detector.evaluation.metrics import ground_truth
 from xrayprep_detector.inference.preprocessing import check_one_recipe, preprocessing_for
 from xrayprep_detector.training.distributed import Distributed
 from xrayprep_detector.training.image_store import ImageStore
+from xrayprep_detector.training.seen import all_marks
 from xrayprep_detector.training.settings import TrainingPlan, TrainOptions, make_plan
 from xrayprep_detector.training.splits import (
     check_trainable,
@@ -163,7 +164,7 @@ def _training_info(
         seed=plan.seed,
         allow_leaks=bool(plan.options.allow_leaks),
         validated_on="train" if all(each.ignored.all() for each in truths) else "val",
-        images=tuple(sorted(inherited.union(*map(marks, trained, stores["train"].digests)))),
+        images=tuple(sorted(inherited.union(*map(all_marks, trained, stores["train"].digests)))),
         long_sides=(min(sides), max(sides)),
     )
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -13,8 +13,9 @@ from xrayprep.findings import finding
 from xrayprep.loading import sample_bytes
 from xrayprep.store import RunOptions, unlabelled_findings
 from xrayprep.validation import Rules
-from xrayprep_detector.checkpoints.card import ModelCard
+from xrayprep_detector.checkpoints.card import ModelCard, marks
 from xrayprep_detector.training.image_store import ImageStore
+from xrayprep_detector.training.seen import all_marks
 from xrayprep_detector.training.settings import TrainOptions
 from xrayprep_detector.training.state import RunState
 
@@ -57,7 +58,7 @@ def hold_out(
         UsageError: The parts cannot be told, or are too few.
     """
     pool = in_split(dataset, "train")
-    seen = _seen(parent, pool, dataset, run) if parent else [False] * len(pool)
+    seen = _seen(parent, pool, dataset, run, all_marks) if parent else [False] * len(pool)
     pool = [replace(s, split="train" if old else None) for s, old in zip(pool, seen, strict=True)]
     divided, report = split_dataset(
         replace(dataset, samples=tuple(pool)),
@@ -82,7 +83,7 @@ def hold_out(
 def hold_out_again(dataset: Dataset, earlier: RunState, run: RunOptions) -> Dataset:
     """Return a dataset with the `val` that a resumed run held out, whatever would be chosen now."""
     pool = in_split(dataset, "train")
-    seen = _seen(earlier.card, pool, dataset, run)
+    seen = _seen(earlier.card, pool, dataset, run, marks)
     if all(seen):
         return dataset
     held = None if earlier.val is None else set(earlier.val)
@@ -96,12 +97,17 @@ def hold_out_again(dataset: Dataset, earlier: RunState, run: RunOptions) -> Data
 
 
 def _seen(
-    model: ModelCard, samples: Sequence[Sample], dataset: Dataset, run: RunOptions
+    model: ModelCard,
+    samples: Sequence[Sample],
+    dataset: Dataset,
+    run: RunOptions,
+    marks_of: Callable[[Sample, str], set[str]],
 ) -> list[bool]:
     """Return whether a model has trained on each image. Unreadable ones are named later."""
+    known = set(model.training.images)
 
     def has_seen(sample: Sample) -> bool:
-        return model.training.has_seen(sample, digest_of(sample_bytes(sample, dataset.encoding)))
+        return bool(known & marks_of(sample, digest_of(sample_bytes(sample, dataset.encoding))))
 
     return [each is True for each in run.runner_for(samples).map("read", has_seen, samples)]
 
@@ -138,11 +144,15 @@ def refuse_leaks(
 
 def refuse_seen(stores: Mapping[str, ImageStore], parent: ModelCard, path: str | None) -> None:
     """Raise `InputError` if the model to fine-tune has trained on an image of `val` or `test`."""
+    known, fix = set(parent.training.images), "Move it to train, with the rest of its part."
     leaks = [
-        finding("leak", sample.path, f"it is in {split}, but {path} has trained on it")
+        replace(
+            finding("leak", sample.path, f"it is in {split}, but {path} has seen it or its part"),
+            fix=fix,
+        )
         for split in ("val", "test")
         for sample, digest in zip(stores[split].samples, stores[split].digests, strict=True)
-        if parent.training.has_seen(sample, digest)
+        if known & all_marks(sample, digest)
     ]
     if leaks:
         raise InputError(

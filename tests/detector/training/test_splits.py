@@ -16,7 +16,14 @@ from xrayprep_detector import Callbacks, evaluate
 from xrayprep_detector.checkpoints.weights import pack, unpack
 from xrayprep_detector.training.state import RunState
 
+
+def exported_without_a_manifest(source, out):
+    xrayprep.enhance(source, out, recipe="strong", format="png", to="yolo")
+    (out / "xrayprep-manifest.jsonl").unlink()
+
+
 DERIVED = {
+    "exported": exported_without_a_manifest,
     "copied": lambda source, out: shutil.copytree(source, out),
     "enhanced": lambda source, out: xrayprep.enhance(source, out, recipe="strong"),
     "converted": lambda source, out: xrayprep.convert(source, out, to="yolo"),
@@ -50,10 +57,25 @@ def test_what_the_parent_trained_on_is_no_test(quick, tune, data, tmp_path, kind
     shutil.copytree(data / "train", tmp_path / "raw/test")
     new_batch(tmp_path / "raw/train", 100), new_batch(tmp_path / "raw/val", 200)
     DERIVED[kind](tmp_path / "raw", tmp_path / "second")
-    with pytest.raises(InputError, match="trained on 6 images") as refusal:
+    known = 5 if kind == "exported" else 6  # A sound image has no boxes to be known by.
+    with pytest.raises(InputError, match=f"trained on {known} images") as refusal:
         tune(tmp_path / "second", "child", parent)
     assert {item.code for item in refusal.value.findings} == {"leak"}
     assert not (tmp_path / "child/best.safetensors").exists()
+
+
+def test_another_view_of_a_part_that_the_parent_trained_on_is_no_test(quick, tune, tmp_path):
+    for seed, name in enumerate(("train/SN1", "train/SN2", "train/SN3", "val/SN4") * 2):
+        labelled(tmp_path / f"first/{name}_{seed}.tif", seed)
+    for seed, name in enumerate(("train/SN5", "train/SN6", "val/SN1", "val/SN7") * 2, 10):
+        labelled(tmp_path / f"second/{name}_{seed}.tif", seed)
+    first, second = (
+        xrayprep.split(tmp_path / name, tmp_path / f"{name}-data").output
+        for name in ("first", "second")
+    )
+    with pytest.raises(InputError) as refusal:
+        tune(second, "child", quick(first, "parent"))
+    assert [item.path[-10:] for item in refusal.value.findings] == ["SN1_12.tif", "SN1_16.tif"]
 
 
 def test_a_grandchild_knows_what_its_grandparent_trained_on(quick, tune, data, tmp_path):

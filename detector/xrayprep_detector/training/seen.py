@@ -1,0 +1,28 @@
+"""Knowing a training image again, in another form or as another view of its part."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+
+from xrayprep.dataset import Sample, digest_of
+from xrayprep.splitting import is_part
+from xrayprep_detector.checkpoints.card import marks
+
+_SERIAL = re.compile(r"\d.*\D|\D.*\d|\d{4}")
+
+
+def all_marks(sample: Sample, digest: str) -> set[str]:
+    """Return the marks of an image's file and original, of its labels, and of its part.
+
+    Another program's export has other bytes and no manifest, but the same name and boxes.
+    """
+    signs = []
+    if sample.defects:
+        boxes = sorted([round(edge) for edge in each.box] for each in sample.defects)
+        signs.append(ascii((posixpath.splitext(sample.name)[0], boxes)))
+    # Unrelated datasets may well each have a part called `3` or `left`.
+    if is_part(sample.group) and _SERIAL.search(sample.group or ""):
+        signs.append(ascii(sample.group))
+    hashes = (digest, *(digest_of(sign.encode()) for sign in signs))
+    return set().union(*(marks(sample, each) for each in hashes))
