@@ -371,6 +371,12 @@ def test_augmented_copies_of_val_and_test_are_left_out():
     }
 
 
+@pytest.mark.parametrize("to", FORMATS)
+def test_a_prepared_dataset_that_is_prepared_again_gets_no_copies_of_its_copies(to):
+    xrayprep.prepare(batch("raw", range(10)), "first", to=to)
+    assert prepare("first", copies=2).added == 24
+
+
 def test_simulated_images_are_a_test_only_while_none_is_real():
     xrayprep.simulate("simulated", count=10, size=64)
     split("simulated")

@@ -46,8 +46,11 @@ def augment(
     return write_plan(plan, output, run)
 
 
-def add_copies(plan: Plan, augmentation: Augmentation, seed: int) -> None:
-    """Add copies of each image that is new to train, or of all if there are no splits."""
+def add_copies(plan: Plan, augmentation: Augmentation, seed: int, *, again: bool = True) -> None:
+    """Add copies of each image that is new to train, or of all if there are no splits.
+
+    Without `again`, an image that comes with its copies gets no more, and nor do they.
+    """
     samples = [task.products[0].placed.sample for task in plan.tasks]
     names = (each.name for each in (*samples, *(placed.sample for placed in plan.kept or ())))
     taken = {fold(posixpath.splitext(name)[0]) for name in names}
@@ -56,11 +59,14 @@ def add_copies(plan: Plan, augmentation: Augmentation, seed: int) -> None:
     if not (plan.kept or any(sample.split == "train" for sample in samples)):
         passed = [task.sample for task in plan.tasks]
     findings = list(plan.dataset.findings)
+    copied = {s.source for s in plan.dataset.samples if "augmented" in s.provenance and s.source}
     if augmentation.copies and divided and passed:
         message = f"only train grows, so there are no copies of {counted(len(passed), 'image')}"
         findings.append(finding("few-copies", passed[0].path, message))
     for task, sample in zip(plan.tasks, samples, strict=True):
         if (divided and sample.split != "train") or (task.record and task.sample.split == "train"):
+            continue
+        if not again and ("augmented" in sample.provenance or sample.source in copied):
             continue
         stem, suffix = posixpath.splitext(sample.name)
         # Numbers that an earlier augmentation used are passed over.

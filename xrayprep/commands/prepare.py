@@ -137,7 +137,7 @@ def prepare(
         division = divide(ties, batch.history, shares, seed)
         plan = plan_growth(batch, division, product)
         plan.from_output |= bool(outdated)
-        add_copies(plan, augmentation or Augmentation(), seed)
+        add_copies(plan, augmentation or Augmentation(), seed, again=False)
 
         # 5. Write.
         result = write_into(folder, plan, run)

@@ -215,9 +215,9 @@ def _staying(
             if not ((run.force or _inside(each, dataset)) and is_gone(each, digests))
         ]
     usable = [each for each in others if each.samples and each.samples[0].labelled == bool(layout)]
-    message = "an earlier run left it without a split or readable labels like this source's"
+    lack = "left it without a split or readable labels like this source's"
     lost = [
-        finding("would-overwrite", each.file, message)
+        finding("would-overwrite", each.file, f"a run on {each.input.parent} {lack}")
         for each in sorted(set(others) - set(usable), key=lambda each: each.file)
         if each.file.exists()
     ]
