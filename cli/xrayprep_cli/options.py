@@ -239,12 +239,15 @@ def enhancing(
     recipe: Annotated[
         str,
         typer.Option(
-            metavar="NAME|FILE.toml", help="default, strong (for labelling by eye) or a file."
+            metavar="NAME|FILE.toml",
+            help="default, strong (for labelling by eye), fixed, fixed-strong or a file.",
         ),
     ] = "default",
     alpha: Annotated[
         float | None,
-        typer.Option(help="Blend original and result at 1 : alpha; 0.5 in the default recipe."),
+        typer.Option(
+            metavar="N", help="Blend original and result at 1 : alpha; 0.5 in the default recipe."
+        ),
     ] = None,
     fusion: Annotated[
         bool | None, typer.Option(help="Exposure fusion.", show_default=False)

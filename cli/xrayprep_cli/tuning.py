@@ -6,9 +6,11 @@ import atexit
 import ctypes
 import gc
 import mmap
+import os
 import sys
 
 _NETWORK_COMMANDS = ("train", "evaluate", "detect")
+_COMMANDS_WITHOUT_BLAS = ("enhance", "augment", "convert", "convert-labelme-to-coco", "draw")
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
 _OBJECTS_WITHOUT_PIXELS = 200_000
 """Labels are many small objects, all in use. Among pixels, one cycle could hold a whole image."""
@@ -21,7 +23,7 @@ _HUGE_BLOCKS = 14
 
 
 def tune_process(arguments: list[str]) -> None:
-    """Set up the collector and the allocator for a command line."""
+    """Set up the collector, the allocator and BLAS for a command line, before NumPy loads."""
     command = arguments[0] if arguments else ""
     html = any(each.startswith("--html") for each in arguments)
     labels_only = command == "convert-labelme-to-coco" or (command == "stats" and not html)
@@ -29,6 +31,9 @@ def tune_process(arguments: list[str]) -> None:
     gc.set_threshold(_OBJECTS_WITHOUT_PIXELS if labels_only else _OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
     keep_freed_memory(network=command in _NETWORK_COMMANDS)
+    if command in _COMMANDS_WITHOUT_BLAS:
+        # NumPy and OpenCV each start BLAS threads, which spin for a while beside the workers.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def keep_freed_memory(*, network: bool = False) -> None:
