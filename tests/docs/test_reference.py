@@ -66,12 +66,21 @@ def test_the_python_names_shown_exist(page):
 
 @every_page
 def test_the_files_named_exist(page):
-    """The site's build checks its own links, but not those of the pages outside it."""
     text = page.read_text(encoding="utf-8")
     folders = "benchmarks|cli|detector|examples|tests|tools|xrayprep"
     named = [ROOT / each for each in re.findall(rf"[` ]((?:{folders})/[\w/.-]*\w)[`/ \n]", text)]
-    named += [page.parent / each for each in re.findall(r"\]\(([^:)#]+)[)#]", text)]
     assert [path for path in named if not path.exists()] == []
+
+
+@pytest.mark.parametrize("name", ["README.md", "CONTRIBUTING.md", "CHANGELOG.md"])
+def test_the_links_of_pages_outside_the_site_hold(name):
+    text = (ROOT / name).read_text(encoding="utf-8")
+    for path, anchor in re.findall(r"\]\(([^:)#]*)(?:#([^)]+))?\)", text):
+        target = ROOT / (path or name)
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8").lower())
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
 def test_the_site_lists_every_page():
