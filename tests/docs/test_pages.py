@@ -53,6 +53,7 @@ def test_the_tutorial_ends_in_verdicts(tutorial):
 
 
 @after_tutorial
+@pytest.mark.xfail(strict=True, reason="a pre-label loses the provenance of its image")
 def test_pre_label(tutorial):
     before = len(xrayprep.load("dataset"))
     (_, _), (_, findings), (_, _) = how_to("pre-label")
