@@ -386,3 +386,17 @@ def test_simulated_images_are_a_test_only_while_none_is_real():
     split("raw", resplit=True)
     assert {where for name, where in splits().items() if "wheel" in name} == {"train"}
     assert xrayprep.validate("data").passed
+
+
+@pytest.mark.parametrize("job", [split, prepare])
+def test_a_number_after_a_dot_is_no_suffix(job):
+    for folder, first in (("old", 0), ("new", 9)):
+        for n in range(first, first + 9):
+            name = f"{folder}/C{n // 3}.00{n % 3}"
+            Path(save(f"{name}.tif", opened(labelled("one.tif", n, size=SIZE)))).rename(name)
+            write_labelme(f"{name}.json", Path(name).name, [shape()], SIZE)
+    job("old"), job("new")
+    result = job("old")
+    assert (result.added, result.removed) == (0, 0)
+    assert splits().keys() == {f"C{n // 3}.00{n % 3}" for n in range(18)}
+    assert len({(name[:2], where) for name, where in splits().items()}) == 6

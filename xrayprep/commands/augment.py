@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import posixpath
 
 from msgspec.structs import replace
 
@@ -12,6 +11,7 @@ from xrayprep.errors import counted
 from xrayprep.findings import finding
 from xrayprep.formats.paths import fold
 from xrayprep.formats.read_options import ReadOptions, Src
+from xrayprep.images.header import split_suffix
 from xrayprep.simulation.augmentation import Augmentation, draw_transforms
 from xrayprep.store.plan import Plan, moved
 from xrayprep.store.run_options import Result, RunOptions
@@ -53,7 +53,7 @@ def add_copies(plan: Plan, augmentation: Augmentation, seed: int, *, again: bool
     """
     samples = [task.products[0].placed.sample for task in plan.tasks]
     names = (each.name for each in (*samples, *(placed.sample for placed in plan.kept or ())))
-    taken = {fold(posixpath.splitext(name)[0]) for name in names}
+    taken = {fold(split_suffix(name)[0]) for name in names}
     divided = any(sample.split for sample in samples)
     passed = [task.sample for task, s in zip(plan.tasks, samples, strict=True) if not s.split]
     if not (plan.kept or any(sample.split == "train" for sample in samples)):
@@ -68,7 +68,7 @@ def add_copies(plan: Plan, augmentation: Augmentation, seed: int, *, again: bool
             continue
         if not again and ("augmented" in sample.provenance or sample.source in copied):
             continue
-        stem, suffix = posixpath.splitext(sample.name)
+        stem, suffix = split_suffix(sample.name)
         # Numbers that an earlier augmentation used are passed over.
         numbered = (f"{stem}_aug{number}" for number in itertools.count(1))
         free = (name + suffix for name in numbered if fold(name) not in taken)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import posixpath
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from xrayprep.findings import finding
 from xrayprep.formats.listing import Listing
 from xrayprep.formats.paths import absolute
 from xrayprep.formats.read_options import ReadOptions
+from xrayprep.images.header import split_suffix
 from xrayprep.images.reader import read_bytes
 
 
@@ -112,7 +112,7 @@ def on_original(sample: Sample, record: Record | None, home: Path, options: Read
         raise FileError(finding("image-ambiguous", path, message, other=sample.path))
     page, raw = steps.get("page", options.page), steps.get("raw", options.raw)
     header = dataclasses.replace(options, page=page, raw=raw).header(path, data)
-    name = posixpath.splitext(sample.name)[0] + path.suffix
+    name = split_suffix(sample.name)[0] + split_suffix(path.name)[1]
     return replace(sample, name=name, path=path, header=header, page=page, digest=None)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from xrayprep.dataset.model import SPLITS, Sample
 from xrayprep.errors import InputError, UsageError, counted
 from xrayprep.findings import Finding, finding
 from xrayprep.formats.paths import fold
+from xrayprep.images.header import split_suffix
 from xrayprep.splitting.assigning import assign, unmet_requests
 from xrayprep.splitting.parts import is_part, testable
 from xrayprep.splitting.ties import History, Ties
@@ -103,7 +103,7 @@ def divide(ties: Ties, history: History, shares: Sequence[float], seed: int) -> 
 
 def pooled(samples: Sequence[Sample]) -> list[Sample]:
     """Return the samples with names that are unique without their split's folder."""
-    parts = [posixpath.splitext(sample.name) for sample in samples]
+    parts = [split_suffix(sample.name) for sample in samples]
     places = Counter(
         stem for stem, _ in {(fold(p[0]), s.split) for p, s in zip(parts, samples, strict=True)}
     )

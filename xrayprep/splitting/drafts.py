@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import posixpath
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 
 from xrayprep.dataset.model import Sample
 from xrayprep.findings import Finding
+from xrayprep.images.header import split_suffix
 from xrayprep.loading.source import refuse_bad
 from xrayprep.splitting.batch import Batch
 from xrayprep.splitting.survey import Survey, survey
@@ -33,7 +33,7 @@ def survey_drafts(
         draft = sample
         if old := batch.known.get(sample.path):  # Its file may be up to date where it lies.
             was = old.samples[0]
-            name = posixpath.splitext(was.name)[0] + posixpath.splitext(sample.name)[1]
+            name = split_suffix(was.name)[0] + split_suffix(sample.name)[1]
             draft = replace(sample, name=name, split=was.split)
         tasks.append(Task(sample, [product(draft)]))
     runner = run.runner_for(batch.source.samples, portable=True, writes=folder.staging.scratch)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import posixpath
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from xrayprep.dataset.model import Sample
 from xrayprep.errors import counted
 from xrayprep.formats.paths import fold
 from xrayprep.formats.registry import Format
+from xrayprep.images.header import split_suffix
 from xrayprep.splitting.batch import Batch
 from xrayprep.splitting.dividing import Division, pooled
 from xrayprep.store.contents import Stored
@@ -108,10 +108,10 @@ def _named(
     wanted = {_stem(each.name) for each in samples}
     named = []
     for sample in samples:
-        stem, suffix = posixpath.splitext(sample.name)
+        stem, suffix = split_suffix(sample.name)
         old = held.get(sample.path)
         if old and (fold(stem) in taken or old.input.exists()):
-            stem = posixpath.splitext(old.samples[0].name)[0]
+            stem = split_suffix(old.samples[0].name)[0]
         elif fold(stem) in taken:
             numbered = (f"{stem}~{number}" for number in itertools.count(2))
             stem = next(n for n in numbered if fold(n) not in taken and fold(n) not in wanted)
@@ -121,4 +121,4 @@ def _named(
 
 
 def _stem(name: str) -> str:
-    return fold(posixpath.splitext(name)[0])
+    return fold(split_suffix(name)[0])

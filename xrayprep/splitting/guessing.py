@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from xrayprep.dataset.model import Sample
 from xrayprep.errors import UsageError
+from xrayprep.images.header import split_suffix
 
 _Keys = list[str | None]
 
@@ -165,7 +166,7 @@ def _without(pattern: re.Pattern[str], text: str) -> str:
 def _parse(name: str, home: str, noise: re.Pattern[str]) -> _Name:
     *above, file = name.split("/")
     undated = _DATE_FOLDERS.sub("", name).split("/")[:-1]
-    whole = roboflow_original(file) or _COPY_MARKS.sub("", posixpath.splitext(file)[0])
+    whole = roboflow_original(file) or _COPY_MARKS.sub("", split_suffix(file)[0])
     folders = [
         plain
         for folder in undated

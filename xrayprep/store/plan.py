@@ -17,7 +17,7 @@ from xrayprep.findings import Finding, errors_in, finding
 from xrayprep.formats.paths import fold
 from xrayprep.formats.registry import Format, Placed, format_named, in_split, not_kept, written_as
 from xrayprep.geometry import Transform, transform_sample
-from xrayprep.images.header import IMAGE_SUFFIXES
+from xrayprep.images.header import split_suffix
 from xrayprep.images.pixels import Pixels
 from xrayprep.images.writer import JPEG_QUALITY, can_copy, suffix_to_write
 from xrayprep.store.names import OutputNames
@@ -111,8 +111,7 @@ class Plan:
 
 def with_suffix(name: str, suffix: str) -> str:
     """Return a name with its image suffix replaced, or with the suffix added if it has none."""
-    stem, old = posixpath.splitext(name)
-    return (stem if old.lower() in IMAGE_SUFFIXES else name) + suffix
+    return split_suffix(name)[0] + suffix
 
 
 def place(sample: Sample, layout: Format | None) -> Placed:

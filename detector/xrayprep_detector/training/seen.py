@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import posixpath
 import re
 
 from xrayprep.dataset import Sample, digest_of
+from xrayprep.images import split_suffix
 from xrayprep.splitting import is_part
 from xrayprep_detector.checkpoints.card import marks
 
@@ -20,7 +20,7 @@ def all_marks(sample: Sample, digest: str) -> set[str]:
     signs = []
     if sample.defects:
         boxes = sorted([round(edge) for edge in each.box] for each in sample.defects)
-        signs.append(ascii((posixpath.splitext(sample.name)[0], boxes)))
+        signs.append(ascii((split_suffix(sample.name)[0], boxes)))
     # Unrelated datasets may well each have a part called `3` or `left`.
     if is_part(sample.group) and _SERIAL.search(sample.group or ""):
         signs.append(ascii(sample.group))
