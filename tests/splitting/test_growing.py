@@ -341,6 +341,17 @@ def test_a_damaged_image_of_an_earlier_batch_is_not_dropped_in_silence():
         split(batch("new", range(5, 8)))
 
 
+def test_images_that_were_deleted_from_the_dataset_or_put_into_it_are_named():
+    prepare(batch("raw", range(10)), to="labelme")
+    name = one_in("test")
+    remove(f"data/test/{name}.jpg")
+    labelled("data/val/stranger.jpg", 99, size=SIZE)
+    result = prepare(batch("new", range(10, 13)))
+    named = {Path(f.path).stem: f.code for f in (*result.findings, *result.validation.findings)}
+    assert named == {name: "image-missing", "stranger": "file-ignored"}
+    assert not prepare("raw").findings and splits()[name] == "test"
+
+
 def pre_label(path):
     file = Path(path).with_suffix(".json")
     file.write_text(json.dumps(json.loads(file.read_text()) | {"flags": {"model-labelled": True}}))

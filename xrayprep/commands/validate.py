@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from xrayprep.dataset.manifest import MANIFEST_NAME
 from xrayprep.dataset.model import Dataset, Sample
 from xrayprep.errors import InputError
-from xrayprep.findings import Finding, errors_in
+from xrayprep.findings import Finding, errors_in, finding
 from xrayprep.formats.read_options import ReadOptions, Src
 from xrayprep.loading.source import inspect
 from xrayprep.splitting.batch import Batch
@@ -113,11 +113,14 @@ def validate_batch(
         now = places.get(each.path)
         samples.append(replace(each, split=now.split, group=now.group) if now else None)
     before = (places[each.path] for each in earlier if each.path in places)
+    message = "xrayprep did not write it, so it was not checked for leaks"
+    strangers = (finding("file-ignored", s.path, message) for s in written.samples if not s.digest)
     return _judged(
         replace(written, findings=findings),
         rules,
         seen.findings,
         check_pictures(seen, samples, rules),
+        (replace(item, fix="Run `xrayprep validate` on the dataset.") for item in strangers),
         check_tests(written.samples),
         check_shapes(source.samples, rules),
         check_classes(replace(written, samples=(*source.samples, *before))),

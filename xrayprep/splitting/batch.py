@@ -87,7 +87,8 @@ def match_batch(
     known |= _exported_again(source, stored, known, run)
     source, known = _without_unchecked(source, known)
     others = _staying(source, stored, known, digests, layout, run, prune=options.prune)
-    source = replace(source, findings=tuple(_findings(source, others, digests)))
+    findings = (*_findings(source, others, digests), *_deleted(stored, known))
+    source = replace(source, findings=findings)
 
     def as_known(sample: Sample, old: Stored, stated_group: str | None) -> Sample:
         was, record = old.samples[0], old.record
@@ -135,6 +136,16 @@ def _findings(
         if _inside(each, source) and is_gone(each, digests):
             message = f"it is gone; the dataset has it as {each.record.path}"
             yield finding("source-gone", each.input, message)
+
+
+def _deleted(stored: Sequence[Stored], known: Mapping[Path, Stored]) -> Iterator[Finding]:
+    """Name the images that were deleted from the folder, and that this source does not restore."""
+    restored = set(known.values())
+    for each in stored:
+        if not (each.samples or each in restored or each.file.exists()):
+            item = finding("image-missing", each.file, "it was deleted, so its labels are dropped")
+            fix = f"To restore it to its split, add {each.input.parent} again."
+            yield replace(item, severity="warning", fix=fix)
 
 
 def _digests(dataset: Dataset, run: RunOptions) -> dict[Path, str]:
