@@ -61,6 +61,18 @@ def test_a_row_of_missing_values_is_sound(tmp_path):
     assert boxes(one(tmp_path, text)) == {"a.png": []}
 
 
+def test_other_text_files_do_not_disturb_a_table(tmp_path):
+    put(tmp_path / "protocol.txt", "Prüfer: Müller", "cp1252")
+    dataset = one(tmp_path, "image,label,x1,y1,x2,y2\na.png,pore,10,20,40,25")
+    assert (boxes(dataset), codes(dataset)) == (PORE, [])
+
+
+def test_a_ground_truth_that_names_its_images_is_an_ordinary_table(tmp_path):
+    image(tmp_path / "images/b.png")
+    dataset = one(tmp_path, "image label x1 y1 x2 y2\na.png pore 10 20 40 25", "ground_truth.txt")
+    assert boxes(dataset) == PORE | {"b.png": None}
+
+
 def test_a_readme_is_no_table(tmp_path):
     put(tmp_path / "README.txt", "made in 2020 by 3 people\n")
     dataset = one(tmp_path, "a 10 20 40 25 pore", "b.txt", columns="image,x1,y1,x2,y2,label")

@@ -220,6 +220,12 @@ def test_label_studio_names_in_yolo_and_coco(tmp_path, name):
         assert boxes(xrayprep.load(tmp_path / form)) == {"weld (1).png": [("pore", 10, 10, 4, 4)]}
 
 
+def test_label_studio_escapes_a_name_that_keeps_its_prefix(tmp_path):
+    image(tmp_path / "images/0a1b2c3d-焊.png")
+    put(tmp_path / "result.json", coco_text(names=["../upload/1/0a1b2c3d-%E7%84%8A.png"]))
+    assert list(boxes(xrayprep.load(tmp_path)).values()) == [[("pore", 10, 10, 4, 4)]]
+
+
 CVAT_SOURCE = "".join(f"<{tag}>Unknown</{tag}>" for tag in ("database", "annotation", "image"))
 TURN = "<attributes><attribute><name>rotation</name><value>{}</value></attribute></attributes>"
 

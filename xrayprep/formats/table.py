@@ -59,9 +59,12 @@ _Numbered = dict[float | None, list[Path]]
 
 def recognise(context: LoadContext) -> bool:
     """Return whether the source has a table whose columns are known."""
-    tables = _tables(context)
-    gdxray = any(path.name.lower() == GDXRAY_TABLE for path in tables)
-    return gdxray or any(_header(text.splitlines()) for text in context.texts(tables))
+    return any(_is_known(path, context) for path in _tables(context))
+
+
+def _is_known(path: Path, context: LoadContext) -> bool:
+    headers = (_header(text.splitlines()) for text in context.texts([path]))
+    return path.name.lower() == GDXRAY_TABLE or any(headers)
 
 
 def read(context: LoadContext) -> Iterator[Entry]:
@@ -94,14 +97,12 @@ def read(context: LoadContext) -> Iterator[Entry]:
 
 
 def _tables(context: LoadContext) -> list[Path]:
-    asked = context.options.columns or context.options.format == "table"
-    texts = [
-        path
-        for path in context.listing.with_suffix(".txt")
-        # An image's own text file is YOLO's, unless the user says otherwise.
-        if (asked or not context.listing.named(path.stem)) and not is_note(path)
-    ]
-    return [*context.listing.with_suffix(".csv", ".tsv"), *texts]
+    listing, texts = context.listing, context.listing.with_suffix(".txt")
+    if context.options.columns or context.options.format == "table":
+        texts = [path for path in texts if not is_note(path)]
+    else:  # An image's own text file is YOLO's.
+        texts = [p for p in texts if not listing.named(p.stem) and _is_known(p, context)]
+    return [*listing.with_suffix(".csv", ".tsv"), *texts]
 
 
 def _plain(name: str) -> str:
@@ -233,7 +234,8 @@ def _gdxray_rows(lines: list[str], path: Path) -> dict[int, _Row]:
 def _entries(
     rows: dict[int, _Row], path: Path, numbered: _Numbered, context: LoadContext
 ) -> Iterator[Entry]:
-    gdxray = path.name.lower() == GDXRAY_TABLE
+    by_number = all(_number(row.get("image", "")) is not None for row in rows.values())
+    gdxray = by_number and path.name.lower() == GDXRAY_TABLE
 
     @functools.cache
     def image_of(stated: str) -> Path | None:
@@ -261,7 +263,7 @@ def _entries(
         if not (stated := row.get("image", "").replace("\\", "/")):
             raise malformed(path, f"line {line} names no image")
         image = image_of(stated)
-        if image is None and gdxray and _number(stated) is not None:
+        if image is None and gdxray:
             absent.add(stated)
             continue
         entry = entries.setdefault(
