@@ -56,7 +56,7 @@ def test_cvat_puts_brush_masks_beside_empty_voc_files(tmp_path):
 @pytest.mark.parametrize("name", ["masks/a.npy", "a_mask.gif", "labels.zip"])
 def test_labels_in_a_file_type_that_is_not_read_leave_nothing_sound(tmp_path, name):
     image(tmp_path / "a.png")
-    put(tmp_path / name, "?")
+    put(tmp_path / name, "\0\1\2\3")
     dataset = read(tmp_path, unlabelled_as_sound=True)
     assert boxes(dataset) == {"a.png": None} and "labels-unread" in codes(dataset)
 

@@ -33,7 +33,7 @@ AFFIX = re.compile(rf"^(?:{_WORDS})[-_. ]|(?:[-_. ](?:{_WORDS})|(?-i:Mask))(?:[-
 
 LAST_WORD = re.compile(r"[-_. ]+[^-_. ]*$")
 
-_LOSSLESS = (".png", ".bmp", ".tif", ".tiff")
+_LOSSLESS = ("png", "bmp", "tif", "tiff")
 _FOLDERS_ABOVE = 3
 _FILES_PROBED = 4
 _FEW_VALUES = 16
@@ -56,16 +56,9 @@ def find_masks(images: Sequence[Path], root: Path | None) -> set[Path]:
         images: All the pictures of a source.
         root: The folder that was searched, if any. The names of folders above it do not count.
     """
-    places = [(*os.path.split(stem), suffix) for stem, suffix in map(os.path.splitext, images)]
-    stems = {(folder, stem) for folder, stem, _ in places}
-    groups: dict[tuple[str, str, str], list[Path]] = defaultdict(list)
-    for image, (folder, stem, suffix) in zip(images, places, strict=True):
-        shorter = LAST_WORD.sub("", stem)
-        longer = shorter != stem and (folder, shorter) in stems  # Such as `a_defects` beside `a`
-        naming = "mask" if MASK_WORD.search(stem) else "longer" if longer else ""
-        groups[folder, suffix.lower(), naming].append(image)
     masks: set[Path] = set()
     suspects: set[Path] = set()
+    groups = _groups(images)
     for (folder, suffix, naming), files in groups.items():
         if naming == "mask" or _named_for_masks(Path(folder), root):
             kinds = _kinds(files)
@@ -76,7 +69,7 @@ def find_masks(images: Sequence[Path], root: Path | None) -> set[Path]:
                 sure = "blurred" not in kinds or "mask" in f"{files[0].parent.name}/{files[0].name}"
                 (masks if sure else suspects).update(files)
         elif suffix in _LOSSLESS and len(groups) > 1:
-            likely = (folder, ".jpg", "") in groups or _holds_little(files[0])
+            likely = (folder, "jpg", "") in groups or _holds_little(files[0])
             if likely and _kinds(files) - {"blank"} == {"flat"}:
                 suspects.update(files)
     # Where name and pixels leave a doubt, a picture is a mask only if it has a radiograph.
@@ -84,6 +77,24 @@ def find_masks(images: Sequence[Path], root: Path | None) -> set[Path]:
     keys = {key for each in others for key in (fold(each.stem), number_in(each.stem))} - {None}
     paired = {each.parent for each in suspects if not keys.isdisjoint(_image_keys(each.stem))}
     return masks | {each for each in suspects if each.parent in paired}
+
+
+def _groups(images: Sequence[Path]) -> dict[tuple[str, str, str], list[Path]]:
+    """Return the files that are likely to be of one kind, by folder, suffix and sort of name."""
+    folders: dict[str, list[tuple[Path, str, str]]] = defaultdict(list)
+    for image in images:
+        folder, _, name = str(image).rpartition(os.sep)  # Far quicker than `Path.parent`
+        stem, _, suffix = name.rpartition(".")
+        folders[folder].append((image, stem, suffix.lower() if stem else ""))
+    groups = defaultdict(list)
+    for folder, files in folders.items():
+        stems = {stem for _, stem, _ in files}
+        for image, stem, suffix in files:
+            shorter = LAST_WORD.sub("", stem)
+            longer = shorter != stem and shorter in stems  # Such as `a_defects` beside `a`
+            naming = "mask" if MASK_WORD.search(stem) else "longer" if longer else ""
+            groups[folder, suffix, naming].append(image)
+    return groups
 
 
 def _named_for_masks(folder: Path, root: Path | None) -> bool:

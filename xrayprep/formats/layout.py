@@ -13,7 +13,7 @@ from xrayprep.errors import FileError
 from xrayprep.findings import finding
 from xrayprep.formats.entries import LoadContext
 from xrayprep.formats.paths import absolute, fold, split_named, take_split, words_in
-from xrayprep.images.header import IMAGE_SUFFIXES
+from xrayprep.images.header import split_suffix
 
 IMAGE_FOLDERS = frozenset({"images", "image", "imgs", "img", "jpegimages", "pngimages"})
 LABEL_FOLDERS = frozenset({"labels", "label", "annotations", "annotation", "xmls", "xml", "txt"})
@@ -58,10 +58,14 @@ class ImageFinder:
         """Return the images in a label file's place that have its name, or else `name`."""
         folder, file = os.path.split(label)
         name = name or os.path.splitext(file)[0]
-        for stem in dict.fromkeys((name, _without_image_suffix(name))):
-            for place in self._keys(folder):
-                if found := self._images.get((place, self._key(stem))):
-                    return found if len(found) == 1 else _spelt(found, name)
+        found = self._in_place(folder, name) or self._in_place(folder, split_suffix(name)[0])
+        return _spelt(found, name) if len(found) > 1 else found
+
+    def _in_place(self, folder: str, stem: str) -> list[Path]:
+        key = self._key(stem)
+        for place in self._keys(folder):
+            if found := self._images.get((place, key)):
+                return found
         return []
 
     def image(self, label: Path, stated: str = "") -> Path | None:
@@ -89,10 +93,6 @@ def split_of(path: Path, context: LoadContext) -> str | None:
     """Return the split of a file that labels many images, from its name or else its folder."""
     by_name = next(filter(None, map(split_named, reversed(words_in(path.stem)))), None)
     return by_name or take_split(context.listing.relative(path))[0]
-
-
-def _without_image_suffix(name: str) -> str:
-    return os.path.splitext(name)[0] if name.lower().endswith(IMAGE_SUFFIXES) else name
 
 
 def _spelt(images: list[Path], name: str) -> list[Path]:

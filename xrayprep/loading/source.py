@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -21,7 +20,6 @@ from xrayprep.loading.labels import read_labels
 from xrayprep.loading.lineage import Lineage
 from xrayprep.loading.samples import bare_sample, labelled_sample
 
-_REASONS_SHOWN = 3
 _HARMLESS = ("shape-outside", "id-zero", "class-tables-differ", "rows-mixed", "leak", "split-empty")
 """Errors for `validate` that reading repairs without doubt."""
 
@@ -81,9 +79,8 @@ def inspect(source: Src, options: ReadOptions | None = None) -> Dataset:
     samples.extend(_unlabelled(entries, context, lineage))
     if not (samples or errors_in(listing.findings)):
         where = listing.scanned or "the given paths"
-        unread = (str(item) for item in listing.findings if item.code == "file-ignored")
-        lines = [f"{where}: no images found", *itertools.islice(unread, _REASONS_SHOWN)]
-        raise InputError("\n".join(lines), listing.findings)
+        reasons = [replace(item, severity="error") for item in listing.findings]
+        raise InputError(f"{where}: no images found", reasons)
 
     stated = {entry.image for entry in entries if entry.name}
     samples = [

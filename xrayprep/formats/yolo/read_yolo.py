@@ -92,9 +92,10 @@ def _has_other_use(path: Path) -> bool:
 
 
 def _is_label(path: Path, finder: layout.ImageFinder, context: LoadContext) -> bool:
-    paired, other_use = bool(finder.candidates(path)), _has_other_use(path)
-    if not other_use and (paired or layout.in_label_folder(path, context)):
+    other_use = _has_other_use(path)
+    if not other_use and (layout.in_label_folder(path, context) or finder.candidates(path)):
         return True
+    paired = bool(finder.candidates(path))
     try:
         text = read_text(path, "latin-1")
     except FileError:
