@@ -1,4 +1,4 @@
-"""Worker processes on this machine, for items so small that threads would only take turns.
+"""Worker processes on this machine, which do not take turns at the interpreter as threads do.
 
 They are forked, so they start at once, inherit their work and never import the caller's script
 again.

@@ -23,9 +23,8 @@ Progress = Callable[[str, int, int], None]
 """Called with the step's name, the items done and the items in all."""
 
 _SMALL_PIXELS = 1024**2
-"""Up to this size, so much of an image's time goes to Python that processes beat threads."""
-_MANY_ITEMS = 128
-"""From this number, that gain outweighs starting them."""
+_MANY_SMALL, _MANY_LARGE = 128, 24
+"""From this number of images, what processes gain over threads outweighs starting them."""
 
 
 def map_ordered(
@@ -38,7 +37,7 @@ def map_ordered(
     """Yield `function(item)` for each item, in order, computed on threads.
 
     Only a few items per worker are in flight, so memory does not grow with their number.
-    Threads suit large images: decoding, filtering and encoding release the interpreter lock.
+    Decoding, filtering and encoding release the interpreter lock, so threads do overlap.
 
     Args:
         function: The work.
@@ -150,8 +149,8 @@ class Runner:
         if self.portable and self.cluster and items:
             yield from self.cluster.map(work, len(items), self.pixels)
             return
-        small = len(items) >= _MANY_ITEMS and self.pixels <= _SMALL_PIXELS
-        if not (self.portable and small and workers > 1):
+        many = _MANY_SMALL if self.pixels <= _SMALL_PIXELS else _MANY_LARGE
+        if not (self.portable and len(items) >= many and workers > 1):
             yield from map_ordered(function, items, workers=workers)
             return
         from xrayprep.parallel.processes import fork_pool, run_chunk
