@@ -25,7 +25,7 @@ _ROOT = re.compile(r"<annotations[\s>/]")
 
 def recognise(context: LoadContext) -> bool:
     """Return whether the source has a CVAT file, even a damaged one."""
-    return any(map(_ROOT.search, context.texts(context.listing.with_suffix(".xml"))))
+    return any(context.holding(_ROOT, ".xml"))
 
 
 def read(context: LoadContext) -> Iterator[Entry]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -100,11 +101,17 @@ class LoadContext:
         """Return a label file's text, or raise `FileError`."""
         return read_text(path, self.options.encoding)
 
-    def texts(self, paths: Iterable[Path]) -> Iterator[str]:
-        """Yield the readable files' texts for a look at their keys, whatever their code page."""
-        for path in paths:
-            with suppress(FileError):
-                yield read_text(path, "latin-1")
+    def glance(self, path: Path) -> str:
+        """Return a file's text for a look at its keys, in any code page; empty if unreadable."""
+        with suppress(FileError):
+            return read_text(path, "latin-1")
+        return ""
+
+    def holding(self, key: re.Pattern[str], *suffixes: str) -> Iterator[Path]:
+        """Yield the files with these suffixes in which a pattern occurs."""
+        return (
+            path for path in self.listing.with_suffix(*suffixes) if key.search(self.glance(path))
+        )
 
     def header(self, path: Path) -> Header:
         """Return an image's header, or raise `FileError`."""

@@ -64,7 +64,7 @@ class _Region(msgspec.Struct):
 
 def recognise(context: LoadContext) -> bool:
     """Return whether the source has a JSON file with Label Studio's keys."""
-    return any(map(_OWN_KEY.search, context.texts(context.listing.with_suffix(".json"))))
+    return any(context.holding(_OWN_KEY, ".json"))
 
 
 def read(context: LoadContext) -> Iterator[Entry]:

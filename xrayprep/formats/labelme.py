@@ -132,35 +132,32 @@ def _entry(content: dict[str, Any], path: Path, context: LoadContext) -> Entry:
         file = msgspec.convert(content, _File, strict=False)
     except msgspec.ValidationError as error:
         raise malformed(path, f"it is not valid LabelMe: {error}") from error
-    groups: dict[tuple[str, int | str] | int, list[tuple[int, _Shape, Shape]]] = defaultdict(list)
-    dropped = False
-    for index, raw in enumerate(file.shapes):
-        try:
-            fields, shape = _shape(raw, context.options.line_width)
-        except ShapeError as error:
-            name = f"{raw['label']!r}: " if isinstance(raw, dict) and raw.get("label") else ""
-            context.report(error.code, path, f"{name}{error}", shape=index)
-            dropped = True
-            continue
-        key = index if fields.group_id is None else (str(fields.label), fields.group_id)
-        groups[key].append((index, fields, shape))
     flags = file.flags or {}
     provenance = tuple(word for word in _PROVENANCE if flags.pop(word, None))
-    extra = _extras(content | {"flags": flags, ORIGIN_KEY: None}, _FILE_KEYS)
-    check_nesting([extra, *(part[2].extra for parts in groups.values() for part in parts)], path)
     stated = (file.image_path or "").replace("\\", "/")
     width, height = file.image_width or 0, file.image_height or 0
-    return Entry(
+    entry = Entry(
         label_path=path,
         stated=stated or path.stem,
         image=None if stated.endswith(".json") else context.existing(os.path.dirname(path), stated),
         size=(width, height) if width > 0 and height > 0 else None,
-        annotations=[_annotation(parts) for parts in groups.values()],
-        dropped=dropped,
         has_embedded=bool(file.image_data),
         origin=Origin(file.xrayprep.source, file.xrayprep.group, provenance),
-        extra=extra,
+        extra=_extras(content | {"flags": flags, ORIGIN_KEY: None}, _FILE_KEYS),
     )
+    groups: dict[tuple[str, int | str] | int, list[tuple[int, _Shape, Shape]]] = defaultdict(list)
+    for index, raw in enumerate(file.shapes):
+        try:
+            fields, shape = _shape(raw, context.options.line_width)
+            key = index if fields.group_id is None else (str(fields.label), fields.group_id)
+            groups[key].append((index, fields, shape))
+        except ShapeError as error:
+            label = raw.get("label") if isinstance(raw, dict) else None
+            context.drop_shape(entry, error, index, repr(label) if label else "")
+    extras = (shape.extra for parts in groups.values() for _, _, shape in parts)
+    check_nesting([entry.extra, *extras], path)
+    entry.annotations = [_annotation(parts) for parts in groups.values()]
+    return entry
 
 
 def _extras(content: dict[str, Any], own: set[str]) -> dict[str, Any] | None:

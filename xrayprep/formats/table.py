@@ -63,8 +63,7 @@ def recognise(context: LoadContext) -> bool:
 
 
 def _is_known(path: Path, context: LoadContext) -> bool:
-    headers = (_header(text.splitlines()) for text in context.texts([path]))
-    return path.name.lower() == GDXRAY_TABLE or any(headers)
+    return path.name.lower() == GDXRAY_TABLE or bool(_header(context.glance(path).splitlines()))
 
 
 def read(context: LoadContext) -> Iterator[Entry]:

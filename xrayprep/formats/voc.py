@@ -25,7 +25,7 @@ from xrayprep.formats.origin import ORIGIN_KEY, ORIGINS, origin_matters, origin_
 from xrayprep.formats.paths import fold
 from xrayprep.formats.registry import Format, Placed, defects_not_kept, in_split, not_kept
 from xrayprep.formats.xml_files import parse_xml, text_of
-from xrayprep.text import parse_json, read_text
+from xrayprep.text import parse_json
 
 _ROOT = re.compile(r"<(?:\w+:)?annotation[\s>/]", re.IGNORECASE)
 _UNWRITABLE = re.compile("[\x00-\x1f\x85\u2028\u2029\ufffe\uffff]")
@@ -42,7 +42,7 @@ def recognise(context: LoadContext) -> bool:
     """Return whether the source has a VOC file, even a damaged one."""
     for path in context.listing.with_suffix(".xml"):
         try:
-            if _ROOT.search(read_text(path, "latin-1")):
+            if _ROOT.search(context.glance(path)):
                 return True
             parse_xml(path, context.options.encoding)
         except FileError:

@@ -91,7 +91,7 @@ class _Annotation(msgspec.Struct, gc=False):
 
 def recognise(context: LoadContext) -> bool:
     """Return whether the source has a file with COCO's keys."""
-    texts = context.texts(context.listing.with_suffix(".json"))
+    texts = map(context.glance, context.listing.with_suffix(".json"))
     return any('"images"' in text and _OWN_KEY.search(text) for text in texts)
 
 

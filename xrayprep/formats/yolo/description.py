@@ -18,7 +18,7 @@ from xrayprep.formats.entries import LoadContext
 from xrayprep.formats.origin import ORIGINS_NAME, Origin
 from xrayprep.formats.paths import split_named, take_split
 from xrayprep.images.header import IMAGE_SUFFIXES
-from xrayprep.text import parse_json, read_text
+from xrayprep.text import parse_json
 
 UNSPLIT_NAME = "unsplit.txt"
 """The empty list that stands for `val` in a dataset that has no splits."""
@@ -44,12 +44,7 @@ def is_class_list(path: Path) -> bool:
 
 def yaml_files(context: LoadContext) -> Iterator[Path]:
     """Yield the YAML files that describe a dataset, rather than a model or a training run."""
-    for path in context.listing.with_suffix(".yaml", ".yml"):
-        try:
-            if _NAMES_KEY.search(read_text(path, "latin-1")):
-                yield path
-        except FileError:
-            continue
+    return context.holding(_NAMES_KEY, ".yaml", ".yml")
 
 
 def descriptions(labels: list[Path], context: LoadContext) -> list[Description]:

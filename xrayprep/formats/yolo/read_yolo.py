@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import re
 from collections import Counter
@@ -18,7 +17,6 @@ from xrayprep.formats.class_files import Description, listed_classes
 from xrayprep.formats.entries import Entry, LoadContext
 from xrayprep.formats.paths import fold, is_note, split_named, take_split
 from xrayprep.formats.yolo import description, rings
-from xrayprep.text import read_text
 
 _ROW = re.compile(r"\s*\S+(?:[ \t,;]+[-+.\d][-+.\deE]*){4}")
 _DECIMAL_COMMA = re.compile(r"\s[-+]?\d+,\d+(?:\s|$)")
@@ -40,10 +38,9 @@ def recognise(context: LoadContext) -> bool:
         in_place = layout.in_label_folder(path, context) and not _has_other_use(path)
         paired = fold(path.stem) in context.listing.by_stem
         if in_place or paired:
-            with contextlib.suppress(FileError):
-                text = read_text(path, "latin-1")
-                if _ROW.match(text) or (in_place and (paired or not text.strip())):
-                    return True
+            text = context.glance(path)
+            if _ROW.match(text) or (in_place and (paired or not text.strip())):
+                return True
     return any(description.yaml_files(context))
 
 
@@ -95,11 +92,7 @@ def _is_label(path: Path, finder: layout.ImageFinder, context: LoadContext) -> b
     other_use = _has_other_use(path)
     if not other_use and (layout.in_label_folder(path, context) or finder.candidates(path)):
         return True
-    paired = bool(finder.candidates(path))
-    try:
-        text = read_text(path, "latin-1")
-    except FileError:
-        return paired
+    paired, text = bool(finder.candidates(path)), context.glance(path)
     return (paired or not other_use) and bool(_ROW.match(text) or (paired and not text.strip()))
 
 
