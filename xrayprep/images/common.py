@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import io
 import math
 import re
+import struct
 import threading
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
-from PIL import Image
-from PIL.ImageFile import ImageFile
 
 from xrayprep.images.header import RECIPE_PREFIX, Header, Page, check_size, parse_notes
 from xrayprep.images.pixels import Pixels
 from xrayprep.images.signatures import START_BYTES, format_of
+
+if TYPE_CHECKING:
+    from PIL.ImageFile import ImageFile
 
 _PLUGINS = {"jpeg": "Jpeg", "png": "Png", "bmp": "Bmp", "webp": "WebP", "pnm": "Ppm"}
 _ENDINGS = {"jpeg": b"\xff\xd9", "png": b"IEND\xaeB`\x82"}
@@ -25,12 +28,14 @@ _ORIENTATION_TAG = 274
 _EXIF_KEYS = ("exif", "Raw profile type exif")
 _LONGEST_EXIF = 2**16
 _LIMIT_LIFTED = threading.Lock()
+_FRAMES, _COMMENT, _SCAN = (0xFFC0, 0xFFC1, 0xFFC2), 0xFFFE, 0xFFDA
+_JFIF_AND_TABLES = (0xFFE0, 0xFFC4, 0xFFDB, 0xFFDD)
 _JPEG_DAMAGE = re.compile("premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
 
 
 def read_header(file: BinaryIO, page: Page) -> Header:
     """Describe the file, decoding it only if its ending suggests that it was cut short."""
-    header, _ = _open(file)
+    header, _ = _plain_jpeg(file) or _open(file)
     ending = _ENDINGS.get(header.format, b"")
     file.seek(-len(ending), io.SEEK_END)
     if not ending or file.read() != ending:
@@ -41,6 +46,12 @@ def read_header(file: BinaryIO, page: Page) -> Header:
 
 def decode(data: bytes, page: Page, *, grey: bool) -> tuple[Header, Pixels]:
     """Return the header and the pixels as stored."""
+    if plain := _plain_jpeg(io.BytesIO(data)):
+        import simplejpeg
+
+        header, channels = plain
+        with contextlib.suppress(ValueError):  # It is tried again below, and judged there.
+            return header, simplejpeg.decode_jpeg(data, "GRAY" if grey or channels == 1 else "RGB")
     header, picture = _open(io.BytesIO(data))
     if header.format == "png":
         import imagecodecs  # Pillow would cut 16-bit colour to 8 bits.
@@ -70,7 +81,28 @@ def decode(data: bytes, page: Page, *, grey: bool) -> tuple[Header, Pixels]:
     return header, np.asarray(picture if picture.mode == "L" else picture.convert("RGB"))
 
 
+def _plain_jpeg(file: BinaryIO) -> tuple[Header, int] | None:
+    """Return the header and channels of a JPEG file without tags, far quicker than Pillow."""
+    frame = comment = b""
+    is_jpeg = file.read(2) == b"\xff\xd8"
+    while is_jpeg and len(start := file.read(4)) == 4:
+        marker, length = struct.unpack(">HH", start)
+        if marker == _SCAN and len(frame) >= 6 and frame[0] == 8 and frame[5] in (1, 3):
+            height, width = struct.unpack_from(">HH", frame, 1)
+            check_size(width, height)
+            return Header("jpeg", width, height, 8, **parse_notes(comment)), frame[5]
+        if length < 2 or marker not in (*_FRAMES, _COMMENT, *_JFIF_AND_TABLES):
+            break
+        content = file.read(length - 2)
+        frame = content if marker in _FRAMES else frame
+        comment = content if marker == _COMMENT else comment
+    file.seek(0)
+    return None
+
+
 def _open(file: BinaryIO) -> tuple[Header, ImageFile]:
+    from PIL import Image
+
     start = file.read(START_BYTES)
     kind = format_of(start)
     assert kind is not None

@@ -72,7 +72,8 @@ def make(context: Context, task: Task) -> Made:
     def encoded(product: Product) -> bytes:
         if product.copied:
             if not context.decoded:
-                decoded(grey=False)  # A damaged file must not pass into a dataset.
+                # A damaged file must not pass into a dataset. Grey is a JPEG's quickest check.
+                decoded(grey=sample.header.format == "jpeg" and len(task.products) == 1)
             return data
         if step := product.step:
             if id(step) not in results:
