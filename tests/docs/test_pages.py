@@ -53,13 +53,12 @@ def test_the_tutorial_ends_in_verdicts(tutorial):
 
 
 @after_tutorial
-@pytest.mark.xfail(strict=True, reason="a pre-label loses the provenance of its image")
 def test_pre_label(tutorial):
     before = len(xrayprep.load("dataset"))
     (_, _), (_, findings), (_, _) = how_to("pre-label")
     assert "wheel_0001" not in findings and "wheel_0002" in findings
     dataset = xrayprep.load("dataset")
-    assert len(dataset) > before
+    assert len(dataset) > before and all("simulated" in each.provenance for each in dataset)
     assert all(each.split == "train" for each in dataset if "model-labelled" in each.provenance)
 
 

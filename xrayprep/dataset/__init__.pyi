@@ -7,6 +7,7 @@ from .model import Annotation as Annotation
 from .model import Box as Box
 from .model import BoxXYWH as BoxXYWH
 from .model import Dataset as Dataset
+from .model import Provenance as Provenance
 from .model import Sample as Sample
 from .model import Shape as Shape
 from .model import Source as Source

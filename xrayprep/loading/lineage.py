@@ -58,6 +58,11 @@ class Lineage:
         record = self._record(image)
         return record is not None and record.role != "image"
 
+    def provenance(self, image: Path) -> tuple[Provenance, ...]:
+        """Return why an image is no real exposure, as far as its record says."""
+        record = self._record(image)
+        return tuple(sorted(set(_provenance(record)))) if record else ()
+
     def withheld(self, image: Path) -> bool:
         """Return whether an image was written without labels because they were unusable."""
         record = self._record(image)

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from xrayprep.dataset import Dataset, Sample
+from xrayprep.dataset import Dataset, Provenance, Sample
 from xrayprep.errors import FileError, InputError
 from xrayprep.findings import Finding, finding
 from xrayprep.formats import Listing, ReadOptions, Src, absolute, fold, in_split, list_source
@@ -28,19 +28,25 @@ class InputFile(msgspec.Struct, frozen=True):
         name: Its relative path under the source, with `/`.
         known: Its sample if a label file gave one, or what is already known to be wrong with it.
         sent: Its path as a stream spelt it.
+        provenance: What a manifest says of it, which its pre-label must keep.
     """
 
     path: Path
     name: str
     known: Sample | Finding | None = None
     sent: str | None = None
+    provenance: tuple[Provenance, ...] = ()
 
     def sample(self, read: ReadOptions) -> Sample:
         """Return its sample, or raise `FileError`."""
         if isinstance(self.known, Finding):
             raise FileError(self.known)
         return self.known or Sample(
-            name=self.name, path=self.path, header=read.header(self.path), page=read.page
+            name=self.name,
+            path=self.path,
+            header=read.header(self.path),
+            page=read.page,
+            provenance=self.provenance,
         )
 
 
@@ -59,7 +65,10 @@ def list_inputs(source: Src, read: ReadOptions) -> list[InputFile]:
         data = [
             path for path in listing.images if not (listing.scanned and lineage.is_preview(path))
         ]
-        files += [InputFile(path, listing.relative(path)) for path in data]
+        files += [
+            InputFile(path, listing.relative(path), provenance=lineage.provenance(path))
+            for path in data
+        ]
         files += _embedded(listing, read) if files else []
     if not files:
         dataset = inspect(source, read)
