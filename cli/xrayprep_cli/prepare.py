@@ -106,6 +106,8 @@ def command(
     print_findings(result.validation.findings)
     say(f"validation of the output {verdict(result.validation)}")
     say(f"report: {more['report']}")
+    if any(item.code == "leak" for item in result.validation.errors):
+        say("the dataset is written, but its splits leak; run this again with --resplit")
     exit_if_bad(result.findings, run)
     if not result.validation.passed:
         raise typer.Exit(CHECK_FAILED)
