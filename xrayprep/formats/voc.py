@@ -124,17 +124,20 @@ def _annotation(element: Element, index: int, starts: tuple[int, int]) -> Annota
     boxes = element.findall("bndbox")
     if len(boxes) != 1:
         raise ShapeError("shape-malformed", f"the object has {len(boxes)} <bndbox> elements, not 1")
-    xmin, ymin, xmax, ymax = (_number(boxes[0], tag) for tag in _CORNERS)
+    xmin, ymin, xmax, ymax = [_number(boxes[0], tag) for tag in _CORNERS]
     (left, right), (top, bottom) = _edges(xmin, xmax, *starts), _edges(ymin, ymax, *starts)
     shape = make_shape("rectangle", (left, top, right, bottom))
-    for attribute in (each for own in element.findall("attributes") for each in own):
+    extra = {}
+    for child in element:
+        if child.tag in _UNREAD:
+            extra[child.tag] = ""
+        elif child.tag in _CARRIED:
+            value = (child.text or "").strip()
+            if value.lower() not in ("", _CARRIED[child.tag].lower()):
+                extra[child.tag] = value
+    for attribute in element.iterfind("attributes/*") if "attributes" in extra else ():
         if text_of(attribute, "name") == "rotation":  # CVAT states the box before it is turned.
             shape = turned_box(shape, _number(attribute, "value"))
-    extra = {
-        tag: value
-        for tag, usual in _CARRIED.items()
-        if (value := text_of(element, tag)) and value.lower() != usual.lower()
-    } | {tag: "" for tag in _UNREAD if element.find(tag) is not None}
     return annotate(
         label,
         [shape],
@@ -145,10 +148,10 @@ def _annotation(element: Element, index: int, starts: tuple[int, int]) -> Annota
 
 
 def _number(box: Element, tag: str) -> float:
-    text = text_of(box, tag)
     try:
-        return float(text)
+        return float(box.findtext(tag, ""))
     except ValueError:
+        text = text_of(box, tag)
         cause = "has a comma; write decimals with a point" if "," in text else "is not a number"
         raise ShapeError("shape-malformed", f"<{tag}> {text[:40]!r} {cause}") from None
 

@@ -37,7 +37,8 @@ def parse_xml(path: Path, encoding: str | None) -> Element:
     except ValueError as error:
         raise malformed(path, "it declares XML entities, which are refused") from error
     for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2].lower()
+        if not (tag := element.tag).islower() or "}" in tag:
+            element.tag = tag.rpartition("}")[2].lower()
     return root
 
 
