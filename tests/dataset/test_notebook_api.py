@@ -57,6 +57,26 @@ def test_filters_combine_and_keep_whole_samples(dataset):
     assert len(dataset.filter(split="test")) == 0
 
 
+def test_several_splits_classes_positions_or_names_choose_a_dataset(dataset):
+    assert dataset.filter(split=["train", "val"]).samples == dataset.samples
+    assert names(dataset.filter(split="val", label=dataset.classes)) == names(dataset[2:])
+    assert len(dataset.filter(label=[])) == 0
+    rows = pd.DataFrame(dataset.filter(split="val").rows())
+    for key in ([3, 2], np.array([2, 3]), rows.split + "/" + rows.image):
+        assert dataset[key] == dataset[2:]
+
+
+@pytest.mark.parametrize("mask", [list, np.array, pd.Series])
+def test_a_mask_is_not_taken_for_positions(dataset, mask):
+    with pytest.raises(xrayprep.UsageError, match="filter"):
+        dataset[mask([True, False, True, True])]
+
+
+def test_a_name_is_no_predicate(dataset):
+    with pytest.raises(xrayprep.UsageError, match="split="):
+        dataset.filter("train")
+
+
 @pytest.mark.parametrize("keys, meant", [({"split": "valid"}, "val"), ({"label": "pores"}, "pore")])
 def test_a_misspelt_filter_is_no_empty_dataset(dataset, keys, meant):
     with pytest.raises(xrayprep.UsageError, match=f"did you mean '{meant}'"):
@@ -79,6 +99,7 @@ def test_reprs_are_one_short_line_at_any_size(dataset):
     assert repr(dataset) == "<Dataset: 4 images; 2 train, 2 val; 2 'pore', 2 'crack'>"
     assert repr(dataset[1]) == "<Sample 'b.tif': train, 96×64, sound>"
     assert repr(dataset[0].defects[0]) == "<Annotation 'pore': box (10, 10, 14, 14), 1 shape>"
+    assert repr(dataset[0].defects[1].shapes) == "(<Shape polygon: 3 points>,)"
     assert repr(xrayprep.stats(dataset)) == "<Stats: 4 images, 4 defects, 2 classes>"
     defects = [replace(dataset[0].defects[0], label=f"{n}\n" * 99) for n in range(99)]
     large = replace(dataset, samples=(replace(dataset[0], annotations=tuple(defects)),) * 99)
@@ -88,9 +109,18 @@ def test_reprs_are_one_short_line_at_any_size(dataset):
 def test_a_large_sample_shows_a_small_defect_in_its_place(tmp_path):
     labelled(tmp_path / "a.tif", 0, [shape(points=((1500, 300), (1504, 304)))], (2000, 500))
     picture = np.asarray(Image.open(io.BytesIO(xrayprep.load(tmp_path)[0]._repr_png_())), int)
-    assert picture.shape == (200, 800, 3)
+    assert picture.shape == (360, 1440, 3)
     ys, xs = np.nonzero(np.abs(picture - class_colour(0)).max(axis=2) < 80)
-    assert np.hypot(xs - 600, ys - 120).min() < 5
+    assert np.hypot(xs - 1081, ys - 217).min() < 5
+
+
+def test_a_crowded_film_is_not_hidden_by_its_captions(tmp_path):
+    corners = [(x, y) for x in range(20, 3400, 70) for y in range(40, 320, 70)]
+    pores = [shape(points=((x, y), (x + 9, y + 9))) for x, y in corners]
+    labelled(tmp_path / "a.tif", 0, pores, (3500, 360))
+    picture = np.asarray(Image.open(io.BytesIO(xrayprep.load(tmp_path)[0]._repr_png_())), int)
+    assert picture.shape[0] > 200
+    assert 0.01 < (np.ptp(picture, axis=2) > 80).mean() < 0.06
 
 
 def test_a_dataset_shows_a_few_pictures_with_names_as_text(tmp_path):

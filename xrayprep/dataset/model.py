@@ -60,6 +60,9 @@ class Shape(msgspec.Struct, frozen=True, gc=False):
     width: float = LINE_WIDTH
     extra: dict[str, Any] | None = None
 
+    def __repr__(self) -> str:
+        return f"<Shape {self.kind}: {counted(len(self.points) // 2, 'point')}>"
+
 
 class Annotation(msgspec.Struct, frozen=True, gc=False):
     """One defect: the part of its shapes that lies inside its box.
@@ -182,7 +185,8 @@ class Dataset(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     """Samples and their class table.
 
     It has a length and iterates like its samples. `dataset[0]` and `dataset["a.tif"]` give a
-    sample, and `dataset[:10]` a dataset. A name that several splits have is given as `val/a.tif`.
+    sample; `dataset[:10]`, and a list of positions or names, give a dataset. A name that several
+    splits have is given as `val/a.tif`.
 
     Attributes:
         samples: Sorted by split and name.
@@ -221,27 +225,27 @@ class Dataset(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         self,
         predicate: Callable[[Sample], object] | None = None,
         *,
-        split: str | None = None,
-        label: str | None = None,
+        split: str | Iterable[str] | None = None,
+        label: str | Iterable[str] | None = None,
     ) -> Dataset:
         """Return the samples that meet every condition, with all their defects and class ids.
 
         Args:
             predicate: Says whether to keep a sample.
-            split: Keep this split.
-            label: Keep the samples that show a defect of this class.
+            split: Keep this split, or any of these.
+            label: Keep the samples that show a defect of this class, or of any of these.
 
         Raises:
             UsageError: There is no such split or class.
         """
-        for noun, name, known in (("split", split, SPLITS), ("class", label, self.classes)):
-            if name is not None and name not in known:
-                raise UsageError(f"no {noun} {name!r}{near_match(name, known)}")
+        if not (predicate is None or callable(predicate)):
+            raise UsageError(f"filter takes a function, split= or label=, not {predicate!r:.40}")
+        splits, labels = _chosen("split", split, SPLITS), _chosen("class", label, self.classes)
         samples = (
             sample
             for sample in self.samples
-            if split in (None, sample.split)
-            and (label is None or any(each.label == label for each in sample.defects))
+            if (split is None or sample.split in splits)
+            and (label is None or any(each.label in labels for each in sample.defects))
             and (predicate is None or predicate(sample))
         )
         return msgspec.structs.replace(self, samples=tuple(samples), subset=True)
@@ -272,16 +276,24 @@ class Dataset(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         return item in (self._by_name if isinstance(item, str) else self.samples)
 
     @overload
-    def __getitem__(self, key: int | str) -> Sample: ...
+    def __getitem__(self, key: int | str) -> Sample: ...  # type: ignore[overload-overlap]
 
     @overload
-    def __getitem__(self, key: slice) -> Dataset: ...
+    def __getitem__(self, key: slice | Iterable[int | str]) -> Dataset: ...
 
-    def __getitem__(self, key: int | str | slice) -> Sample | Dataset:
+    def __getitem__(self, key: int | slice | Iterable[int | str]) -> Sample | Dataset:
         if isinstance(key, slice):
             return msgspec.structs.replace(self, samples=self.samples[key], subset=True)
-        if not isinstance(key, str):
+        if not isinstance(key, Iterable):
             return self.samples[key]
+        if not isinstance(key, str):
+            import numpy as np
+
+            keys = list(key)
+            if any(isinstance(each, bool | np.bool_) for each in keys):
+                raise UsageError("choose samples by a condition with `filter`, not with a mask")
+            chosen = {id(self[each]) for each in keys}
+            return self.filter(lambda sample: id(sample) in chosen)
         if key not in self._by_name:
             raise KeyError(f"no image {key!r}{near_match(key, self._by_name)}")
         first, *others = self._by_name[key]
@@ -308,6 +320,14 @@ class Dataset(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     def _repr_html_(self) -> str:
         # Pictures need the layers above this one, so they come by the package's lazy names.
         return xrayprep.dataset_html(self)
+
+
+def _chosen(noun: str, names: str | Iterable[str] | None, known: Sequence[str]) -> set[str]:
+    """Return one name or several as a set, or raise `UsageError` for an unknown one."""
+    chosen = set() if names is None else {names} if isinstance(names, str) else set(names)
+    for name in sorted(chosen.difference(known)):
+        raise UsageError(f"no {noun} {name!r}{near_match(name, known)}")
+    return chosen
 
 
 def _commonest(labels: Iterable[str]) -> str:

@@ -44,6 +44,10 @@ class TrainingInfo(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     images: tuple[str, ...] = ()
     long_sides: tuple[int, int] | None = None
 
+    def __repr__(self) -> str:
+        shown = msgspec.structs.asdict(self) | {"images": len(self.images)}
+        return f"<TrainingInfo {shown}>"
+
     def has_seen(self, sample: Sample, digest: str) -> bool:
         """Return whether it trained on this file, its original or another image made from that."""
         return not self._marks.isdisjoint(marks(sample, digest))

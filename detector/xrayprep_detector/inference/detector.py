@@ -12,7 +12,7 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from xrayprep.dataset import BoxXYWH
+from xrayprep.dataset import BoxXYWH, Sample
 from xrayprep.errors import UsageError, XrayprepError
 from xrayprep.geometry import (
     Transform,
@@ -28,6 +28,7 @@ from xrayprep_detector.backends.engine import Engine, Heatmap, Precision
 from xrayprep_detector.backends.loading import load_engine
 from xrayprep_detector.boxes import Detections, centred_in, sides, suppress
 from xrayprep_detector.checkpoints.card import ModelCard
+from xrayprep_detector.inference.images import load_image
 from xrayprep_detector.inference.merging import SAME_IOU, average_mirrors, join_tiles
 from xrayprep_detector.inference.preprocessing import Prepared, network_inputs, prepare_image
 from xrayprep_detector.inference.results import Detection, DetectionList, snapshot
@@ -90,7 +91,7 @@ class Detector:
 
     def detect(
         self,
-        image: StrPath | Pixels,
+        image: StrPath | Sample | Pixels,
         *,
         threshold: float | None = None,
         enhanced: bool = False,
@@ -102,7 +103,8 @@ class Detector:
         """Return the defects in an image, best first. A notebook shows them as a picture.
 
         Args:
-            image: A file, or a (H, W) grey or (H, W, 1 to 4) array of any integer or float type.
+            image: A file, a dataset's sample, or a (H, W) grey or (H, W, 1 to 4) array of any
+                integer or float type.
             threshold: The lowest score to report; by default the model's own.
             enhanced: The image is already enhanced. A file that xrayprep enhanced says so itself.
             page: The page of a stack, or `"mean"`.
@@ -120,14 +122,16 @@ class Detector:
         return DetectionList(self.describe(found, threshold), self.card.classes, snapshot(prepared))
 
     def prepare(
-        self, image: StrPath | Pixels, *, enhanced: bool = False, **reading: Any
+        self, image: StrPath | Sample | Pixels, *, enhanced: bool = False, **reading: Any
     ) -> Prepared:
         """Return an image as `find` and `heatmap` take it; the arguments are those of `detect`."""
         if isinstance(image, str | os.PathLike):
             pixels, header = read_image(image, grey=True, **reading)
             enhanced = enhanced or header.recipe is not None
         elif any(reading.get(name) is not None for name in ("raw", "dark", "flat")):
-            raise UsageError("raw, dark and flat say how to read a file, but this is an array")
+            raise UsageError("raw, dark and flat say how to read a file, but this is no path")
+        elif isinstance(image, Sample):
+            return load_image(image, self.card.preprocessing, None, enhanced=enhanced).prepared
         else:
             pixels = _grey(np.asarray(image))
         return prepare_image(pixels, self.card.preprocessing, enhanced=enhanced)

@@ -27,12 +27,16 @@ class LoadedImage(NamedTuple):
     doubts: tuple[str, ...] = ()
 
 
-def load_image(sample: Sample, preprocessing: Preprocessing, encoding: str | None) -> LoadedImage:
+def load_image(
+    sample: Sample, preprocessing: Preprocessing, encoding: str | None, *, enhanced: bool = False
+) -> LoadedImage:
     """Read and prepare a sample's image, or raise `FileError`."""
     data = sample_bytes(sample, encoding)
     pixels, header = decode_sample(sample, data)
     try:
-        prepared = prepare_image(pixels, preprocessing, enhanced=header.recipe is not None)
+        prepared = prepare_image(
+            pixels, preprocessing, enhanced=enhanced or header.recipe is not None
+        )
     except ValueError as error:
         message = f"cannot treat it as the training images were: {error}"
         raise FileError(finding("image-unreadable", sample.path, message)) from error

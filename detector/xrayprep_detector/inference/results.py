@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from xrayprep_detector.inference.preprocessing import Prepared
 from xrayprep_detector.inference.tiling import Size, scaled
 
 _LISTED = 5
-_KEPT_SIDE = 800
+_KEPT_PIXELS = 720**2
 
 
 class Detection(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
@@ -57,6 +58,12 @@ class DetectionList(list[Detection]):
         super().__init__(detections)
         self._classes, self._image = classes, image
 
+    def rows(self) -> list[dict[str, Any]]:
+        """Return a row for each, as `pandas.DataFrame` takes them, with the keys of a CSV table."""
+        keys = ("label", "score", "x", "y", "width", "height", "width_mm", "height_mm")
+        rows = ((each.label, each.score, *each.bbox, *(each.size_mm or ())) for each in self)
+        return [dict(zip(keys, row, strict=False)) for row in rows]
+
     def __repr__(self) -> str:
         more = [f"... {len(self) - _LISTED} more"] if len(self) > _LISTED else []
         return f"[{', '.join([*map(repr, self[:_LISTED]), *more])}]"
@@ -71,7 +78,8 @@ def snapshot(image: Prepared) -> Callable[[], Pixels]:
 
     Results outlive their frames, which are large, and which a camera may overwrite.
     """
-    levels = scale_image(image.levels, scaled(image.size, min(1, _KEPT_SIDE / max(image.size))))
+    scale = min(1, math.sqrt(_KEPT_PIXELS / image.levels.size))
+    levels = scale_image(image.levels, scaled(image.size, scale))
     grey = (levels >> 8).astype(np.uint8) if levels.dtype == np.uint16 else levels
     return functools.partial(_restored, encode_image(grey, ".jpg"), image.original)
 

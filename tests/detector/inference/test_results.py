@@ -3,12 +3,15 @@ import pickle
 import weakref
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
+import xrayprep
 from detector.spots import CRACK, PORE, SIZE, spot_pixels, spotted, spotter
 from xrayprep.drawing import class_colour
-from xrayprep_detector import Limits, detect, evaluate
+from xrayprep_detector import Limits, Scale, detect, evaluate
+from xrayprep_detector.checkpoints.card import TrainingInfo
 
 
 def outlined(result, index):
@@ -45,3 +48,18 @@ def test_reprs_are_short(tmp_path):
     assert "empty" in repr(bad) and bad._repr_png_() is None
     assert repr(detector.detect(path)).endswith("... 15 more]")
     assert max(len(repr(detector)), len(repr(evaluate(path, detector)))) < 100
+    assert len(repr(TrainingInfo(images=tuple(map(str, range(9999)))))) < 200
+
+
+def test_a_sample_gives_what_its_file_does(tmp_path):
+    path, detector = spotted(tmp_path / "a.png", CRACK, PORE), spotter()
+    found = detector.detect(xrayprep.load(tmp_path)[0])
+    assert len(found) == 2 and found == detector.detect(path)
+
+
+def test_pandas_takes_detections_as_it_takes_their_csv_table(tmp_path):
+    path = spotted(tmp_path / "a.png", CRACK, PORE)
+    [outcome] = detect(path, spotter(), tmp_path / "out", to="csv", scale=Scale(0.5))
+    table = pd.DataFrame(outcome.detections.rows())
+    assert table.shape == (2, 8)
+    assert table.equals(pd.read_csv(tmp_path / "out/detections.csv")[table.columns])
