@@ -4,6 +4,7 @@ import gc
 import importlib
 import json
 import logging
+import multiprocessing
 import os
 import pkgutil
 import random
@@ -18,7 +19,6 @@ import numba
 import numpy as np
 import scipy.linalg  # noqa: F401
 import threadpoolctl
-import timm  # noqa: F401
 import torch
 from PIL import Image, ImageFile
 
@@ -35,7 +35,6 @@ sys.addaudithook(
 )
 cv2.setNumThreads(3)
 torch.set_num_threads(1)
-torch.optim.SGD([torch.zeros(1)])  # Torch sets variables of its own when it first makes one.
 BLAS = threadpoolctl.ThreadpoolController().select(user_api="blas")
 
 
@@ -60,7 +59,8 @@ def settings():
         "random": random.getstate(),
         "signals": [signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)],
         "logging": (logging.root.level, list(logging.root.handlers)),
-        "threads": [each.name for each in threading.enumerate() if not each.daemon],
+        "threads": [each.name for each in threading.enumerate()],
+        "start method": multiprocessing.get_start_method(allow_none=True),
         "folder": os.getcwd(),
     }
 
@@ -85,6 +85,7 @@ def steps():
     yield "prepare", lambda: xrayprep.prepare(raw, "dataset", ratios="2:1:1", run=run)
     yield "draw", lambda: xrayprep.draw("dataset", "drawn", run=run)
     yield "simulate", lambda: xrayprep.simulate("simulated", count=2, size=64, run=run)
+    yield "export", lambda: detector.export(weights, "model.onnx")
     yield "train", lambda: detector.train("dataset", "run", options, device="cpu", run=run)
     yield "detect", lambda: list(detector.detect(raw, detector.Detector.load(weights), run=run))
     yield "detect with onnx", lambda: list(detector.detect(raw, detector.Detector.load(onnx)))

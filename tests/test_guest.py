@@ -16,7 +16,11 @@ SCRIPT = Path(__file__).with_name("guest.py")
 @pytest.fixture(scope="module")
 def changes(tmp_path_factory):
     """What each step of `guest.py` changed, in a process that nothing else has tuned."""
-    environment = {name: os.environ[name] for name in os.environ if not name.startswith("ORT_")}
+    environment = {
+        name: os.environ[name]
+        for name in os.environ
+        if not name.startswith(("ORT_", "TORCHINDUCTOR_"))
+    }
     done = subprocess.run(
         [sys.executable, SCRIPT],
         cwd=tmp_path_factory.mktemp("guest"),
@@ -30,7 +34,7 @@ def changes(tmp_path_factory):
 
 def test_no_step_changes_a_setting(changes):
     assert {step: names for step, names in changes.items() if names and step != "cli"} == {}
-    assert {"import", "prepare", "train", "detect", "detect with onnx"} < set(changes)
+    assert {"import", "prepare", "export", "train", "detect", "detect with onnx"} < set(changes)
 
 
 def test_the_clis_tuning_would_be_noticed(changes):

@@ -1,7 +1,10 @@
-"""The optional libraries that each kind of work needs."""
+"""The optional libraries that each kind of work needs, and what they leave behind."""
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Literal, TypeAlias
 
@@ -18,6 +21,9 @@ _MODULES: dict[Extra, tuple[str, ...]] = {
 }
 
 
+_SET_BY_LIBRARIES = ("TORCHINDUCTOR_CACHE_DIR", "ORT_DISABLE_TELEMETRY")
+
+
 class MissingExtraError(UsageError, ImportError):
     """Libraries are missing; the message says how to install them."""
 
@@ -29,3 +35,17 @@ def require(extra: Extra, work: str) -> None:
             f"{work} needs the `{extra}` extra ({', '.join(missing)} missing): "
             f'run pip install ".[{extra}]" in the source folder'
         )
+
+
+@contextmanager
+def environment_kept() -> Iterator[None]:
+    """Unset the variables that loading a library adds, as torch's compiler does when imported.
+
+    An optimiser, timm, the FLOP counter and the exporter each import that compiler.
+    """
+    unset = [name for name in _SET_BY_LIBRARIES if name not in os.environ]
+    try:
+        yield
+    finally:
+        for name in unset:
+            os.environ.pop(name, None)

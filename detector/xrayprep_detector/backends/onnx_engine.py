@@ -19,6 +19,7 @@ from xrayprep_detector.backends.engine import Heatmap, Precision
 from xrayprep_detector.boxes import Detections
 from xrayprep_detector.checkpoints.card import ModelCard
 from xrayprep_detector.checkpoints.files import is_exported, read_model
+from xrayprep_detector.extras import environment_kept
 from xrayprep_detector.models.config import DeimConfig, with_max_detections
 
 FORMAT_VERSION = 1
@@ -28,7 +29,6 @@ OUTPUTS = ("scores", "labels", "boxes")
 
 _CUDA = "CUDAExecutionProvider"
 _FATAL_ONLY = 4
-_NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 
 
 class _Versioned(msgspec.Struct, frozen=True):
@@ -83,14 +83,9 @@ class OnnxEngine:
 
 def import_onnxruntime() -> Any:
     """Return the library. Left alone, it would report its use over the network."""
-    # It reads the variable once, as it is imported.
-    if unset := _NO_TELEMETRY not in os.environ:
-        os.environ[_NO_TELEMETRY] = "1"
-    try:
+    with environment_kept():
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It is read once, on import.
         import onnxruntime
-    finally:
-        if unset:
-            del os.environ[_NO_TELEMETRY]
     return onnxruntime
 
 

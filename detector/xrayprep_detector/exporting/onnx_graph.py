@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import multiprocessing
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from xrayprep.errors import XrayprepError
 from xrayprep.store import BLANK_SEAL
 from xrayprep_detector.backends.onnx_engine import INPUT, METADATA_KEY, OUTPUTS, Metadata
 from xrayprep_detector.checkpoints.files import ONNX_MARK
+from xrayprep_detector.extras import environment_kept
 from xrayprep_detector.models import Network
 
 OPSET = 18
@@ -104,6 +106,20 @@ def _quiet() -> Iterator[None]:
         logging.disable(before)
 
 
+@contextmanager
+def _no_traces_of_tqdm() -> Iterator[None]:
+    """The exporter's hidden progress bar would leave a thread, and fix how processes start."""
+    bar: Any = torch.hub.tqdm  # type: ignore[attr-defined]
+    interval = getattr(bar, "monitor_interval", 0)  # Without tqdm, torch has a stand-in.
+    start_method = multiprocessing.get_start_method(allow_none=True)
+    bar.monitor_interval = 0
+    try:
+        yield
+    finally:
+        bar.monitor_interval = interval
+        multiprocessing.set_start_method(start_method, force=True)
+
+
 def to_onnx(folded: Network, metadata: Metadata) -> bytes:
     """Return a model for any number of grey inputs of the canvas's size, with a blank seal.
 
@@ -112,7 +128,7 @@ def to_onnx(folded: Network, metadata: Metadata) -> bytes:
     """
     width, height = metadata.card.preprocessing.canvas
     try:
-        with _quiet(), torch.no_grad():
+        with _quiet(), environment_kept(), _no_traces_of_tqdm(), torch.no_grad():
             program = torch.onnx.export(
                 _Predict(folded).eval(),
                 (torch.zeros(2, 1, height, width),),

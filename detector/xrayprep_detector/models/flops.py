@@ -6,9 +6,11 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+from xrayprep_detector.extras import environment_kept
 from xrayprep_detector.models.network import Network
 
 
+@environment_kept()
 def count_flops(model: Network, height: int, width: int) -> int:
     """Return twice the multiply-adds of predicting on one colour image; GFLOPs are this / 1e9.
 

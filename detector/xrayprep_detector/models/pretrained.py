@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from xrayprep.errors import InputError, UsageError, near_match
+from xrayprep_detector.extras import environment_kept
 from xrayprep_detector.models.config import STRIDE
 from xrayprep_detector.models.layers.conv import ConvNorm
 from xrayprep_detector.models.precision import autocast_type, full_precision
@@ -94,6 +95,7 @@ class TimmBackbone(nn.Module):
         return [*maps, self.coarsest(maps[-1])]
 
 
+@environment_kept()
 def _timm() -> ModuleType:
     try:
         import timm
