@@ -13,7 +13,7 @@ from xrayprep.errors import UsageError
 Extra: TypeAlias = Literal["detector", "onnx", "export"]
 
 _SCORING = ("hotcoco", "matplotlib")
-_TORCH = ("torch", "safetensors", "scipy", "numba", *_SCORING)
+_TORCH = ("torch", "safetensors", "scipy", *_SCORING)
 _MODULES: dict[Extra, tuple[str, ...]] = {
     "detector": _TORCH,
     "onnx": ("onnxruntime", *_SCORING),

@@ -18,9 +18,9 @@ from xrayprep_detector.inference.detector import Detector
 from xrayprep_detector.inference.images import LoadedImage
 from xrayprep_detector.inference.tiling import Size, views_of
 
-_MOST_ALIKE = 0.99
+_MAX_ALIKE = 0.99
 """The share of pixels at one level from which an exposure has failed. The rest may be stuck."""
-_MOST_LOST = 0.01
+_MAX_LOST = 0.01
 """The share of pixels that may be NaN or infinite, as a detector's dead ones are."""
 _SAMPLED = 1001
 _TOLERATED_SCALE = 2
@@ -50,12 +50,12 @@ def checked(image: LoadedImage, card: ModelCard) -> LoadedImage:
 
 def _failed_exposure(pixels: Pixels, path: Path) -> Finding | None:
     """Return a warning if an image shows too little of its part to pass it."""
-    if pixels.dtype.kind == "f" and (lost := 1 - np.isfinite(pixels).mean()) > _MOST_LOST:
+    if pixels.dtype.kind == "f" and (lost := 1 - np.isfinite(pixels).mean()) > _MAX_LOST:
         return finding("image-non-finite", path, f"{lost:.1%} of its pixels are NaN or infinite")
     # A level that nearly all pixels have is the median of any fair sample.
     chosen = np.random.default_rng(0).integers(pixels.size, size=_SAMPLED)
     level = np.sort(pixels.flat[chosen])[_SAMPLED // 2]
-    if (alike := np.count_nonzero(pixels == level) / pixels.size) >= _MOST_ALIKE:
+    if (alike := np.count_nonzero(pixels == level) / pixels.size) >= _MAX_ALIKE:
         message = f"{alike:.1%} of its pixels are {level:g}, as after a failed exposure"
         return finding("image-saturated", path, message)
     return None

@@ -29,7 +29,7 @@ from xrayprep_detector.inspection.measuring import Scale, measured
 from xrayprep_detector.inspection.outcome import Outcome
 from xrayprep_detector.inspection.saving import To, kinds_to_write, open_saver
 
-_MOST_DECODERS = 4
+_MAX_DECODERS = 4
 """By default. They feed one network, and each holds an image in memory."""
 
 
@@ -94,7 +94,7 @@ def detect(
         except FileError as error:
             return file, error.finding
 
-    decoders = run.workers or min(run.runner.count, _MOST_DECODERS)
+    decoders = run.workers or min(run.runner.count, _MAX_DECODERS)
     with (
         nullcontext()
         if output is None

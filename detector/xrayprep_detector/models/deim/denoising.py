@@ -15,7 +15,7 @@ from xrayprep_detector.models.network import Target
 _LABEL_NOISE = 0.25
 
 
-class Truth(NamedTuple):
+class PaddedTargets(NamedTuple):
     """A batch's targets, padded with zeros to the G boxes of its fullest image.
 
     Attributes:
@@ -29,11 +29,13 @@ class Truth(NamedTuple):
     counts: list[int]
 
 
-def pad_targets(targets: Sequence[Target], device: torch.device) -> Truth:
+def pad_targets(targets: Sequence[Target], device: torch.device) -> PaddedTargets:
     """Return the targets as one batch on `device`."""
     labels = pad_sequence([target.labels.long() for target in targets], batch_first=True)
     boxes = pad_sequence([target.boxes.float().view(-1, 4) for target in targets], batch_first=True)
-    return Truth(labels.to(device), boxes.to(device), [len(target.labels) for target in targets])
+    return PaddedTargets(
+        labels.to(device), boxes.to(device), [len(target.labels) for target in targets]
+    )
 
 
 class NoisedQueries(NamedTuple):
@@ -61,7 +63,7 @@ class NoisedQueries(NamedTuple):
         return (index >= count) | (group[:, None] == group)
 
 
-def noise_truth(truth: Truth, classes: int, budget: int) -> NoisedQueries:
+def noise_truth(truth: PaddedTargets, classes: int, budget: int) -> NoisedQueries:
     """Return as many groups as give about `budget` near copies; none for a budget of 0."""
     device = truth.labels.device
     most = truth.labels.shape[1] if budget else 0

@@ -11,12 +11,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from xrayprep_detector.models.boxes import cxcywh_to_xyxy, iou_and_giou
-from xrayprep_detector.models.deim.denoising import Truth
+from xrayprep_detector.models.deim.denoising import PaddedTargets
 
 _TOKENS_PER_BOX = 3
 
 
-def dense_loss(logits: Tensor, anchors: Tensor, truth: Truth) -> Tensor:
+def dense_loss(logits: Tensor, anchors: Tensor, truth: PaddedTargets) -> Tensor:
     """Return the focal loss of logits (B, S, K); the anchors (S, 4) nearest a box are positive."""
     counts = torch.tensor(truth.counts, device=logits.device)
     real = torch.arange(truth.labels.shape[1], device=logits.device) < counts[:, None]

@@ -20,7 +20,7 @@ from torch.nn import functional
 
 from xrayprep_detector.models.boxes import cxcywh_to_xyxy, iou_and_giou
 from xrayprep_detector.models.deim.decoder import Decoded
-from xrayprep_detector.models.deim.denoising import NoisedQueries, Truth
+from xrayprep_detector.models.deim.denoising import NoisedQueries, PaddedTargets
 from xrayprep_detector.models.deim.distribution import encode_edges
 from xrayprep_detector.models.deim.matching import match, unite
 from xrayprep_detector.models.deim.selection import Proposals
@@ -49,7 +49,11 @@ class _Pairing(NamedTuple):
 
 
 def deim_losses(
-    proposals: Proposals, decoded: Decoded, noised: NoisedQueries, truth: Truth, values: Tensor
+    proposals: Proposals,
+    decoded: Decoded,
+    noised: NoisedQueries,
+    truth: PaddedTargets,
+    values: Tensor,
 ) -> dict[str, Tensor]:
     """Return the weighted terms, each summed over the outputs that it applies to.
 
@@ -87,7 +91,9 @@ def _mean_over_ranks(counts: Tensor) -> Tensor:
     return counts.clamp(min=1)
 
 
-def _terms(outputs: Decoded, pairing: _Pairing, truth: Truth, values: Tensor) -> dict[str, Tensor]:
+def _terms(
+    outputs: Decoded, pairing: _Pairing, truth: PaddedTargets, values: Tensor
+) -> dict[str, Tensor]:
     """Score O outputs, of which the last L have edges and the one before those is their base."""
     layers = len(outputs.edges)
     image, query = (pairing.shared >= 0).nonzero(as_tuple=True)
@@ -112,7 +118,7 @@ def _terms(outputs: Decoded, pairing: _Pairing, truth: Truth, values: Tensor) ->
     return {name: _WEIGHTS[name] * term for name, term in terms.items()}
 
 
-def _matchability(outputs: Decoded, assigned: Tensor, truth: Truth) -> Tensor:
+def _matchability(outputs: Decoded, assigned: Tensor, truth: PaddedTargets) -> Tensor:
     """Return the summed cross-entropy that teaches a matched query to score its own IoU."""
     logits = outputs.logits
     with torch.no_grad():

@@ -11,13 +11,13 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from xrayprep_detector.models.boxes import cxcywh_to_xyxy, iou_and_giou
-from xrayprep_detector.models.deim.denoising import Truth
+from xrayprep_detector.models.deim.denoising import PaddedTargets
 
 _WORST = 1e6
 
 
 @torch.no_grad()
-def match(logits: Tensor, boxes: Tensor, truth: Truth) -> Tensor:
+def match(logits: Tensor, boxes: Tensor, truth: PaddedTargets) -> Tensor:
     """Return the cheapest one-to-one assignment (O, B, Q) for each of O outputs and B images.
 
     Args:
