@@ -85,11 +85,11 @@ def steps():
     yield "prepare", lambda: xrayprep.prepare(raw, "dataset", ratios="2:1:1", run=run)
     yield "draw", lambda: xrayprep.draw("dataset", "drawn", run=run)
     yield "simulate", lambda: xrayprep.simulate("simulated", count=2, size=64, run=run)
-    yield "export", lambda: detector.export(weights, "model.onnx")
     yield "train", lambda: detector.train("dataset", "run", options, device="cpu", run=run)
     yield "detect", lambda: list(detector.detect(raw, detector.Detector.load(weights), run=run))
     yield "detect with onnx", lambda: list(detector.detect(raw, detector.Detector.load(onnx)))
     yield "evaluate", lambda: detector.evaluate(RELEASED / "dataset", detector.Detector.load(onnx))
+    yield "export", lambda: detector.export(weights, "model.onnx")
     yield "cli", lambda: tune_process([])
 
 

@@ -10,15 +10,8 @@ import msgspec
 from xrayprep.dataset import Sample
 from xrayprep.errors import UsageError
 from xrayprep_detector.checkpoints.input_settings import Preprocessing
+from xrayprep_detector.checkpoints.seen import all_marks
 from xrayprep_detector.models.config import ModelConfig
-
-_MARK_LENGTH = 12
-
-
-def marks(sample: Sample, digest: str) -> set[str]:
-    """Return the start of the hash of an image's file, and of that of its original."""
-    digests = digest, sample.source.digest if sample.source else ""
-    return {each[:_MARK_LENGTH] for each in digests if each}
 
 
 class TrainingInfo(msgspec.Struct, frozen=True, kw_only=True, dict=True):
@@ -31,7 +24,7 @@ class TrainingInfo(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         allow_leaks: The splits were not checked for leaks, so `ap50` may flatter.
         validated_on: `val`, or `train` if no validation image had a defect.
         ap50: The score on those images when the threshold was chosen.
-        images: The `marks` of the images that it, or a model that it started from, trained on.
+        images: `all_marks` of the images that it, or a model that it started from, trained on.
         long_sides: The least and the greatest long side of its own images, in pixels.
     """
 
@@ -49,8 +42,8 @@ class TrainingInfo(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         return f"<TrainingInfo {shown}>"
 
     def has_seen(self, sample: Sample, digest: str) -> bool:
-        """Return whether it trained on this file, its original or another image made from that."""
-        return not self._marks.isdisjoint(marks(sample, digest))
+        """Return whether it trained on this image, in any form, or on another view of its part."""
+        return not self._marks.isdisjoint(all_marks(sample, digest))
 
     @cached_property
     def _marks(self) -> frozenset[str]:

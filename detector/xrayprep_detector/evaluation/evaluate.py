@@ -106,7 +106,7 @@ def evaluate(
         if len(seen) == len(scored):
             split = "train"
         else:
-            findings += [left_out(each, "the model was trained on it") for each in seen]
+            findings += [left_out(each, "the model was trained on it or its part") for each in seen]
             scored = [each for each in scored if not each.seen_in_training]
 
     # 3. Score.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from xrayprep.dataset import Dataset, Provenance, Sample
+from xrayprep.dataset import MANIFEST_NAME, Dataset, Provenance, Sample
 from xrayprep.errors import FileError, InputError
 from xrayprep.findings import Finding, finding
 from xrayprep.formats import Listing, ReadOptions, Src, absolute, fold, in_split, list_source
@@ -100,11 +101,22 @@ def _files_of(path: Path, root: Path, read: ReadOptions) -> list[InputFile]:
     listing = Listing(root, raw=read.raw)
     listing.add([str(path)] if os.path.isfile(path) else [])
     if listing.images:
-        return [InputFile(path, listing.relative(path))]
+        manifests = filter(os.path.isfile, (folder / MANIFEST_NAME for folder in path.parents))
+        lineages = (_lineage(each, each.stat().st_mtime_ns) for each in manifests)
+        provenance = next(filter(None, (each.provenance(path) for each in lineages)), ())
+        return [InputFile(path, listing.relative(path), provenance=provenance)]
     try:
         return list_inputs([path], read)
     except InputError:
         return [_faulty(_advised(finding("image-missing", path, "it leads to no image")), listing)]
+
+
+@functools.lru_cache(maxsize=4)
+def _lineage(manifest: Path, modified: int) -> Lineage:
+    """Read a manifest once for as long as it is unchanged, and not for each of its images."""
+    listing = Listing(manifest.parent, manifest.parent)
+    listing.add([str(manifest)])
+    return Lineage(listing)
 
 
 def _advised(fault: Finding) -> Finding:

@@ -21,6 +21,7 @@ from xrayprep.validation import Rules
 from xrayprep_detector.backends.engine import Precision
 from xrayprep_detector.checkpoints.weights import unpack
 from xrayprep_detector.evaluation.metrics import Scores
+from xrayprep_detector.extras import environment_kept
 from xrayprep_detector.training import run_folder as files
 from xrayprep_detector.training.distributed import Distributed, join_processes
 from xrayprep_detector.training.image_store import DEFAULT_CACHE_BYTES
@@ -68,6 +69,7 @@ class TrainResult(msgspec.Struct, frozen=True, kw_only=True):
         return f"<TrainResult {str(self.best)!r}: {counted(self.epochs, 'epoch')}, {score}>"
 
 
+@environment_kept()
 def train(
     source: Src,
     output: StrPath,

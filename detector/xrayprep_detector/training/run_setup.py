@@ -17,12 +17,12 @@ from xrayprep.store import RunOptions
 from xrayprep.validation import Rules
 from xrayprep_detector.checkpoints.card import ModelCard, TrainingInfo
 from xrayprep_detector.checkpoints.input_settings import Preprocessing
+from xrayprep_detector.checkpoints.seen import all_marks
 from xrayprep_detector.checkpoints.weights import read_checkpoint
 from xrayprep_detector.evaluation.metrics import ground_truth
 from xrayprep_detector.inference.preprocessing import check_one_recipe, preprocessing_for
 from xrayprep_detector.training.distributed import Distributed
 from xrayprep_detector.training.image_store import ImageStore
-from xrayprep_detector.training.seen import all_marks
 from xrayprep_detector.training.settings import TrainingPlan, TrainOptions, make_plan
 from xrayprep_detector.training.splits import (
     check_trainable,

@@ -13,9 +13,9 @@ from xrayprep.findings import finding
 from xrayprep.loading import sample_bytes
 from xrayprep.store import RunOptions, unlabelled_findings
 from xrayprep.validation import Rules
-from xrayprep_detector.checkpoints.card import ModelCard, marks
+from xrayprep_detector.checkpoints.card import ModelCard
+from xrayprep_detector.checkpoints.seen import all_marks, marks
 from xrayprep_detector.training.image_store import ImageStore
-from xrayprep_detector.training.seen import all_marks
 from xrayprep_detector.training.settings import TrainOptions
 from xrayprep_detector.training.state import RunState
 

@@ -9,7 +9,8 @@ from detector import spots
 from detector.spots import CRACK, PORE, spotted, spotter
 from xrayprep.dataset import digest_of
 from xrayprep_detector import evaluate
-from xrayprep_detector.checkpoints.card import TrainingInfo, marks
+from xrayprep_detector.checkpoints.card import TrainingInfo
+from xrayprep_detector.checkpoints.seen import all_marks
 
 spot = spots.spot
 
@@ -23,7 +24,7 @@ def dataset(tmp_path):
 
 
 def trained_on(*samples, **keys):
-    known = {mark for each in samples for mark in marks(each, digest_of(each.path.read_bytes()))}
+    known = set().union(*(all_marks(each, digest_of(each.path.read_bytes())) for each in samples))
     detector = spotter()
     card = replace(detector.card, training=TrainingInfo(images=tuple(known), **keys))
     return dataclasses.replace(detector, card=card)
@@ -46,6 +47,20 @@ def test_an_image_that_the_model_trained_on_does_not_raise_its_score(dataset):
 def test_a_copy_of_a_training_image_is_known_by_its_original(dataset, tmp_path):
     xrayprep.enhance(dataset, tmp_path / "enhanced")
     assert evaluate(tmp_path / "enhanced", trained_on(dataset.samples[0])).left_out == 1
+
+
+def test_another_programs_export_of_a_training_image_is_known_by_its_labels(dataset, tmp_path):
+    spotted(tmp_path / "export/a.tif", labels=[PORE])
+    spotted(tmp_path / "export/c.tif", labels=[PORE])
+    result = evaluate(tmp_path / "export", trained_on(dataset[0]))
+    assert [each.path for each in result.findings] == [str(tmp_path / "export/a.tif")]
+
+
+@pytest.mark.parametrize(("part", "seen"), [("wheel_07", 1), ("left", 0)])
+def test_another_view_of_a_training_part_is_known_by_its_serial_number(dataset, part, seen):
+    first, second = (replace(each, group=part) for each in dataset)
+    result = evaluate(replace(dataset, samples=(second,)), trained_on(first))
+    assert result.seen_in_training == seen
 
 
 def test_a_test_of_training_images_alone_is_called_train(dataset):

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import re
 
+from xrayprep import splitting
 from xrayprep.dataset import Sample, digest_of
 from xrayprep.images import split_suffix
-from xrayprep.splitting import is_part
-from xrayprep_detector.checkpoints.card import marks
 
 _SERIAL = re.compile(r"\d.*\D|\D.*\d|\d{4}")
+_MARK_LENGTH = 12
+
+
+def marks(sample: Sample, digest: str) -> set[str]:
+    """Return the start of the hash of an image's file, and of that of its original."""
+    digests = digest, sample.source.digest if sample.source else ""
+    return {each[:_MARK_LENGTH] for each in digests if each}
 
 
 def all_marks(sample: Sample, digest: str) -> set[str]:
@@ -22,7 +28,7 @@ def all_marks(sample: Sample, digest: str) -> set[str]:
         boxes = sorted([round(edge) for edge in each.box] for each in sample.defects)
         signs.append(ascii((split_suffix(sample.name)[0], boxes)))
     # Unrelated datasets may well each have a part called `3` or `left`.
-    if is_part(sample.group) and _SERIAL.search(sample.group or ""):
+    if splitting.is_part(sample.group) and _SERIAL.search(sample.group or ""):
         signs.append(ascii(sample.group))
     hashes = (digest, *(digest_of(sign.encode()) for sign in signs))
     return set().union(*(marks(sample, each) for each in hashes))
