@@ -8,6 +8,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from mimetypes import types_map
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -114,6 +115,8 @@ class Listing:
 
     def ignore(self, path: StrPath, otherwise: str | None = None) -> None:
         """Warn of a file that is not read, if it may hold pictures or there is another reason."""
+        if types_map.get(os.path.splitext(path)[1].lower(), "").startswith("image/"):
+            otherwise = "it is named as a picture, but is none that we read"
         if reason := why_unread(path, self.raw) or otherwise:
             self.findings.append(finding("file-ignored", path, reason))
 
