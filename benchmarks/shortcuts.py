@@ -15,6 +15,9 @@ ROUNDS = 5
 MAIN = "from xrayprep_cli.main import main; main()"
 WITHOUT = {
     "`plain_tiff`": "from xrayprep.images import decoding; decoding._MODULES['tiff'] = 'tiff'",
+    "`common._plain_jpeg`": (
+        "from xrayprep.images import common; common._plain_jpeg = lambda file: None"
+    ),
     "`writer._colour_png`": (
         "from xrayprep.images import writer; "
         "writer._colour_png = lambda pixels: writer._opencv('.png', pixels)"
@@ -23,6 +26,7 @@ WITHOUT = {
 COMMANDS = (
     ("`plain_tiff`", "convert-labelme-to-coco polygons -o out.json"),
     ("`plain_tiff`", "enhance wheels/wheel_0001.tif -o out"),
+    ("`common._plain_jpeg`", "convert-labelme-to-coco small-jpegs -o out.json"),
     ("`writer._colour_png`", "draw wheels -o out"),
 )
 
@@ -44,6 +48,8 @@ def main(folder):
     compile_sources()
     make_input(work, "wheels", "wheels", 12)
     make_input(work, "polygons", "polygons", work / "wheels", 2318)
+    make_input(work, "small", "small", 2000)
+    make_input(work, "small-jpegs", "enhanced", work / "small")
     rows = (row(shortcut, line, work) for shortcut, line in COMMANDS)
     print_table(["Short cut", "Command", "With", "Without", "Saved"], rows)
     remove_output(work)
