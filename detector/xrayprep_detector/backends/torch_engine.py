@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -20,6 +20,8 @@ from xrayprep_detector.checkpoints.weights import read_checkpoint
 from xrayprep_detector.models import Network, Predictions, build_model, count_flops
 from xrayprep_detector.models.config import with_max_detections
 from xrayprep_detector.models.gradcam import grad_cam
+
+log = logging.getLogger("xrayprep")  # The CLI hides Python's own warnings.
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Runtime:
             install(network, self.device)
         except Exception as error:  # A new torch or Numba can fail in any way.
             cause = str(error).strip().partition("\n")[0]
-            warnings.warn(f"running the plain network, which is slower: {cause}", stacklevel=2)
+            log.warning("warning: running the plain network, which is slower: %s", cause)
         return network
 
 

@@ -53,12 +53,13 @@ def spoil_a_result(patch):
 
 
 @pytest.mark.parametrize("mishap", [delete_the_folder, break_a_kernel, spoil_a_result])
-def test_without_working_kernels_the_plain_network_finds_the_same(overfitted, mishap):
+def test_without_working_kernels_the_plain_network_finds_the_same(overfitted, mishap, caplog):
     data, result = overfitted
     fast = Detector.load(result.best, device="cpu", precision="float32")
-    with pytest.MonkeyPatch.context() as patch, pytest.warns(UserWarning, match="plain network"):
+    with pytest.MonkeyPatch.context() as patch:
         mishap(patch)
         plain = Detector.load(result.best, device="cpu", precision="float32")
+    assert caplog.text.count("running the plain network") == 1
     assert is_plain(plain.engine.network) == (True, True)
     assert is_plain(fast.engine.network) == (False, False)
     for image in sorted(data.glob("val/*.tif"))[1:]:
