@@ -229,7 +229,7 @@ def test_each_splits_parts_are_listed_through_later_batches(tmp_path):
         assert listed_parts(result.report) == on_disk
     page = Page(result.report)
     assert "earlier batches" in page.text["head"] and "→" not in page.text["balance"]
-    assert "of 2 of 2 defects" in page.text["contrast"]
+    assert "From every defect: 2 in" in page.text["contrast"]
     assert str(tmp_path) not in result.report.read_text()
 
 
