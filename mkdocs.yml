@@ -7,13 +7,15 @@ theme:
   font: false  # So that the site loads nothing from other hosts.
   features: [content.code.copy, navigation.footer, navigation.sections]
 
+extra_css: [manual.css]
+
 validation:
   invalid_links: true
   invalid_link_anchors: true
 
 markdown_extensions:
   - tables
-  - toc: { permalink: true }
+  - toc: { permalink: true, toc_depth: 3 }
   - pymdownx.highlight
   - pymdownx.superfences
   - pymdownx.snippets: { check_paths: true }
@@ -27,8 +29,9 @@ plugins:
           options:
             heading_level: 3
             show_root_heading: true
-            show_root_full_path: false
+            show_root_full_path: true
             show_source: false
+            merge_init_into_class: true
             separate_signature: true
             show_signature_annotations: true
             docstring_section_style: list
