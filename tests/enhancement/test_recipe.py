@@ -30,7 +30,7 @@ def test_json_holds_every_setting(name):
 def test_a_stored_recipe_comes_back(name):
     settings = RECIPES[name].settings
     assert stored_recipe(settings) == RECIPES[name]
-    assert msgspec.convert(settings, StoredRecipe).settings == settings
+    assert {msgspec.convert(settings, StoredRecipe)} == {RECIPES[name]}
     assert ("emphasis_noise" in settings) != name.startswith("fixed")
 
 

@@ -38,7 +38,7 @@ _LEAST_NOISES = 60
 _GAP_SHOULDER = 0.4
 
 
-class Scale(NamedTuple):
+class GreyScale(NamedTuple):
     """A grey scale without gaps.
 
     Attributes:
@@ -56,20 +56,22 @@ class Scale(NamedTuple):
 
     def open(self, closed: Plane) -> Plane:
         """Undo `close`."""
-        return Scale(self.closed, self.values).close(closed)
+        return GreyScale(self.closed, self.values).close(closed)
 
 
-def without_overlays(sample: Plane) -> Scale | None:
+def without_overlays(sample: Plane) -> GreyScale | None:
     """Return a linear scale if captions, padding or saturation take most of a sample's range."""
     darkest, brightest = cv2.minMaxLoc(sample)[:2]
     live = sample[(darkest < sample) & (sample < brightest)]
     ends = np.array([live.min(), live.max()] if live.size else [0, 0], np.float64)
     return (
-        Scale(ends, ends) if 0 < np.ptp(ends) < _LEAST_LIVE_SHARE * (brightest - darkest) else None
+        GreyScale(ends, ends)
+        if 0 < np.ptp(ends) < _LEAST_LIVE_SHARE * (brightest - darkest)
+        else None
     )
 
 
-def without_gaps(sample: Plane) -> Scale | None:
+def without_gaps(sample: Plane) -> GreyScale | None:
     """Return a scale for an image's surfaces, or None if they use most of its range.
 
     Args:
@@ -105,7 +107,7 @@ def _is_stepped(values: Plane) -> bool:
     """Return whether there are more large, separate surfaces than a part, a shadow and a beam."""
     counts, _ = np.histogram(values, _STEP_BANDS)
     large = np.append(False, counts > _STEP_SHARE * values.size)
-    return np.count_nonzero(large[1:] & ~large[:-1]) > 3
+    return int(np.count_nonzero(large[1:] & ~large[:-1])) > 3
 
 
 def _uses_its_range(values: Plane, steepness: Plane, gentle: float, length: float) -> bool:
@@ -115,7 +117,9 @@ def _uses_its_range(values: Plane, steepness: Plane, gentle: float, length: floa
     return share >= _LEAST_SHARE_WITH_SLOPES
 
 
-def _scale(values: Plane, steepness: Plane, gentle: float, length: float) -> tuple[Scale, float]:
+def _scale(
+    values: Plane, steepness: Plane, gentle: float, length: float
+) -> tuple[GreyScale, float]:
     """Return the scale, and its length, for places that are judged by a scale of `length`."""
     ranked = np.sort(steepness[:: 1 + steepness.size // _FIRST_PLACES])
     noise, usual = ranked[ranked.size // 20], ranked[ranked.size // 2]
@@ -132,4 +136,4 @@ def _scale(values: Plane, steepness: Plane, gentle: float, length: float) -> tup
     knots = np.concatenate([surfaces[:1], np.stack([starts, stops], 1).ravel(), surfaces[-1:]])
     steps = np.diff(knots)
     steps[1::2] = (1 - 2 * _GAP_SHOULDER) * width
-    return Scale(knots, knots[0] + np.append(0, np.cumsum(steps))), float(steps.sum())
+    return GreyScale(knots, knots[0] + np.append(0, np.cumsum(steps))), float(steps.sum())

@@ -100,6 +100,12 @@ class StoredRecipe(Recipe, frozen=True, kw_only=True):
 
     emphasis_noise: float = 0.0
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Recipe) and self.settings == other.settings
+
+    def __hash__(self) -> int:
+        return hash(stored_recipe(self.settings))
+
 
 _FIXED = Recipe(
     emphasis_noise=0,

@@ -8,7 +8,7 @@ import cv2
 import msgspec
 import numpy as np
 
-from xrayprep.enhancement.gaps import Scale, without_gaps, without_overlays
+from xrayprep.enhancement.gaps import GreyScale, without_gaps, without_overlays
 from xrayprep.enhancement.pyramid import Plane, lattice
 from xrayprep.enhancement.recipe import RECIPES, Recipe
 
@@ -85,7 +85,7 @@ def find_window(
     if scale is None:
         return _around(image, bulk, (darkest, brightest), headroom)
 
-    scale = Scale(origin + unit * scale.values, origin + unit * scale.closed)
+    scale = GreyScale(origin + unit * scale.values, origin + unit * scale.closed)
     rounding = 1e-6 * (brightest - darkest)
     live = ((darkest + rounding < pairs) & (pairs < brightest - rounding)).all(0)
     ends = scale.closed[0], scale.closed[-1]

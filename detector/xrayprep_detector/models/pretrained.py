@@ -16,8 +16,8 @@ from xrayprep_detector.models.config import STRIDE
 from xrayprep_detector.models.layers.conv import ConvNorm
 from xrayprep_detector.models.precision import autocast_type, full_precision
 
-_MEAN, _SPREAD = 0.449, 0.226
-"""Of ImageNet's pixels, averaged over the colours."""
+_IMAGENET = 0.449, 0.226
+"""The mean and the deviation of its pixels, averaged over the colours."""
 _COARSEST_WIDTH = 256
 
 
@@ -40,7 +40,10 @@ class TimmBackbone(nn.Module):
 
     Attributes:
         channels: The width of each returned map.
+        normalisation: The mean and the deviation by which its weights expect pixels scaled.
     """
+
+    normalisation: Tensor
 
     def __init__(self, architecture: str, levels: int) -> None:
         super().__init__()
@@ -61,6 +64,8 @@ class TimmBackbone(nn.Module):
         first = next(each for each in self.features.modules() if isinstance(each, nn.Conv2d))
         if type(first) is nn.Conv2d:
             first.__class__ = _FirstConv
+        self.register_buffer("normalisation", torch.tensor(_IMAGENET))
+        self.register_load_state_dict_pre_hook(_assume_imagenet)  # type: ignore[no-untyped-call]
 
     def load(self, name: str, file: str | None) -> None:
         """Take the weights that timm publishes under a name, or those in a safetensors file."""
@@ -72,6 +77,8 @@ class TimmBackbone(nn.Module):
         except KeyError as error:
             raise UsageError(f"{name} cannot serve as a backbone: it lacks {error}") from None
         self.features.load_state_dict(own)
+        published = whole.pretrained_cfg
+        self.normalisation.copy_(torch.tensor([published["mean"], published["std"]]).mean(1))
 
     def early_layers(self, stride: int) -> list[nn.Module]:
         """Return the layers up to the one that gives the map at a stride."""
@@ -90,9 +97,14 @@ class TimmBackbone(nn.Module):
     def forward(self, images: Tensor) -> list[Tensor]:
         """Return channels-last maps, fine to coarse, for images (B, 1 or 3, H, W)."""
         grey = images if images.shape[1] == 1 else images.mean(1, keepdim=True)
-        maps: list[Tensor] = self.features((grey - _MEAN) / _SPREAD)
+        maps: list[Tensor] = self.features((grey - self.normalisation[0]) / self.normalisation[1])
         maps = [each.contiguous(memory_format=torch.channels_last) for each in maps]
         return [*maps, self.coarsest(maps[-1])]
+
+
+def _assume_imagenet(_: nn.Module, weights: dict[str, Tensor], prefix: str, *__: object) -> None:
+    """Checkpoints of release 0.1 do not state their normalisation."""
+    weights.setdefault(f"{prefix}normalisation", torch.tensor(_IMAGENET))
 
 
 @environment_kept()
