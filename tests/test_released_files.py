@@ -78,8 +78,15 @@ def test_a_model_gives_the_same_detections(model, frames):
     expected = {k: v for k, v in EXPECTED["detections"][model].items() if k.startswith(frames)}
     assert sum(map(len, expected.values())) >= 6
     for path, rows in expected.items():
-        found = detector.detect(RELEASED / path, threshold=0.3)
-        assert [each.label for each in found] == [row[0] for row in rows], path
-        for detection, (_, score, *box) in zip(found, rows, strict=True):
-            assert detection.score == pytest.approx(score, abs=0.002), path
-            assert detection.bbox == pytest.approx(box, abs=0.05), path
+        # That release reported a defect once for each of its classes.
+        [found] = detector.find_by_class([detector.prepare(RELEASED / path)])
+        boxes, scores, labels = found.where(found.scores >= 0.3)
+        boxes[:, 2:] -= boxes[:, :2]
+        assert [detector.card.classes[each] for each in labels] == [row[0] for row in rows], path
+        assert scores == pytest.approx([row[1] for row in rows], abs=0.002), path
+        assert boxes.ravel() == pytest.approx([v for row in rows for v in row[2:]], abs=0.05), path
+        reported = detector.detect(RELEASED / path, threshold=0.3)
+        assert bool(reported) == bool(rows)
+        for each in (one for best in reported for one in (best, *best.runners_up)):
+            near = pytest.approx(each.score, abs=0.002), pytest.approx(each.bbox, abs=0.05)
+            assert (each.label, *near) in [(row[0], row[1], tuple(row[2:])) for row in rows], path

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from xrayprep.dataset import BoxXYWH, Sample
@@ -29,7 +30,7 @@ from xrayprep_detector.backends.loading import load_engine
 from xrayprep_detector.boxes import Detections, centred_in, sides, suppress
 from xrayprep_detector.checkpoints.card import ModelCard
 from xrayprep_detector.inference.images import load_image
-from xrayprep_detector.inference.merging import SAME_IOU, average_mirrors, join_tiles
+from xrayprep_detector.inference.merging import SAME_IOU, average_mirrors, best_of_each, join_tiles
 from xrayprep_detector.inference.preprocessing import Prepared, network_inputs, prepare_image
 from xrayprep_detector.inference.results import Detection, DetectionList, snapshot
 from xrayprep_detector.inference.tiling import Size, View, views_of
@@ -118,7 +119,7 @@ class Detector:
         """
         threshold = self.card.threshold_or_own(threshold)
         prepared = self.prepare(image, enhanced=enhanced, page=page, raw=raw, dark=dark, flat=flat)
-        [found] = self.find([prepared])
+        [found] = self.find_by_class([prepared])
         return DetectionList(self.describe(found, threshold), self.card.classes, snapshot(prepared))
 
     def prepare(
@@ -181,7 +182,12 @@ class Detector:
             np.maximum(part, scale_image(own, (part.shape[1], part.shape[0])), out=part)
 
     def find(self, images: Iterable[Prepared], batch: int = 1) -> Iterator[Detections]:
-        """Yield all of each image's detections, whatever their score, in its original pixels."""
+        """Yield each image's defects, once each and whatever their score, in its own pixels."""
+        for found in self.find_by_class(images, batch):
+            yield found.where(np.unique(best_of_each(found)))
+
+    def find_by_class(self, images: Iterable[Prepared], batch: int = 1) -> Iterator[Detections]:
+        """Yield what `find` does, but with a defect under every class that the network gives it."""
         preprocessing, images = self.card.preprocessing, iter(images)
         if preprocessing.tiling:
             batch = max(batch, _PIXELS_PER_RUN // math.prod(preprocessing.canvas))
@@ -242,14 +248,17 @@ class Detector:
         return found._replace(boxes=clip_boxes(found.boxes, *original)).where(kept)
 
     def describe(self, found: Detections, threshold: float) -> list[Detection]:
-        """Return the detections that reach the threshold, with their class names."""
-        boxes, scores, labels = found.where(found.scores >= threshold)
+        """Return the defects that reach the threshold, each under the name of its best class."""
+        boxes, scores, labels = found = found.where(found.scores >= threshold)
         corners = boxes.round(2)
         corners[:, 2:] = sides(corners).round(2)
-        return [
-            Detection(self.card.classes[label], round(score, 6), BoxXYWH(tuple(box)))
-            for box, score, label in zip(corners.tolist(), scores.tolist(), labels, strict=True)
-        ]
+        defects: dict[int, dict[str, Detection]] = {}
+        for at, best in enumerate(best_of_each(found)):
+            label, box = self.card.classes[labels[at]], BoxXYWH(tuple(corners[at].tolist()))
+            detection = Detection(label, round(float(scores[at]), 6), box)
+            defects.setdefault(best, {}).setdefault(label, detection)
+        by_class = (each.values() for each in defects.values())
+        return [replace(first, runners_up=tuple(others)) for first, *others in by_class]
 
 
 def _part_of(found: Detections, view: View, shown: Detections, original: Size) -> NDArray[np.bool_]:

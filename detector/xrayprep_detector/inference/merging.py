@@ -1,4 +1,4 @@
-"""One detection per defect, from several views of an image.
+"""One detection per defect, from several views of an image and from several classes.
 
 Two views are compared only in the area that both of them show. There the pieces of a defect on a
 seam coincide, while a neighbour, or a small defect inside a large one, does not.
@@ -21,6 +21,8 @@ from xrayprep_detector.inference.tiling import Size, View
 SAME_IOU = 0.5
 """Two boxes of a class show one defect if they overlap by more."""
 
+_ONE_DEFECT_IOU = 0.6
+"""Likewise for boxes of any classes. Higher, since one kind of defect may lie within another."""
 _INWARD = np.array([1, 1, -1, -1])
 _EVERYWHERE = _INWARD * -np.inf
 _AT_EDGE = 4
@@ -80,6 +82,22 @@ def average_mirrors(by_mirror: Sequence[Detections]) -> Detections:
     means = [found.scores[each] @ found.boxes[each] / found.scores[each].sum() for each in groups]
     voters = [range(len(by_mirror))] * len(groups)
     return _voted(found, view_of, groups, np.array(means).reshape(-1, 4), voters)
+
+
+def best_of_each(found: Detections) -> NDArray[np.intp]:
+    """Return, for each of an image's detections, the index of the best one of the same defect.
+
+    They come best first, so the answer for one is the same at any threshold that it reaches.
+    """
+    best = np.arange(len(found.scores))
+    one, other = _touching(found.boxes, found.boxes)
+    overlap = box_iou(found.boxes[one], found.boxes[other])
+    same = np.flatnonzero((other < one) & (overlap > _ONE_DEFECT_IOU))
+    for pair in same[np.lexsort((-overlap[same], one[same]))]:
+        weaker, better = one[pair], other[pair]
+        if best[weaker] == weaker and best[better] == better:
+            best[weaker] = better
+    return best
 
 
 def _regions(view: View, preprocessing: Preprocessing) -> tuple[Boxes, Boxes, Boxes]:

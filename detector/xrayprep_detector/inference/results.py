@@ -29,18 +29,29 @@ class Detection(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defau
         score: From 0 to 1.
         bbox: Left, top, width and height, in the pixels of the image that was given.
         size_mm: The width and height of its box, if the pixel size is known.
+        runners_up: The other classes under which it reached the threshold, best first.
     """
 
     label: str
     score: float
     bbox: BoxXYWH
     size_mm: tuple[float, float] | None = None
+    runners_up: tuple[Detection, ...] = ()
 
     @property
     def caption(self) -> str:
         """Its class, score and size, as pictures show them."""
         size = f", {max(self.size_mm):.3g} mm" if self.size_mm else ""
         return f"{self.label} {self.score:.2f}{size}"
+
+    def row(self) -> dict[str, Any]:
+        """Return those cells of a CSV table for which it has a value."""
+        keys = ("label", "score", "x", "y", "width", "height", "width_mm", "height_mm")
+        values = self.label, self.score, *self.bbox, *(self.size_mm or ())
+        row = dict(zip(keys, values, strict=False))
+        for second in self.runners_up[:1]:
+            row |= {"runner_up": second.label, "runner_up_score": second.score}
+        return row
 
     def as_annotation(self, extra: dict[str, Any] | None = None) -> Annotation:
         """Return it as a rectangle, with further keys for its label file."""
@@ -60,9 +71,7 @@ class DetectionList(list[Detection]):
 
     def rows(self) -> list[dict[str, Any]]:
         """Return a row for each, as `pandas.DataFrame` takes them, with the keys of a CSV table."""
-        keys = ("label", "score", "x", "y", "width", "height", "width_mm", "height_mm")
-        rows = ((each.label, each.score, *each.bbox, *(each.size_mm or ())) for each in self)
-        return [dict(zip(keys, row, strict=False)) for row in rows]
+        return [each.row() for each in self]
 
     def __repr__(self) -> str:
         more = [f"... {len(self) - _LISTED} more"] if len(self) > _LISTED else []

@@ -127,10 +127,21 @@ class Limits(_Bounds, frozen=True, kw_only=True):
         if not scaled and any(size.unit == "mm" for size in sizes):
             reason = "a limit is in mm, but the pixel size is not known; give --pixel-size"
             return Verdict("undecided", (reason,))
-        counted = [each for each in detections if self._counts(each)]
-        if reasons := (*self._too_large(counted), *self._too_many(counted)):
+        if reasons := self._broken([(each,) for each in detections]):
             return Verdict("reject", reasons)
+        # A crack must not pass because it looks a little more like a pore.
+        if reasons := self._broken([(each, *each.runners_up) for each in detections]):
+            return Verdict("reject", tuple(f"{each}, with runners-up" for each in reasons))
         return Verdict("undecided" if doubts else "pass", tuple(doubts))
+
+    def _broken(self, defects: Sequence[Sequence[Detection]]) -> tuple[str, ...]:
+        """Return the limits that these defects break, each under all its classes."""
+        by_defect = [list(filter(self._counts, classes)) for classes in defects]
+        counted = [each for classes in by_defect for each in classes]
+        reasons = [*self._too_large(counted), *self._too_many(counted)]
+        if self.max_count is not None and (count := sum(map(bool, by_defect))) > self.max_count:
+            reasons.append(f"all classes: {count} found, {self.max_count} allowed")
+        return tuple(reasons)
 
     def _own(self, label: str) -> ClassLimits:
         return self.classes.get(label) or ClassLimits()
@@ -164,8 +175,6 @@ class Limits(_Bounds, frozen=True, kw_only=True):
                 most = 0
             if most is not None and count > most:
                 reasons.append(f"{label}: {count} found, {most} allowed")
-        if self.max_count is not None and len(counted) > self.max_count:
-            reasons.append(f"all classes: {len(counted)} found, {self.max_count} allowed")
         return reasons
 
 

@@ -128,7 +128,7 @@ def _inspected(
     scale: Scale,
     limits: Limits | None,
 ) -> Outcome:
-    [found] = detector.find([image.prepared])
+    [found] = detector.find_by_class([image.prepared])
     spacing, verdict = scale.spacing(image.sample.header), None
     detections = DetectionList(
         (measured(each, spacing) for each in detector.describe(found, threshold)),

@@ -62,4 +62,5 @@ def measured(detection: Detection, spacing: Spacing | None) -> Detection:
         return detection
     _, _, width, height = detection.bbox
     size = round(width * spacing.column, 6), round(height * spacing.row, 6)
-    return replace(detection, size_mm=size)
+    others = tuple(measured(each, spacing) for each in detection.runners_up)
+    return replace(detection, size_mm=size, runners_up=others)

@@ -29,7 +29,7 @@ CSV = "detections.csv"
 COCO_IMAGES = "coco-images.json"
 COLUMNS = (
     *("path", "status", "verdict", "label", "score", "x", "y", "width", "height"),
-    *("width_mm", "height_mm", "plane", "note"),
+    *("width_mm", "height_mm", "plane", "note", "runner_up", "runner_up_score"),
 )
 
 _FORMULA = re.compile(r'(^|;)(?=[\s"]*[=+\-@])')
@@ -42,7 +42,10 @@ class CsvTable:
     def __init__(self, folder: OutputFolder) -> None:
         self._rows: dict[str, bytes] = defaultdict(bytes)
         for row in (folder.unedited(CSV) or b"").splitlines(keepends=True)[1:]:
-            self._rows[next(csv.reader([row.decode()]))[0]] += row
+            cells = next(csv.reader([row.decode()]))
+            # An earlier release wrote fewer columns.
+            padding = b"," * (len(COLUMNS) - len(cells))
+            self._rows[cells[0]] += row.rstrip(b"\r\n") + padding + b"\r\n"
 
     def add(self, outcome: Outcome, sample: Sample | None) -> None:
         """Take an answer."""
@@ -50,10 +53,11 @@ class CsvTable:
         status = "unreadable" if found is None else "defect" if found else "sound"
         plane = outcome.pixel_size.plane if outcome.pixel_size else ""
         note = outcome.error or " | ".join(verdict.reasons if verdict else ())
-        defects = [(d.label, d.score, *d.bbox, *(d.size_mm or ("", ""))) for d in found or ()]
+        result = verdict.result if verdict else ""
+        image = {"path": path, "status": status, "verdict": result, "plane": plane, "note": note}
+        rows = [image | each.row() for each in found or ()] or [image]
         self._rows[_cell(path)] = b"".join(
-            _row((path, status, verdict.result if verdict else "", *cells, plane, note))
-            for cells in defects or [("",) * 8]
+            _row([row.get(column, "") for column in COLUMNS]) for row in rows
         )
 
     def files(self) -> dict[str, bytes]:

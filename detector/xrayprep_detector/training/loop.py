@@ -18,6 +18,7 @@ from xrayprep_detector.backends.torch_engine import TorchEngine
 from xrayprep_detector.evaluation.metrics import Scores, ground_truth, score
 from xrayprep_detector.inference.detector import Detector
 from xrayprep_detector.inference.tiling import views_of
+from xrayprep_detector.models import Network, build_model
 from xrayprep_detector.training.batches import Batches, Example
 from xrayprep_detector.training.distributed import Distributed
 from xrayprep_detector.training.image_store import ImageStore
@@ -111,12 +112,26 @@ class Loop:
                     self._save()
         if not self.folder:
             return None
+        test = self._score_as_deployed()
         self._save()
         self.folder.draw(state)
-        if not (len(self.stores["test"]) and state.best):
+        return test
+
+    def _score_as_deployed(self) -> Scores | None:
+        """Settle the best weights' threshold and `val` scores, and return their `test` scores.
+
+        `detect` folds the network and takes one image at a time. In bfloat16 that rounds
+        otherwise than validation does, enough to move a defect across the threshold.
+        """
+        state, runtime = self.state, self.distributed.runtime
+        if not state.best:
             return None
-        self.trainer.average.load_state_dict(self._best)
-        return self._score(self.stores["test"], state.best.scores.threshold)
+        network = build_model(state.card.config, len(state.card.classes))
+        network.load_state_dict(self._best)
+        network = runtime.place(network.eval().fold())
+        val = self._score(network, "val")
+        state.best = Validated(state.best.steps, val)
+        return self._score(network, "test", val.threshold) if len(self.stores["test"]) else None
 
     def _ahead(self, batches: Batches, total: int | None) -> Generator[list[Example], None, None]:
         def places() -> Iterator[tuple[int, float]]:
@@ -159,11 +174,11 @@ class Loop:
         """Estimate the time from the last step to the end, with a margin."""
         validated, tested = self._views["val"], self._views["test"]
         if self._validating_seconds is None:
-            batches = (validated + tested) * self.distributed.world_size / self.state.plan.batch
+            batches = (2 * validated + tested) * self.distributed.world_size / self.state.plan.batch
             # A guess from a few slow steps must not end the run.
             work = min((batches / 2 + 1) * self._step_seconds, limit * _MAX_GUESSED)
         else:
-            work = 1.5 * self._validating_seconds * (1 + tested / validated) + self._step_seconds
+            work = 1.5 * self._validating_seconds * (2 + tested / validated) + self._step_seconds
         return work + 2 * self._saving_seconds + _CLOSING_SECONDS
 
     def _left(self, seconds: float, gained: float) -> float:
@@ -204,7 +219,8 @@ class Loop:
 
     def _validate(self) -> Scores:
         state, start = self.state, monotonic()
-        scores = self._score(self.stores["val"], None)
+        batch = state.plan.batch // self.distributed.world_size
+        scores = self._score(self.trainer.average, "val", batch=batch)
         state.latest = Validated(state.steps, scores)
         if state.best is None or _fitness(scores) >= _fitness(state.best.scores):
             state.best = state.latest
@@ -213,11 +229,13 @@ class Loop:
         self._validating_seconds = monotonic() - start
         return scores
 
-    def _score(self, store: ImageStore, threshold: float | None) -> Scores:
-        card = self.state.card
-        detector = Detector(card, TorchEngine(self.trainer.average, self.distributed.runtime))
+    def _score(
+        self, network: Network, split: str, threshold: float | None = None, batch: int = 1
+    ) -> Scores:
+        card, store = self.state.card, self.stores[split]
+        detector = Detector(card, TorchEngine(network, self.distributed.runtime))
         images = map(store.__getitem__, range(len(store)))
-        found = list(detector.find(images, self.state.plan.batch // self.distributed.world_size))
+        found = list(detector.find(images, batch))
         truths = [ground_truth(sample, card.classes) for sample in store.samples]
         return score(truths, found, card.classes, threshold)[0]
 

@@ -86,5 +86,5 @@ def test_evaluate_corrects_frames(spot, tmp_path):
 
 def test_a_detector_corrects_files_but_not_arrays(detector):
     assert list(detector.detect("in/a.raw", **READING)[0].bbox) == PORE
-    with pytest.raises(UsageError, match="array"):
+    with pytest.raises(UsageError, match="no path"):
         detector.detect(np.ones((64, 96)), flat="flat.raw")

@@ -72,7 +72,9 @@ def test_command_needs_only_a_source(cli, tmp_path):
     assert all(word in result.err for word in ("96×64", "batch ", "device: ", "left"))
     assert read_checkpoint(result.json["best"])[0].classes == ("crack", "pore")
     assert {"curves.png", "last.safetensors", "summary.json"} <= contents(tmp_path / "run").keys()
-    assert lines(tmp_path / "run/metrics.jsonl")[0]["ap50"] == result.json["val"]["ap50"]
+    ap50 = result.json["val"]["ap50"]
+    assert evaluate(tmp_path / "data", result.json["best"], split="val").ap50 == ap50
+    assert lines(tmp_path / "run/metrics.jsonl")[0]["ap50"] == pytest.approx(ap50, abs=0.02)
     splits = json.loads((tmp_path / "run/splits.json").read_text())
     assert len({*splits["train"], *splits["val"]}) == 10 and len(splits["val"]) in (2, 3)
 
