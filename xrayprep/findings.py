@@ -85,6 +85,7 @@ RULES: dict[str, Rule] = {
     ),
     "file-ignored": Rule("warning", "Move it out of the dataset, or name it as the source."),
     "scale-differs": Rule("warning", "Train on images of this size; defects may be missed."),
+    "frame-spoilt": Rule("warning", "Take it again; if it is as it should be, train on its like."),
     "few-copies": Rule("warning", "Copies need an image in train, with room to move or plant."),
     "not-kept": Rule("warning", "Choose another format if this matters."),
 }

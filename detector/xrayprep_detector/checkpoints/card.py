@@ -9,6 +9,7 @@ import msgspec
 
 from xrayprep.dataset import Sample
 from xrayprep.errors import UsageError
+from xrayprep_detector.checkpoints.appearance import Reference
 from xrayprep_detector.checkpoints.input_settings import Preprocessing
 from xrayprep_detector.checkpoints.seen import all_marks
 from xrayprep_detector.models.config import ModelConfig
@@ -26,6 +27,8 @@ class TrainingInfo(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         ap50: The score on those images when the threshold was chosen.
         images: `all_marks` of the images that it, or a model that it started from, trained on.
         long_sides: The least and the greatest long side of its own images, in pixels.
+        raw_frames: The appearance of its training frames as they were taken, if it is known.
+        enhanced_frames: That of its enhanced training images, at the network's scale.
     """
 
     xrayprep: str = ""
@@ -36,6 +39,8 @@ class TrainingInfo(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     ap50: float | None = None
     images: tuple[str, ...] = ()
     long_sides: tuple[int, int] | None = None
+    raw_frames: Reference | None = None
+    enhanced_frames: Reference | None = None
 
     def __repr__(self) -> str:
         shown = msgspec.structs.asdict(self) | {"images": len(self.images)}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Annotated, Any
 
 import msgspec
+import numpy as np
 
 from xrayprep.enhancement import StoredRecipe, stored_recipe
 from xrayprep.errors import UsageError
@@ -28,6 +29,11 @@ class Enhancement(msgspec.Struct, frozen=True):
     recipe: StoredRecipe
     bits: int = 8
     jpeg_quality: int | None = None
+
+    @property
+    def dtype(self) -> type[np.uint8 | np.uint16]:
+        """The type of their pixels."""
+        return np.uint8 if self.bits <= 8 else np.uint16
 
 
 class Tiling(msgspec.Struct, frozen=True, kw_only=True):

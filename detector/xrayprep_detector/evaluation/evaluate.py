@@ -159,7 +159,12 @@ def _predict(
 ) -> list[ScoredImage]:
     """Run the model on each image that can be read, and add the others to `findings`."""
     scored, card = [], detector.card
-    read = functools.partial(load_image, preprocessing=card.preprocessing, encoding=encoding)
+    read = functools.partial(
+        load_image,
+        preprocessing=card.preprocessing,
+        encoding=encoding,
+        training=card.training,
+    )
     for image in runner.each("evaluate", read, samples):
         if isinstance(image, Finding):
             findings.append(image)

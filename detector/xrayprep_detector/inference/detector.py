@@ -31,7 +31,7 @@ from xrayprep_detector.boxes import Detections, centred_in, sides, suppress
 from xrayprep_detector.checkpoints.card import ModelCard
 from xrayprep_detector.inference.images import load_image
 from xrayprep_detector.inference.merging import SAME_IOU, average_mirrors, best_of_each, join_tiles
-from xrayprep_detector.inference.preprocessing import Prepared, network_inputs, prepare_image
+from xrayprep_detector.inference.preprocessing import Prepared, network_inputs, prepare_frame
 from xrayprep_detector.inference.results import Detection, DetectionList, snapshot
 from xrayprep_detector.inference.tiling import Size, View, views_of
 
@@ -126,16 +126,19 @@ class Detector:
         self, image: StrPath | Sample | Pixels, *, enhanced: bool = False, **reading: Any
     ) -> Prepared:
         """Return an image as `find` and `heatmap` take it; the arguments are those of `detect`."""
+        preprocessing, training = self.card.preprocessing, self.card.training
         if isinstance(image, str | os.PathLike):
             pixels, header = read_image(image, grey=True, **reading)
             enhanced = enhanced or header.recipe is not None
         elif any(reading.get(name) is not None for name in ("raw", "dark", "flat")):
             raise UsageError("raw, dark and flat say how to read a file, but this is no path")
         elif isinstance(image, Sample):
-            return load_image(image, self.card.preprocessing, None, enhanced=enhanced).prepared
+            return load_image(
+                image, preprocessing, None, enhanced=enhanced, training=training
+            ).prepared
         else:
             pixels = _grey(np.asarray(image))
-        return prepare_image(pixels, self.card.preprocessing, enhanced=enhanced)
+        return prepare_frame(pixels, preprocessing, training, enhanced=enhanced)[0]
 
     def heatmap(
         self, image: Prepared, *, threshold: float | None = None, kind: Heatmap = "sharp"

@@ -16,11 +16,16 @@ from xrayprep.enhancement import StoredRecipe, stored_recipe
 from xrayprep.errors import InputError, UsageError
 from xrayprep.geometry import Boxes, Transform, scale_image, transform_image
 from xrayprep.images import JPEG_QUALITY, Pixels, decode_image, encode_image
+from xrayprep_detector.checkpoints.appearance import Appearance, measure
+from xrayprep_detector.checkpoints.card import TrainingInfo
 from xrayprep_detector.checkpoints.input_settings import Enhancement, Preprocessing, Tiling
 from xrayprep_detector.inference.tiling import Size, View, scaled
 from xrayprep_detector.models.config import STRIDE
 
 WHITE = 65535
+
+_RESAVED = 2
+"""The distance from the training images up to which a picture may be one that was saved again."""
 
 Levels: TypeAlias = NDArray[np.uint8 | np.uint16]
 """A grey image from 0 (black) to its type's largest value."""
@@ -36,6 +41,31 @@ class Prepared(NamedTuple):
     def size(self) -> tuple[int, int]:
         """Its width and height now."""
         return self.levels.shape[1], self.levels.shape[0]
+
+    def appearance(self) -> Appearance:
+        """Return what it looks like, whether it is held in 8 bits or in 16."""
+        return measure(deepened(self.levels))
+
+
+def prepare_frame(
+    pixels: Pixels, preprocessing: Preprocessing, training: TrainingInfo, *, enhanced: bool
+) -> tuple[Prepared, bool]:
+    """Return `prepare_image`'s result, and whether the image was enhanced already.
+
+    Saving a picture again drops its recipe. It is known by being unlike the raw training frames,
+    and more like the enhanced ones as it is than when it is enhanced once more.
+    """
+    prepared = prepare_image(pixels, preprocessing, enhanced=enhanced)
+    stored, known = preprocessing.enhancement, training.enhanced_frames
+    if enhanced or not (known and stored) or pixels.dtype != stored.dtype:
+        return prepared, enhanced
+    if training.raw_frames and training.raw_frames.fits(measure(pixels)):
+        return prepared, False
+    as_it_is = prepare_image(pixels, preprocessing, enhanced=True)
+    distance = known.distance(as_it_is.appearance())
+    if distance <= _RESAVED and distance < known.distance(prepared.appearance()):
+        return as_it_is, True
+    return prepared, False
 
 
 def prepare_image(pixels: Pixels, preprocessing: Preprocessing, *, enhanced: bool) -> Prepared:
@@ -56,8 +86,7 @@ def prepare_image(pixels: Pixels, preprocessing: Preprocessing, *, enhanced: boo
 
 def _as_saved(pixels: Pixels, settings: Enhancement) -> Pixels:
     """Return a raw image as `enhance` would have saved it, compression included."""
-    dtype = np.uint8 if settings.bits <= 8 else np.uint16
-    enhanced = enhancement.enhance_image(pixels, settings.recipe, dtype=dtype)
+    enhanced = enhancement.enhance_image(pixels, settings.recipe, dtype=settings.dtype)
     if settings.jpeg_quality is None:
         return enhanced
     data = encode_image(enhanced, ".jpg", quality=settings.jpeg_quality)

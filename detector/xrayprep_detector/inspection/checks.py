@@ -17,6 +17,7 @@ from xrayprep_detector.checkpoints.input_settings import Preprocessing
 from xrayprep_detector.inference.detector import Detector
 from xrayprep_detector.inference.images import LoadedImage
 from xrayprep_detector.inference.tiling import Size, views_of
+from xrayprep_detector.inspection.spoilt import why_spoilt
 
 _MAX_ALIKE = 0.99
 """The share of pixels at one level from which an exposure has failed. The rest may be stuck."""
@@ -27,7 +28,7 @@ _TOLERATED_SCALE = 2
 
 
 def checked(image: LoadedImage, card: ModelCard) -> LoadedImage:
-    """Return an image with the warnings and doubts that its size and its exposure raise.
+    """Return an image with the warnings and doubts that its size and its appearance raise.
 
     Raises:
         FileError: It shows nothing, and must not pass as sound.
@@ -36,6 +37,7 @@ def checked(image: LoadedImage, card: ModelCard) -> LoadedImage:
     if not np.fmin.reduce(image.pixels, None) < np.fmax.reduce(image.pixels, None):
         blank = finding("image-blank", path, "it shows nothing: no two pixels differ")
         raise FileError(replace(blank, severity="error"))
+    doubts: list[str] = []
     side = max(image.prepared.original)
     least, most = card.training.long_sides or (side, side)
     # Tiles keep their scale whatever the image's size.
@@ -43,9 +45,14 @@ def checked(image: LoadedImage, card: ModelCard) -> LoadedImage:
     if resized and not least / _TOLERATED_SCALE <= side <= most * _TOLERATED_SCALE:
         message = f"it is {side} pixels long, but the training images were {least} to {most}"
         findings.append(finding("scale-differs", path, message))
-    if failed := _failed_exposure(image.pixels, path):
+        doubts = [message]
+    failed = _failed_exposure(image.pixels, path)
+    if not failed and (cause := why_spoilt(image, card.training)):
+        failed = finding("frame-spoilt", path, cause)
+    if failed:
         findings = [failed, *(each for each in findings if each.code != failed.code)]
-    return image._replace(findings=findings, doubts=(failed.message,) if failed else ())
+        doubts = [failed.message]
+    return image._replace(findings=findings, doubts=tuple(doubts))
 
 
 def _failed_exposure(pixels: Pixels, path: Path) -> Finding | None:

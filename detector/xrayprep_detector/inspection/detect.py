@@ -89,7 +89,8 @@ def detect(
     # 2. Read, prepare and check each one, on other threads and a little ahead.
     def load(file: InputFile) -> tuple[InputFile, LoadedImage | Finding]:
         try:
-            image = load_image(file.sample(read), card.preprocessing, read.encoding)
+            sample = file.sample(read)
+            image = load_image(sample, card.preprocessing, read.encoding, training=card.training)
             return file, checked(image, card)
         except FileError as error:
             return file, error.finding
@@ -136,8 +137,11 @@ def _inspected(
         functools.partial(sample_pixels, image.sample),
     )
     if limits is not None:
-        doubts = *image.doubts, *cap_doubts(detector, found, threshold, image.prepared.original)
+        doubts = cap_doubts(detector, found, threshold, image.prepared.original)
         verdict = limits.judge(detections, scaled=spacing is not None, doubts=doubts)
+        # What is found in a spoilt frame is no ground for scrapping a part either.
+        if image.doubts:
+            verdict = Verdict("undecided", (*image.doubts, *verdict.reasons))
     findings = tuple(image.findings)
     return Outcome(file.path, detections, None, spacing, verdict, findings=findings, sent=file.sent)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from xrayprep import __version__
-from xrayprep.dataset import MANIFEST_NAME, SPLITS, Dataset, Sample, read_manifest
+from xrayprep.dataset import SPLITS, Dataset, Sample
 from xrayprep.errors import InputError
 from xrayprep.images import JPEG_QUALITY
 from xrayprep.loading import refuse_bad
@@ -23,6 +23,7 @@ from xrayprep_detector.evaluation.metrics import ground_truth
 from xrayprep_detector.inference.preprocessing import check_one_recipe, preprocessing_for
 from xrayprep_detector.training.distributed import Distributed
 from xrayprep_detector.training.image_store import ImageStore
+from xrayprep_detector.training.references import record_finder, references
 from xrayprep_detector.training.settings import TrainingPlan, TrainOptions, make_plan
 from xrayprep_detector.training.splits import (
     check_trainable,
@@ -79,11 +80,16 @@ def new_run(
         config=plan.config,
         classes=dataset.classes,
         preprocessing=preprocessing,
-        training=_training_info(stores, dataset, plan, parent),
+        training=_training_info(stores, dataset, plan, parent, run),
     )
     data, test = _fingerprints(stores, card)
     val = [sample.name for sample in in_split(dataset, "val")]
     state = RunState(plan=plan, card=card, data=data, test=test, val=val)
+    if not card.training.raw_frames:
+        remarks.append(
+            "warning: the raw frames are gone or were corrected, so `detect` can check a frame "
+            "only after enhancement, which hides a wrong exposure"
+        )
     return Setup(state, dataset, stores, remarks)
 
 
@@ -118,12 +124,9 @@ def _preprocessing(dataset: Dataset, plan: TrainingPlan) -> Preprocessing:
 
 def _jpeg_quality(sample: Sample) -> int:
     """Return the quality that an enhanced image was saved at, if its manifest is still there."""
-    for parent in sample.path.parents if sample.header.recipe else ():
-        if (parent / MANIFEST_NAME).is_file():
-            records = read_manifest(parent / MANIFEST_NAME).records
-            if record := records.get(sample.path.relative_to(parent).as_posix()):
-                return int((record.steps or {}).get("quality", JPEG_QUALITY))
-    return JPEG_QUALITY
+    record = record_finder()(sample)[0] if sample.header.recipe else None
+    steps = record.steps if record else None
+    return int((steps or {}).get("quality", JPEG_QUALITY))
 
 
 def _read_images(
@@ -152,13 +155,18 @@ def _read_images(
 
 
 def _training_info(
-    stores: Mapping[str, ImageStore], dataset: Dataset, plan: TrainingPlan, parent: ModelCard | None
+    stores: Mapping[str, ImageStore],
+    dataset: Dataset,
+    plan: TrainingPlan,
+    parent: ModelCard | None,
+    run: RunOptions,
 ) -> TrainingInfo:
     trained = stores["train"].samples
     check_trainable(replace(dataset, samples=tuple(trained)))
     truths = (ground_truth(sample, dataset.classes) for sample in stores["val"].samples)
     inherited = set(parent.training.images if parent else ())
     sides = [max(each.width, each.height) for each in trained]
+    raw, enhanced = references(stores["train"], dataset.encoding, run)
     return TrainingInfo(
         xrayprep=__version__,
         seed=plan.seed,
@@ -166,6 +174,8 @@ def _training_info(
         validated_on="train" if all(each.ignored.all() for each in truths) else "val",
         images=tuple(sorted(inherited.union(*map(all_marks, trained, stores["train"].digests)))),
         long_sides=(min(sides), max(sides)),
+        raw_frames=raw,
+        enhanced_frames=enhanced,
     )
 
 

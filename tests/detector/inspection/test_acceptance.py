@@ -110,6 +110,7 @@ def test_an_unreadable_image_outweighs_a_rejected_one(spot, tmp_path):
 )
 def test_a_failed_exposure_does_not_pass(tmp_path, level, rows, verdict, reason):
     pixels = np.random.default_rng(0).uniform(1000, 2000, (200, 150)).astype(np.float32)
+    pixels[:, 50:100] += 5000
     pixels[:rows] = level
     path = save(tmp_path / "a.tif", pixels)
     [judged] = detect(path, spotter(), threshold=1, limits=Limits())

@@ -121,8 +121,8 @@ def test_the_next_image_is_decoded_during_inference(tmp_path, monkeypatch, given
     paths = [spotted(tmp_path / name, PORE) for name in ("a.png", "b.png")]
     detector, decoded, read, waits = spotter(), threading.Event(), detecting.load_image, []
 
-    def reading(sample, *rest):
-        seen = read(sample, *rest)
+    def reading(sample, *rest, **keys):
+        seen = read(sample, *rest, **keys)
         if sample.path == paths[1]:
             decoded.set()
         return seen

@@ -200,7 +200,8 @@ def test_data_that_teach_nothing_are_refused(quick, tmp_path):
 def test_the_enhancement_is_carried_and_may_not_be_mixed(quick, data, tmp_path):
     xrayprep.enhance(data, tmp_path / "enhanced", recipe="strong", quality=80)
     carried = read_checkpoint(quick(tmp_path / "enhanced").best)[0].preprocessing.enhancement
-    assert (carried.recipe, carried.jpeg_quality) == (xrayprep.load_recipe("strong"), 80)
+    assert carried.recipe.settings == xrayprep.load_recipe("strong").settings
+    assert carried.jpeg_quality == 80
     labelled(tmp_path / "enhanced/val/raw.tif", 60)
     with pytest.raises(InputError, match=r"mix enhancement recipes.*raw\.tif"):
         quick(tmp_path / "enhanced", "mixed")

@@ -1,0 +1,245 @@
+"""What a frame looks like, in a few numbers, and how far that is from the training frames."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import cv2
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from xrayprep.images import Pixels
+
+_LINES = 96
+"""About how many rows, and columns, are read at full resolution."""
+_THUMBNAIL = 128
+_FAINTEST = 1e-4
+"""The share of a frame's contrast below which differences count as none."""
+
+
+class Appearance(NamedTuple):
+    """Measures that change little with a part's pose. All but the shares are base-2 logarithms.
+
+    Attributes:
+        long_side: In pixels.
+        short_side: In pixels.
+        level: The level of its bright areas.
+        contrast: The range of its levels, over `level`.
+        burnt: The share of pixels at the highest level.
+        black: The share of pixels at the lowest level.
+        repeated: The share of rows or columns that are of one level, or the same as the last.
+        seam: The greatest step between two whole rows or columns, over that of their neighbours.
+        noise: The usual difference between neighbouring pixels, over the range.
+        sharpness: The steepest steps over one pixel, over those over four, along the worse axis.
+        fine: The strength of fine structure, over the range.
+        medium: Likewise, of structure four times as large.
+        coarse: Likewise, of structure sixteen times as large.
+        shadows: The lower quartile of its levels, as a share of the range.
+        middle: Likewise, the median.
+        lights: Likewise, the upper quartile.
+        grain: The noise in its brighter half, over that in its darker half.
+        skew: From -1 to 1, whether its strongest details are dark or bright.
+    """
+
+    long_side: float
+    short_side: float
+    level: float
+    contrast: float
+    burnt: float
+    black: float
+    repeated: float
+    seam: float
+    noise: float
+    sharpness: float
+    fine: float
+    medium: float
+    coarse: float
+    shadows: float
+    middle: float
+    lights: float
+    grain: float
+    skew: float
+
+    def inverted(self) -> Appearance:
+        """Return the appearance of the frame's negative, over the same range of levels."""
+        return self._replace(
+            burnt=self.black,
+            black=self.burnt,
+            shadows=1 - self.lights,
+            middle=1 - self.middle,
+            lights=1 - self.shadows,
+            grain=-self.grain,
+            skew=-self.skew,
+        )
+
+
+_TOLERANCE = np.array(
+    Appearance(
+        long_side=0.2,
+        short_side=0.2,
+        level=0.4,
+        contrast=0.3,
+        burnt=0.03,
+        black=0.03,
+        repeated=0.02,
+        seam=0.6,
+        noise=0.4,
+        sharpness=0.1,
+        fine=0.2,
+        medium=0.2,
+        coarse=0.2,
+        shadows=0.08,
+        middle=0.08,
+        lights=0.08,
+        grain=0.2,
+        skew=0.1,
+    )
+)
+"""Differences that mean nothing, however alike the training frames were."""
+_MARGIN = 2
+"""Over the root of the number of frames, the share of a measure's range that is added to it."""
+_FURTHER = 1.3
+"""How much further from the training frames a frame may be than they are from each other."""
+_FEW = 10
+"""Over the root of the number of frames, the distance that is allowed on top of that."""
+_CLOSER = 0.7
+"""The share of a frame's distance under which that of its negative shows it to be inverted."""
+_CLEARLY = 0.5
+"""And the least by which it must be closer."""
+_PATTERN = Appearance._fields.index("burnt")
+
+
+def measure(pixels: Pixels) -> Appearance:
+    """Return the appearance of a grey frame of any type, from a bounded sample of its pixels."""
+    if min(pixels.shape) < 8:
+        pixels = np.pad(pixels, (0, 8), "edge")
+    # An odd step meets both fields of an interlaced frame.
+    rows, columns = (_floats(each[:: len(each) // _LINES | 1]) for each in (pixels, pixels.T))
+    low, *quartiles, high = np.percentile(rows, (1, 25, 50, 75, 99)).tolist()
+    span = high - low or float(np.ptp(rows)) or 1.0
+    level = max(abs(low), abs(high)) or 1.0
+
+    def log(amount: float | np.floating) -> float:
+        return math.log2(float(amount) / span + _FAINTEST)
+
+    def steepest(lines: NDArray[np.float32], step: int) -> float:
+        return log(np.percentile(abs(lines[:, step:] - lines[:, :-step]), 99))
+
+    # Clipped areas have no noise, and say nothing of the rest.
+    burnt, black = rows == rows.max(), rows == rows.min()
+    exposed = ~(burnt | black)[:, 1:-1]
+    ripple, centres = abs(np.diff(rows, 2))[exposed], rows[:, 1:-1][exposed]
+    brighter = centres > (np.median(centres) if centres.size else 0)
+    # A few pixels in each of a thumbnail's are plenty.
+    step = max(1, min(pixels.shape) // (4 * _THUMBNAIL))
+    size = _THUMBNAIL, _THUMBNAIL
+    small = cv2.resize(_floats(pixels[::step, ::step]), size, interpolation=cv2.INTER_AREA)
+    blurred = [small, *(cv2.blur(small, (side, side)) for side in (3, 11, 43))]
+    bands = [(finer - coarser) / span for finer, coarser in itertools.pairwise(blurred)]
+    cubes = bands[1] * bands[1] * bands[1]
+    return Appearance(
+        math.log2(max(pixels.shape)),
+        math.log2(min(pixels.shape)),
+        math.log2(level),
+        math.log2(span / level),
+        float(burnt.mean()),
+        float(black.mean()),
+        max(_repeated(rows), _repeated(columns)),
+        max(_seam(rows, span), _seam(columns, span)),
+        log(_usual(ripple)),
+        min(steepest(each, 1) - steepest(each, 4) for each in (rows, columns)),
+        *(log(abs(band).mean() * span) for band in bands),
+        *((each - low) / span for each in quartiles),
+        log(_usual(ripple[brighter])) - log(_usual(ripple[~brighter])),
+        float(cubes.sum() / (abs(cubes).sum() or 1)),
+    )
+
+
+def _floats(pixels: Pixels) -> NDArray[np.float32]:
+    values = np.array(pixels, np.float32, order="C")
+    if pixels.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
+        values[~finite] = np.median(values[finite]) if finite.any() else 0
+    return values
+
+
+def _usual(sizes: NDArray[np.float32]) -> float:
+    """Return the mean of the smaller three quarters: no edges, and no jumps as a median has."""
+    count = len(sizes) * 3 // 4
+    return float(np.partition(sizes, count)[:count].mean()) if count else 0.0
+
+
+def _repeated(lines: NDArray[np.float32]) -> float:
+    """Return the share of places along the lines at which all are equal, or as at the last."""
+    return float(((lines == lines[0]).all(0)[1:] | (np.diff(lines) == 0).all(0)).mean())
+
+
+def _seam(lines: NDArray[np.float32], span: float) -> float:
+    """Return how far the greatest step across all lines stands out. A real edge is not so sharp."""
+    steps = abs(np.diff(lines)).mean(0) + span * _FAINTEST
+    around = np.maximum(steps[:-4], steps[4:])
+    return math.log2((steps[2:-2] / around).max())
+
+
+class Reference(msgspec.Struct, frozen=True, dict=True):
+    """The appearance of a model's training frames, each by itself, since they may be of many kinds.
+
+    Attributes:
+        frames: One row of measures for each.
+    """
+
+    frames: tuple[Appearance, ...]
+
+    @classmethod
+    def of(cls, frames: Sequence[Appearance]) -> Reference:
+        """Return the reference for these frames, rounded to keep a model's header short."""
+        return cls(tuple(Appearance(*row) for row in np.round(frames, 3).tolist()))
+
+    def __repr__(self) -> str:
+        return f"<Reference of {len(self.frames)} frames>"
+
+    def outside(self, frame: Appearance) -> set[str]:
+        """Return the name of each measure that is out of range, as in `noise high`."""
+        least, most = self._table.min(0), self._table.max(0)
+        margin = _TOLERANCE + (most - least) * _MARGIN / math.sqrt(len(self.frames))
+        sides = {"low": least - margin > frame, "high": most + margin < frame}
+        return {
+            f"{frame._fields[at]} {side}" for side in sides for at in np.flatnonzero(sides[side])
+        }
+
+    def distance(self, frame: Appearance) -> float:
+        """Return how far the most similar training frame is; beyond 1, none is like it."""
+        return float(self._distances(frame).min()) / self._reach
+
+    def is_inverted(self, frame: Appearance) -> bool:
+        """Return whether a frame's negative is clearly more like the training frames than it is."""
+        # A negative's range of levels depends on what it was subtracted from.
+        own, negative = (
+            float(self._distances(each, slice(_PATTERN, None)).min())
+            for each in (frame, frame.inverted())
+        )
+        return negative < min(_CLOSER * own, own - _CLEARLY, self._reach)
+
+    def fits(self, frame: Appearance) -> bool:
+        """Return whether a frame could be one of the training frames."""
+        return not (self.outside(frame) or self.distance(frame) > 1 or self.is_inverted(frame))
+
+    def _distances(self, frame: Appearance, used: slice = slice(None)) -> NDArray[np.float64]:
+        return np.asarray(np.linalg.norm(((self._table - frame) / self._units)[:, used], axis=1))
+
+    @cached_property
+    def _table(self) -> NDArray[np.float64]:
+        return np.array(self.frames)
+
+    @cached_property
+    def _units(self) -> NDArray[np.float64]:
+        return np.asarray(np.maximum(self._table.std(0), _TOLERANCE))
+
+    @cached_property
+    def _reach(self) -> float:
+        gaps = [np.sort(self._distances(each))[:2].max() for each in self.frames]
+        return _FURTHER * max(1, float(np.percentile(gaps, 99))) + _FEW / math.sqrt(len(gaps))

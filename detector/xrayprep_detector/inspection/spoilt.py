@@ -1,0 +1,75 @@
+"""Telling an operator why a frame is not one that the model can judge."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from xrayprep.images import Pixels
+from xrayprep_detector.checkpoints.appearance import Appearance, Reference, measure
+from xrayprep_detector.checkpoints.card import TrainingInfo
+from xrayprep_detector.inference.images import LoadedImage
+
+_EMPTY = "it is empty, nothing but noise: the tube was off, or no part was in the beam"
+_TUBE_OFF = "it is dark, nothing but noise: the tube was off"
+_UNWRITTEN = "it is partly written: lines are missing, repeated or from another frame"
+_BURNT = "it is overexposed: too much of it is burnt out"
+_DARK = "it is dark or underexposed"
+_SCALE = "it is of another scale than the training frames"
+_BLURRED = "it is blurred, or more enlarged than the training frames"
+_CAUSES = (
+    ({"long_side low", "long_side high", "short_side low", "short_side high"}, _SCALE),
+    ({"level low"}, _DARK),
+    ({"burnt high"}, _BURNT),
+    ({"repeated high", "seam high"}, _UNWRITTEN),
+    ({"black high"}, _DARK),
+    ({"level high"}, "it is overexposed: brighter than the training frames"),
+    ({"contrast low"}, "it is empty or fogged: it has too little contrast"),
+    ({"noise high"}, "it is noisier than the training frames, as if underexposed"),
+    ({"noise low", "sharpness low", "fine low"}, _BLURRED),
+    ({"fine high", "sharpness high"}, f"{_SCALE}, or sharpened"),
+)
+"""Measures out of range, and what they mean. A fault moves many, so the most telling come first."""
+
+_MOST_NOISE = -3
+_LEAST_STRUCTURE = -5
+_MOST_BURNT = 0.6
+_MOST_UNWRITTEN = 0.02
+
+
+def why_spoilt(image: LoadedImage, training: TrainingInfo) -> str | None:
+    """Return what is wrong with a frame, by the best evidence that the model has."""
+    if training.raw_frames and not (image.enhanced and training.enhanced_frames):
+        return _unlike(measure(image.pixels), training.raw_frames)
+    fault = None if image.enhanced else _plainly_spoilt(image.pixels)
+    if training.enhanced_frames and not fault:
+        return _unlike(image.prepared.appearance(), training.enhanced_frames)
+    return fault
+
+
+def _unlike(frame: Appearance, reference: Reference) -> str | None:
+    if reference.fits(frame):
+        return None
+    outside = reference.outside(frame)
+    if _only_noise(frame):
+        return _TUBE_OFF if "level low" in outside else _EMPTY
+    if reference.is_inverted(frame):
+        return "it looks inverted: dark where the training frames are bright"
+    other = "it looks like none of the training frames: another part, view or exposure"
+    return next((cause for signs, cause in _CAUSES if signs & outside), other)
+
+
+def _plainly_spoilt(pixels: Pixels) -> str | None:
+    """Return a fault that shows without any training frame to compare with."""
+    frame = measure(pixels)
+    if _only_noise(frame):
+        return _EMPTY
+    # A frame that was padded or collimated is blank at both ends.
+    lines = max(1, round(_MOST_UNWRITTEN * len(pixels)))
+    if pixels[:lines].any() != pixels[-lines:].any():
+        return _UNWRITTEN
+    full = pixels.dtype.kind != "f" and pixels.max() == np.iinfo(pixels.dtype).max
+    return _BURNT if full and frame.burnt > _MOST_BURNT else None
+
+
+def _only_noise(frame: Appearance) -> bool:
+    return frame.noise > _MOST_NOISE and frame.coarse < _LEAST_STRUCTURE
