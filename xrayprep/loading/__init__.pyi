@@ -1,4 +1,5 @@
 from .lineage import Lineage as Lineage
+from .lineage import on_original as on_original
 from .pixels import decode_sample as decode_sample
 from .pixels import non_finite as non_finite
 from .pixels import sample_bytes as sample_bytes

@@ -142,6 +142,8 @@ def measure(pixels: Pixels) -> Appearance:
     blurred = [small, *(cv2.blur(small, (side, side)) for side in (3, 11, 43))]
     bands = [(finer - coarser) / span for finer, coarser in itertools.pairwise(blurred)]
     cubes = bands[1] * bands[1] * bands[1]
+    fine, medium, coarse = (log(abs(band).mean() * span) for band in bands)
+    shadows, middle, lights = ((each - low) / span for each in quartiles)
     return Appearance(
         math.log2(max(pixels.shape)),
         math.log2(min(pixels.shape)),
@@ -153,8 +155,12 @@ def measure(pixels: Pixels) -> Appearance:
         max(_seam(rows, span), _seam(columns, span)),
         log(_usual(ripple)),
         min(steepest(each, 1) - steepest(each, 4) for each in (rows, columns)),
-        *(log(abs(band).mean() * span) for band in bands),
-        *((each - low) / span for each in quartiles),
+        fine,
+        medium,
+        coarse,
+        shadows,
+        middle,
+        lights,
         log(_usual(ripple[brighter])) - log(_usual(ripple[~brighter])),
         float(cubes.sum() / (abs(cubes).sum() or 1)),
     )

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import mmap
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -14,6 +15,7 @@ from xrayprep.errors import OutputError
 from xrayprep.findings import Finding
 from xrayprep.splitting import Scan, scan_image
 from xrayprep.store import RunOptions
+from xrayprep_detector.checkpoints.appearance import Appearance, measure
 from xrayprep_detector.checkpoints.input_settings import Preprocessing
 from xrayprep_detector.inference.images import load_image
 from xrayprep_detector.inference.preprocessing import Levels, Prepared
@@ -30,6 +32,8 @@ class ImageStore:
     Attributes:
         samples: Those that could be read.
         scans: What the check for leaks needs of each, with a fingerprint if they are `compared`.
+        appearances: Those of the files named in `measured`: of a raw image as it was read, and of
+            an enhanced one at the network's scale.
         findings: The others, each with its cause.
         cached_bytes: The memory that the kept images take.
     """
@@ -43,18 +47,24 @@ class ImageStore:
         run: RunOptions,
         cache_bytes: int = DEFAULT_CACHE_BYTES,
         compared: bool = False,
+        measured: Container[Path] = (),
     ) -> None:
         self.samples: list[Sample] = []
         self.scans: list[Scan] = []
+        self.appearances: dict[Path, Appearance] = {}
         self.findings: list[Finding] = []
         self.cached_bytes = 0
         self._images: list[Prepared] = []
 
-        def read(sample: Sample) -> tuple[Scan, Prepared]:
+        def read(sample: Sample) -> tuple[Scan, Prepared, Appearance | None]:
             image = load_image(sample, preprocessing, encoding)
             # An augmented image's original stands for it; if not, it is fingerprinted later.
             needed = compared and "augmented" not in sample.provenance
-            return scan_image(sample, image.pixels, image.digest, compared=needed), image.prepared
+            scan = scan_image(sample, image.pixels, image.digest, compared=needed)
+            if sample.path not in measured:
+                return scan, image.prepared, None
+            appearance = image.prepared.appearance() if image.enhanced else measure(image.pixels)
+            return scan, image.prepared, appearance
 
         spilled = {}
         outcomes = zip(samples, run.runner_for(samples).each("decode", read, samples), strict=True)
@@ -63,7 +73,9 @@ class ImageStore:
                 if isinstance(outcome, Finding):
                     self.findings.append(outcome)
                     continue
-                scan, image = outcome
+                scan, image, appearance = outcome
+                if appearance:
+                    self.appearances[sample.path] = appearance
                 levels = image.levels
                 if self.cached_bytes + levels.nbytes <= cache_bytes:
                     self.cached_bytes += levels.nbytes

@@ -23,7 +23,7 @@ from xrayprep_detector.evaluation.metrics import ground_truth
 from xrayprep_detector.inference.preprocessing import check_one_recipe, preprocessing_for
 from xrayprep_detector.training.distributed import Distributed
 from xrayprep_detector.training.image_store import ImageStore
-from xrayprep_detector.training.references import record_finder, references
+from xrayprep_detector.training.references import frames_to_measure, record_finder, references
 from xrayprep_detector.training.settings import TrainingPlan, TrainOptions, make_plan
 from xrayprep_detector.training.splits import (
     check_trainable,
@@ -147,6 +147,7 @@ def _read_images(
             run=run,
             cache_bytes=cache_bytes,
             compared=compared,
+            measured=frames_to_measure(in_split(dataset, split)) if split == "train" else (),
         )
         cache_bytes -= store.cached_bytes
         findings += store.findings
@@ -166,7 +167,7 @@ def _training_info(
     truths = (ground_truth(sample, dataset.classes) for sample in stores["val"].samples)
     inherited = set(parent.training.images if parent else ())
     sides = [max(each.width, each.height) for each in trained]
-    raw, enhanced = references(stores["train"], dataset.encoding, run)
+    raw, enhanced = references(stores["train"], run)
     return TrainingInfo(
         xrayprep=__version__,
         seed=plan.seed,

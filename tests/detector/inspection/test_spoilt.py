@@ -3,6 +3,7 @@
 import shutil
 
 import cv2
+import msgspec
 import numpy as np
 import pytest
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ import xrayprep
 from helpers import save, shape, write_labelme
 from xrayprep.simulation import simulate_wheel
 from xrayprep_detector import Detector, Limits, TrainOptions, detect, train
+from xrayprep_detector.backends.onnx_engine import Metadata
 from xrayprep_detector.checkpoints.appearance import measure
 from xrayprep_detector.checkpoints.card import TrainingInfo
 from xrayprep_detector.checkpoints.weights import read_checkpoint
@@ -112,6 +114,11 @@ def test_a_picture_saved_again_is_not_enhanced_twice_but_a_raw_one_is_enhanced(m
         raw = (wheel(seed) >> 8).astype(np.uint8)
         expected = with_training(model, TrainingInfo()).prepare(raw).levels
         assert np.array_equal(model.prepare(raw).levels, expected)
+
+
+def test_the_metadata_of_an_export_holds_the_reference(model):
+    stored = msgspec.json.encode(Metadata(1, model.card, 1, 1))
+    assert msgspec.json.decode(stored, type=Metadata).card == model.card
 
 
 def test_the_appearance_of_a_negative_follows_from_the_frame_s():
