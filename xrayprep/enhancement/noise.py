@@ -24,10 +24,12 @@ def without_specks(plane: Plane, noise: float, white: float) -> Plane:
 
     The coarser octaves would spread one into a disc that looks like a pore.
     """
-    median = cv2.medianBlur(plane, 3)
     limit = max(_SPECK_NOISE * noise, _SPECK_SHARE * white)
-    if cv2.norm(plane, median, cv2.NORM_INF) <= limit:
+    # A speck differs that much from a neighbour too, which is quicker to rule out.
+    neighbours = (plane[1:], plane[:-1]), (plane[:, 1:], plane[:, :-1])
+    if all(cv2.norm(*pair, cv2.NORM_INF) <= limit for pair in neighbours):
         return plane
+    median = cv2.medianBlur(plane, 3)
     return cv2.copyTo(plane, (cv2.absdiff(plane, median) <= limit).view(np.uint8), median)
 
 

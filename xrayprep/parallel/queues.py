@@ -13,7 +13,7 @@ T = TypeVar("T")
 TASKS_PER_WORKER = 4
 """How many may be under way, so that a slow one does not leave the other workers idle."""
 
-_TASK_PIXELS = 2**24
+_TASK_PIXELS = 2**22
 _MAX_CHUNK = 256
 
 
