@@ -7,6 +7,7 @@ import base64
 import itertools
 import json
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -30,6 +31,11 @@ def wheels(folder, count):
 def enhanced(folder, source):
     """The wheels as JPEGs."""
     xrayprep.enhance(source, folder)
+
+
+def unlabelled(folder, source):
+    """The JPEGs of a source without their labels."""
+    shutil.copytree(source, folder, ignore=shutil.ignore_patterns("*.json", "*.jsonl"))
 
 
 def polygons(folder, source, count, embed=""):
@@ -126,5 +132,5 @@ def _label(image, shapes, side, data=None, indent=None):
 
 
 if __name__ == "__main__":
-    kinds = (wheels, enhanced, polygons, small, exposures, huge)
+    kinds = (wheels, enhanced, unlabelled, polygons, small, exposures, huge)
     {kind.__name__: kind for kind in kinds}[sys.argv[2]](Path(sys.argv[1]), *sys.argv[3:])

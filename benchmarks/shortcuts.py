@@ -25,8 +25,8 @@ WITHOUT = {
 }
 COMMANDS = (
     ("`plain_tiff`", "convert-labelme-to-coco polygons -o out.json"),
-    ("`plain_tiff`", "enhance wheels/wheel_0001.tif -o out"),
     ("`common._plain_jpeg`", "convert-labelme-to-coco small-jpegs -o out.json"),
+    ("`common._plain_jpeg`", "stats bare-jpegs"),
     ("`writer._colour_png`", "draw wheels -o out"),
 )
 
@@ -50,6 +50,7 @@ def main(folder):
     make_input(work, "polygons", "polygons", work / "wheels", 2318)
     make_input(work, "small", "small", 2000)
     make_input(work, "small-jpegs", "enhanced", work / "small")
+    make_input(work, "bare-jpegs", "unlabelled", work / "small-jpegs")
     rows = (row(shortcut, line, work) for shortcut, line in COMMANDS)
     print_table(["Short cut", "Command", "With", "Without", "Saved"], rows)
     remove_output(work)

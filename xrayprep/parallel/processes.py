@@ -16,6 +16,8 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
+import numpy as np
+
 _STOPS = {signal.SIGINT, signal.SIGTERM}
 
 _inherited: list[Callable[[range], list[Any]]] = []
@@ -53,6 +55,9 @@ def _start(work: Callable[[range], list[Any]]) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPS)
     gc.freeze()  # A collection would touch, and so copy, every page of the parent's objects.
+    # glibc keeps freed memory up to the largest block that it has seen freed, below 32 MB, so one
+    # image's arrays serve the next. This process is our own to tune.
+    np.empty(30 * 2**20, np.uint8)
     _inherited.append(work)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
