@@ -10,6 +10,7 @@ from xrayprep.errors import InputError
 
 _CHUNK = 1 << 16
 _LONGEST_PATH = 1 << 17
+_UTF16 = re.compile(rb"\xff\xfe|\xfe\xff|\x00?(?:[^\x00]\x00){4}")
 
 
 def piped_paths() -> Iterator[str]:
@@ -21,6 +22,9 @@ def piped_paths() -> Iterator[str]:
     rest, ends, seen = b"", rb"[\r\n]", False
     while True:
         chunk = _read()
+        # Its zero bytes would end a path after each letter, and `.` or `/` is a whole folder.
+        if not (seen or rest) and _UTF16.match(chunk):
+            raise InputError("the paths on standard input are UTF-16; send them as UTF-8")
         ends = b"\0" if b"\0" in chunk else ends
         *lines, rest = re.split(ends, rest + chunk) if chunk else (rest, b"")
         for line in (each.removeprefix(b"\xef\xbb\xbf") for each in lines):
