@@ -21,7 +21,7 @@ from xrayprep.enhancement.noise import fine_noise, fine_samples, without_specks
 from xrayprep.enhancement.pyramid import Plane, blur, blur_radius, expand, reduce
 from xrayprep.enhancement.recipe import Recipe
 from xrayprep.enhancement.stages import blend, quantise, white_level
-from xrayprep.enhancement.strips import PYRAMID_REACH, Codes, halve, strips, widen
+from xrayprep.enhancement.strips import PYRAMID_REACH, Codes, halve, reduce_by_strips, widen
 from xrayprep.enhancement.window import Window, normalise
 
 _KNOTS = np.linspace(0, 1, 513)
@@ -55,7 +55,13 @@ class AdaptiveEnhancer:
         self.table = _read(_table(own / self.unit), self.codes.brightness).round().astype(np.int16)
         self.kept = cv2.LUT(self.codes[:], self.table) if image.size <= _MOST_KEPT_PIXELS else None
 
-        half = self._reduce_own(float(np.max(noise * np.gradient(own, tones))) / self.unit)
+        own_noise = float(np.max(noise * np.gradient(own, tones))) / self.unit
+        half = reduce_by_strips(
+            lambda rows: without_specks(self._own(rows), own_noise, _TOP),
+            image.shape,
+            np.int16,
+            reach=1,
+        )
         quarter = reduce(half)
         half -= expand(quarter, half.shape)
         self.second_octave = half
@@ -125,14 +131,6 @@ class AdaptiveEnhancer:
 
     def _own(self, rows: slice) -> Plane:
         return cv2.LUT(self.codes[rows], self.table) if self.kept is None else self.kept[rows]
-
-    def _reduce_own(self, noise: float) -> Plane:
-        height, width = self.codes.image.shape
-        half = np.empty(((height + 1) // 2, (width + 1) // 2), np.int16)
-        for rows in strips((height, width)):
-            wide, inner = widen(rows, PYRAMID_REACH + 1, height)
-            half[halve(rows)] = reduce(without_specks(self._own(wide), noise, _TOP))[halve(inner)]
-        return half
 
     def _sharpened(self, picture: Plane, fine: Plane) -> Plane:
         """Return the surround, from the reduced picture and the part of it that is the own term."""

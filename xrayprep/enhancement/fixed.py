@@ -34,7 +34,7 @@ from xrayprep.enhancement.stages import (
     unsharp_mask,
     white_level,
 )
-from xrayprep.enhancement.strips import PYRAMID_REACH, Codes, halve, strips, widen
+from xrayprep.enhancement.strips import PYRAMID_REACH, Codes, halve, reduce_by_strips, widen
 from xrayprep.enhancement.window import Window
 
 # A narrower blur keeps detail that half resolution cannot hold.
@@ -76,7 +76,6 @@ class FixedEnhancer:
     """
 
     def __init__(self, image: Plane, recipe: Recipe, window: Window) -> None:
-        self.image = image
         self.recipe = recipe
         self.fine_gain = 1 + recipe.emphasis_fine_gain if recipe.emphasis else 1.0
         self.narrow_mask = recipe.unsharp and recipe.unsharp_sigma < _LEAST_REDUCED_SIGMA
@@ -90,7 +89,9 @@ class FixedEnhancer:
         sharpened = (1 + self.folded_amount) * self.fine_gain * self.toned_table
         self.own_table = blend(self.original_table, sharpened, recipe.alpha)
 
-        self.half = self._reduce_toned()
+        self.half = reduce_by_strips(
+            lambda rows: cv2.LUT(self.codes[rows], self.toned_table), image.shape, np.float32
+        )
         self.quarter = reduce(self.half)
         self.coarse_change = self._coarse_change()
 
@@ -98,7 +99,7 @@ class FixedEnhancer:
         """Write these rows of the enhanced image into `out`, which is uint8 or uint16."""
         recipe = self.recipe
         reach = blur_radius(recipe.unsharp_sigma) if self.narrow_mask else 0
-        wide, inner = widen(rows, reach + PYRAMID_REACH, self.image.shape[0])
+        wide, inner = widen(rows, reach + PYRAMID_REACH, self.codes.image.shape[0])
         codes = self.codes[wide]
         surround = expand(self._surround(halve(wide)), codes.shape)
         if self.narrow_mask:
@@ -112,14 +113,6 @@ class FixedEnhancer:
         share = recipe.alpha / (1 + recipe.alpha)
         depth = cv2.CV_8U if out.dtype == np.uint8 else cv2.CV_16U
         cv2.addWeighted(own, white, surround[inner], white * share, 0, out, depth)
-
-    def _reduce_toned(self) -> Plane:
-        height, width = self.image.shape
-        half = np.empty(((height + 1) // 2, (width + 1) // 2), np.float32)
-        for rows in strips(self.image.shape):
-            wide, inner = widen(rows, PYRAMID_REACH, height)
-            half[halve(rows)] = reduce(cv2.LUT(self.codes[wide], self.toned_table))[halve(inner)]
-        return half
 
     def _coarse_change(self) -> Plane:
         """Return what fusion and emphasis add to the toned image at quarter resolution."""

@@ -1,10 +1,11 @@
 """Working through an image strip by strip, so that arrays stay in the cache and memory small."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from xrayprep.enhancement.pyramid import Plane
+from xrayprep.enhancement.pyramid import Plane, reduce
 from xrayprep.enhancement.stages import quantise
 from xrayprep.enhancement.window import Window, normalise
 
@@ -31,6 +32,18 @@ def widen(rows: slice, margin: int, height: int) -> tuple[slice, slice]:
 def halve(rows: slice) -> slice:
     """Return the same rows at half the resolution."""
     return slice(rows.start // 2, (rows.stop + 1) // 2)
+
+
+def reduce_by_strips(
+    read: Callable[[slice], Plane], shape: tuple[int, ...], dtype: DTypeLike, *, reach: int = 0
+) -> Plane:
+    """Reduce a plane that `read` gives rows of, with `reach` wrong rows at each cut end."""
+    height, width = shape
+    half = np.empty(((height + 1) // 2, (width + 1) // 2), dtype)
+    for rows in strips(shape):
+        wide, inner = widen(rows, PYRAMID_REACH + reach, height)
+        half[halve(rows)] = reduce(read(wide))[halve(inner)]
+    return half
 
 
 class Codes:
