@@ -10,14 +10,15 @@ from typing import Literal, TypeAlias
 
 from xrayprep.errors import UsageError
 
-Extra: TypeAlias = Literal["detector", "onnx", "export"]
+Extra: TypeAlias = Literal["detector", "onnx", "export", "serve"]
 
 _SCORING = ("hotcoco", "matplotlib")
-_TORCH = ("torch", "safetensors", "scipy", *_SCORING)
+_TORCH = ("torch", "safetensors", *_SCORING)
 _MODULES: dict[Extra, tuple[str, ...]] = {
     "detector": _TORCH,
     "onnx": ("onnxruntime", *_SCORING),
     "export": (*_TORCH, "onnxruntime", "onnx", "onnxscript"),
+    "serve": ("fastapi", "uvicorn", "python_multipart"),
 }
 
 
