@@ -6,7 +6,7 @@ A box is left, top, right and bottom along the last axis of an array; the other 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,10 @@ from xrayprep.geometry import Boxes
 LEAST_SCORE = 0.001
 """Candidates at or below this are not worth the time of suppression."""
 
+Outline: TypeAlias = NDArray[np.float64]
+"""A closed ring of x, y points, (K, 2); the first is not repeated."""
+
+_CORNERS = np.array([[0, 1], [2, 1], [2, 3], [0, 3]])
 _BLOCK = 128
 _TINY_AREA = 1e-12
 
@@ -27,20 +31,32 @@ class Detections(NamedTuple):
         boxes: Left, top, right and bottom, (N, 4).
         scores: From 0 to 1.
         labels: Class indices.
+        outlines: For each, a ring of points (K, 2) in the units of the boxes, or None if it was
+            not traced. None as a whole if the model draws no outlines.
     """
 
     boxes: Boxes
     scores: NDArray[np.float64]
     labels: NDArray[np.int64]
+    outlines: tuple[Outline | None, ...] | None = None
 
     @classmethod
     def concatenate(cls, parts: Iterable[Detections]) -> Detections:
-        """Return the detections of all parts, in the order given."""
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+        """Return the detections of all parts, in the order given and without outlines."""
+        boxes, scores, labels, _ = zip(*parts, strict=True)
+        return cls(np.concatenate(boxes), np.concatenate(scores), np.concatenate(labels))
 
     def where(self, kept: NDArray[np.bool_] | NDArray[np.intp]) -> Detections:
         """Return those that `kept` marks or lists."""
-        return Detections(self.boxes[kept], self.scores[kept], self.labels[kept])
+        outlines = self.outlines
+        if outlines is not None:
+            outlines = tuple(outlines[at] for at in np.arange(len(outlines))[kept])
+        return Detections(self.boxes[kept], self.scores[kept], self.labels[kept], outlines)
+
+    def outline(self, index: int) -> Outline:
+        """Return one's outline, or the corners of its box if it has none."""
+        own = self.outlines[index] if self.outlines else None
+        return self.boxes[index][_CORNERS] if own is None else own
 
     def ranking(self) -> NDArray[np.intp]:
         """Return the indices that put them best first; ties keep their order."""

@@ -173,7 +173,7 @@ def _unmatched(found: Detections, others: Detections) -> float:
     # One that ties with the last of the list may have given its place to another.
     (safe,) = np.nonzero(_apart(found.scores, found.scores[-1:]) > TOLERANCE)
     longest = 0.0
-    for box, score, label in zip(*found.where(safe[:_COMPARED]), strict=True):
+    for box, score, label in zip(*found.where(safe[:_COMPARED])[:3], strict=True):
         alike = others.where(others.labels == label)
         ways = np.maximum(abs(alike.boxes - box).max(1), _apart(alike.scores, score))
         longest = max(longest, ways.min(initial=1))

@@ -252,7 +252,7 @@ class Detector:
 
     def describe(self, found: Detections, threshold: float) -> list[Detection]:
         """Return the defects that reach the threshold, each under the name of its best class."""
-        boxes, scores, labels = found = found.where(found.scores >= threshold)
+        boxes, scores, labels, _ = found = found.where(found.scores >= threshold)
         corners = boxes.round(2)
         corners[:, 2:] = sides(corners).round(2)
         defects: dict[int, dict[str, Detection]] = {}
