@@ -5,30 +5,44 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
+from msgspec.structs import force_setattr
+from numpy.typing import ArrayLike
+from shapely.geometry.base import BaseGeometry
 
 from xrayprep import reporting
 from xrayprep.dataset import Annotation, BoxXYWH, annotate, make_shape
 from xrayprep.geometry import scale_image
 from xrayprep.images import Pixels, decode_image, encode_image
+from xrayprep_detector.boxes import sides
 from xrayprep_detector.inference.preprocessing import Prepared
 from xrayprep_detector.inference.tiling import Size, scaled
+from xrayprep_detector.measures import measure, outline_region
 
+_MEASURES = "area", "length", "diameter", "area_mm2", "length_mm", "diameter_mm"
 _LISTED = 5
 _KEPT_PIXELS = 720**2
 
 
-class Detection(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
-    """One defect that a model found.
+class Detection(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One defect that a model found. Its measures follow from its outline.
 
     Attributes:
         label: The class name.
         score: From 0 to 1.
         bbox: Left, top, width and height, in the pixels of the image that was given.
         size_mm: The width and height of its box, if the pixel size is known.
+        area: What its outline encloses, in square pixels.
+        length: The greatest distance between two points of its outline, in pixels.
+        diameter: That of a circle of the same area, in pixels.
+        area_mm2: Its area, if the pixel size is known.
+        length_mm: Likewise, its length.
+        diameter_mm: Likewise, its diameter.
+        outline: Its x, y points. From a model that draws none they are the corners of the box,
+            and its measures are then upper bounds.
         runners_up: The other classes under which it reached the threshold, best first.
     """
 
@@ -36,28 +50,94 @@ class Detection(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defau
     score: float
     bbox: BoxXYWH
     size_mm: tuple[float, float] | None = None
+    area: float = math.nan
+    length: float = math.nan
+    diameter: float = math.nan
+    area_mm2: float | None = None
+    length_mm: float | None = None
+    diameter_mm: float | None = None
+    outline: tuple[tuple[float, float], ...] = ()
     runners_up: tuple[Detection, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.outline:
+            force_setattr(self, "outline", self._corners)
+        if math.isnan(self.area):
+            for name, size in measure(self.region)._asdict().items():
+                force_setattr(self, name, size)
+
+    @classmethod
+    def from_arrays(
+        cls, label: str, score: float, box: ArrayLike, outline: ArrayLike | None = None
+    ) -> Detection:
+        """Return a detection from a model's numbers, rounded to a hundredth of a pixel.
+
+        Args:
+            label: The class name.
+            score: From 0 to 1.
+            box: Left, top, right and bottom, in the image's pixels.
+            outline: (K, 2) points, likewise. If they enclose nothing, the box stands in.
+        """
+        corners = np.asarray(box, np.float64).round(2)
+        corners[2:] = sides(corners).round(2)
+        points = np.asarray(() if outline is None else outline, np.float64).round(2)
+        drawn = len(points) >= 3 and outline_region(points).area > 0
+        ring = tuple((x, y) for x, y in points.tolist()) if drawn else ()
+        return cls(label, round(float(score), 6), BoxXYWH(tuple(corners.tolist())), outline=ring)
+
+    def __repr__(self) -> str:
+        names = "label", "score", "bbox", "size_mm", "runners_up"
+        shown = (f"{name}={value!r}" for name in names if (value := getattr(self, name)))
+        return f"Detection({', '.join(shown)})"
+
+    @property
+    def _corners(self) -> tuple[tuple[float, float], ...]:
+        left, top, width, height = self.bbox
+        right, bottom = round(left + width, 6), round(top + height, 6)
+        return (left, top), (right, top), (right, bottom), (left, bottom)
+
+    @property
+    def box_only(self) -> bool:
+        """Whether its outline is just its box."""
+        return self.outline == self._corners
+
+    @property
+    def region(self) -> BaseGeometry:
+        """What its outline encloses, as a shapely geometry in pixels."""
+        return outline_region(self.outline)
 
     @property
     def caption(self) -> str:
-        """Its class, score and size, as pictures show them."""
-        size = f", {max(self.size_mm):.3g} mm" if self.size_mm else ""
+        """Its class and score, and its length if that is known in millimetres."""
+        size = f", {self.length_mm:.3g} mm" if self.length_mm else ""
         return f"{self.label} {self.score:.2f}{size}"
 
     def row(self) -> dict[str, Any]:
-        """Return those cells of a CSV table for which it has a value."""
+        """Return those cells of a CSV table for which it has a value.
+
+        The outline is `x y x y ...`, with spaces, which no locale takes for the end of a cell.
+        """
         keys = ("label", "score", "x", "y", "width", "height", "width_mm", "height_mm")
         values = self.label, self.score, *self.bbox, *(self.size_mm or ())
         row = dict(zip(keys, values, strict=False))
         for second in self.runners_up[:1]:
             row |= {"runner_up": second.label, "runner_up_score": second.score}
-        return row
+        row |= {key: size for key in _MEASURES if (size := getattr(self, key)) is not None}
+        return row | {"outline": " ".join(map(str, self._flat))}
+
+    def coco(self) -> dict[str, Any]:
+        """Return its entry in COCO results, but for the ids of its image and category."""
+        outlined = {"segmentation": [self._flat], "area": self.area}
+        return {"bbox": self.bbox, "score": self.score} | outlined
 
     def as_annotation(self, extra: dict[str, Any] | None = None) -> Annotation:
-        """Return it as a rectangle, with further keys for its label file."""
-        left, top, width, height = self.bbox
-        box = left, top, round(left + width, 6), round(top + height, 6)
-        return annotate(self.label, [make_shape("rectangle", box, extra=extra)])
+        """Return it as a polygon, or a rectangle, with further keys for its label file."""
+        kind: Literal["rectangle", "polygon"] = "rectangle" if self.box_only else "polygon"
+        return annotate(self.label, [make_shape(kind, self._flat, extra=extra)])
+
+    @property
+    def _flat(self) -> list[float]:
+        return [value for point in self.outline for value in point]
 
 
 class DetectionList(list[Detection]):

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from xrayprep.errors import UsageError
 from xrayprep.images import Header, Spacing
 from xrayprep_detector.inference.results import Detection
+from xrayprep_detector.measures import measure
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,17 @@ class Scale:
 
 
 def measured(detection: Detection, spacing: Spacing | None) -> Detection:
-    """Return a detection with its size in millimetres, if the pixel size is known."""
+    """Return a detection with its sizes in millimetres, if the pixel size is known."""
     if spacing is None:
         return detection
     _, _, width, height = detection.bbox
     size = round(width * spacing.column, 6), round(height * spacing.row, 6)
-    others = tuple(measured(each, spacing) for each in detection.runners_up)
-    return replace(detection, size_mm=size, runners_up=others)
+    area, length, diameter = measure(detection.region, spacing)
+    return replace(
+        detection,
+        size_mm=size,
+        area_mm2=area,
+        length_mm=length,
+        diameter_mm=diameter,
+        runners_up=tuple(measured(each, spacing) for each in detection.runners_up),
+    )

@@ -61,5 +61,5 @@ def test_pandas_takes_detections_as_it_takes_their_csv_table(tmp_path):
     path = spotted(tmp_path / "a.png", CRACK, PORE)
     [outcome] = detect(path, spotter(), tmp_path / "out", to="csv", scale=Scale(0.5))
     table = pd.DataFrame(outcome.detections.rows())
-    assert table.shape == (2, 8)
+    assert table.shape == (2, 15)
     assert table.equals(pd.read_csv(tmp_path / "out/detections.csv")[table.columns])
