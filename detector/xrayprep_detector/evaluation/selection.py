@@ -1,4 +1,4 @@
-"""Which of a dataset's images and classes are scored."""
+"""Which of a dataset's images and classes are scored, and which part each image shows."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from xrayprep.dataset import Dataset, Sample
 from xrayprep.errors import FileError, InputError, UsageError, near_match
 from xrayprep.findings import Finding, finding
-from xrayprep.formats import take_split
-from xrayprep.splitting import testable
+from xrayprep.formats import in_split, take_split
+from xrayprep.splitting import find_parts, testable
 from xrayprep.store import input_name, unlabelled_findings
 from xrayprep.text import parse_json, read_text
 
@@ -102,3 +102,20 @@ def real_and_checked(
 def left_out(sample: Sample, cause: str) -> Finding:
     """Return the warning for an image that is no test."""
     return finding("not-a-test", sample.path, f"{cause}, so it is not scored")
+
+
+def parts_of(dataset: Dataset, samples: Sequence[Sample], group_by: str | None = None) -> list[str]:
+    """Return a name for the part that each sample shows; an image that stands alone is its own.
+
+    Raises:
+        UsageError: The parts cannot be told without `group_by`, or it matches no image.
+    """
+    home = dataset.scanned.name if dataset.scanned else ""
+    told = find_parts(dataset.samples, group_by, home=home)
+    parts = {(each.path, each.name): part for each, part in zip(dataset, told, strict=True)}
+
+    def alone(sample: Sample) -> str:
+        copies = None if group_by == "none" else sample.group
+        return copies or (sample.source and sample.source.digest) or in_split(sample)
+
+    return [parts.get((each.path, each.name)) or alone(each) for each in samples]
