@@ -80,7 +80,7 @@ def test_a_model_gives_the_same_detections(model, frames):
     for path, rows in expected.items():
         # That release reported a defect once for each of its classes.
         [found] = detector.find_by_class([detector.prepare(RELEASED / path)])
-        boxes, scores, labels, _ = found.where(found.scores >= 0.3)
+        boxes, scores, labels = found.where(found.scores >= 0.3)[:3]
         boxes[:, 2:] -= boxes[:, :2]
         assert [detector.card.classes[each] for each in labels] == [row[0] for row in rows], path
         assert scores == pytest.approx([row[1] for row in rows], abs=0.002), path

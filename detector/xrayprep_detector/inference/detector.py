@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import math
 import os
@@ -13,7 +14,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from xrayprep.dataset import BoxXYWH, Sample
+from xrayprep.dataset import Sample
 from xrayprep.errors import UsageError, XrayprepError
 from xrayprep.geometry import (
     Transform,
@@ -53,6 +54,7 @@ class Detector:
     engine: Engine
     limit: int | None = None
     flips: bool = False
+    sha256: str | None = None
 
     def __repr__(self) -> str:
         card, engine = self.card, self.engine.description
@@ -83,7 +85,10 @@ class Detector:
         """
         if max_detections is not None and max_detections < 1:
             raise UsageError(f"--max-detections must be at least 1, not {max_detections}")
-        return cls(*load_engine(path, device, precision, max_detections), max_detections, flips)
+        card, engine = load_engine(path, device, precision, max_detections)
+        with open(path, "rb") as file:
+            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+        return cls(card, engine, max_detections, flips, sha256)
 
     @property
     def max_detections(self) -> int:
@@ -252,13 +257,12 @@ class Detector:
 
     def describe(self, found: Detections, threshold: float) -> list[Detection]:
         """Return the defects that reach the threshold, each under the name of its best class."""
-        boxes, scores, labels, _ = found = found.where(found.scores >= threshold)
-        corners = boxes.round(2)
-        corners[:, 2:] = sides(corners).round(2)
+        found = found.where(found.scores >= threshold)
         defects: dict[int, dict[str, Detection]] = {}
         for at, best in enumerate(best_of_each(found)):
-            label, box = self.card.classes[labels[at]], BoxXYWH(tuple(corners[at].tolist()))
-            detection = Detection(label, round(float(scores[at]), 6), box)
+            label = self.card.classes[found.labels[at]]
+            outline = found.outlines[at] if found.outlines else None
+            detection = Detection.from_arrays(label, found.scores[at], found.boxes[at], outline)
             defects.setdefault(best, {}).setdefault(label, detection)
         by_class = (each.values() for each in defects.values())
         return [replace(first, runners_up=tuple(others)) for first, *others in by_class]

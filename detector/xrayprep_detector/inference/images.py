@@ -37,9 +37,13 @@ def load_image(
     *,
     enhanced: bool = False,
     training: TrainingInfo | None = None,
+    data: bytes | None = None,
 ) -> LoadedImage:
-    """Read and prepare a sample's image, or raise `FileError`. See `prepare_frame`."""
-    data = sample_bytes(sample, encoding)
+    """Read and prepare a sample's image, or raise `FileError`. See `prepare_frame`.
+
+    `data` are the file's bytes, if the caller has them already.
+    """
+    data = sample_bytes(sample, encoding) if data is None else data
     pixels, header = decode_sample(sample, data)
     enhanced = enhanced or header.recipe is not None
     try:

@@ -78,7 +78,8 @@ def test_detect_streams_lines_and_draws(cli, weights, images, tmp_path):
     result = cli("detect", images, "--weights", weights, "-o", tmp_path / "out")
     assert result.code == 0
     assert [len(line["detections"]) for line in lines(result)] == [0, 1, 1, 1]
-    assert lines(result)[1]["detections"][0].keys() == {"label", "score", "bbox"}
+    measures = {"outline", "area", "length", "diameter"}
+    assert lines(result)[1]["detections"][0].keys() == {"label", "score", "bbox", *measures}
     coloured = [np.ptp(opened(line["picture"]), axis=2).any() for line in lines(result)]
     assert coloured == [False, True, True, True]
 
