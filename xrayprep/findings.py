@@ -87,6 +87,10 @@ RULES: dict[str, Rule] = {
     "scale-differs": Rule("warning", "Train on images of this size; defects may be missed."),
     "frame-spoilt": Rule("warning", "Take it again; if it is as it should be, train on its like."),
     "few-copies": Rule("warning", "Copies need an image in train, with room to move or plant."),
+    "prediction-missing": Rule("error", "Run the model on this image too."),
+    "predictions-suspect": Rule(
+        "warning", "Check that they are for these images, with the same ids and order of classes."
+    ),
     "not-kept": Rule("warning", "Choose another format if this matters."),
 }
 

@@ -30,7 +30,7 @@ _WEIGHTS = Panel("First weights", "--pretrained --pretrained-name --pretrained-f
 _TRAINING = Panel(
     "Training", "--epochs --time --resume --simulate --batch --recipe --learning-rate"
 )
-_SCORING = Panel("Scoring", "--split --target-recall")
+_SCORING = Panel("Scoring", "--weights --predictions --split --group-by --iou --target-recall")
 _DETECTION = Panel("Detection", "--threshold --max-detections --flips")
 _SIZES = Panel("Millimetres", "--pixel-size --magnification")
 _VERDICT = Panel(

@@ -1,5 +1,6 @@
 from .checkpoints.card import ModelCard as ModelCard
 from .evaluation.evaluate import evaluate as evaluate
+from .evaluation.predictions import Predictions as Predictions
 from .evaluation.result import Evaluation as Evaluation
 from .exporting.export import Exported as Exported
 from .exporting.export import export as export

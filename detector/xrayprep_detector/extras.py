@@ -12,7 +12,7 @@ from xrayprep.errors import UsageError
 
 Extra: TypeAlias = Literal["detector", "onnx", "export", "serve"]
 
-_SCORING = ("hotcoco", "matplotlib")
+_SCORING = ("hotcoco",)
 _TORCH = ("torch", "safetensors", *_SCORING)
 _MODULES: dict[Extra, tuple[str, ...]] = {
     "detector": _TORCH,
