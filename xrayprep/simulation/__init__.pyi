@@ -2,7 +2,9 @@ from .casting import VIEWS as VIEWS
 from .casting import View as View
 from .exposure import Exposure as Exposure
 from .habits import Habits as Habits
+from .habits import kind_named as kind_named
 from .habits import learn_habits as learn_habits
+from .habits import usual_lengths as usual_lengths
 from .placement import Defect as Defect
 from .planting import Planted as Planted
 from .planting import plant as plant

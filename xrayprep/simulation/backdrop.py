@@ -18,23 +18,32 @@ Mask: TypeAlias = NDArray[np.bool_]
 _OVERVIEW_CELLS = 64
 # The shares of the range, at the open beam's end and at the other, that are not taken for metal.
 _AIR_SHARE = 0.17
-_SURROUND_SHARE = 0.04
+_SURROUND_SHARE = 0.03
+# A beam that is cut off at one level does not dim, so thin metal can be told from it.
+_CLIPPED_AIR_SHARE = 0.06
+_GRAIN_PIXELS = 1 << 15
 _PROFILE_KNOTS = 12
 _SQUARE = np.ones((3, 3), np.uint8)
 
 
 @dataclass(frozen=True)
 class Levels:
-    """The darkest and brightest broad areas of an image, on the scale of `to_unit`."""
+    """The darkest and brightest broad areas of an image, on the scale of `to_unit`.
+
+    It is ``clipped`` if the bright ones are saturated.
+    """
 
     dark: float
     bright: float
+    clipped: bool = False
 
     def metal(self, *, negative: bool) -> tuple[float, float]:
         """Return the grey levels that are clearly neither the surround nor the open beam."""
         span = self.bright - self.dark
         if negative:
             return self.dark + _AIR_SHARE * span, self.bright - _SURROUND_SHARE * span
+        if self.clipped:
+            return self.dark + _SURROUND_SHARE * span, self.bright - _CLIPPED_AIR_SHARE * span
         # The beam dims away from its axis by a share of its own level, whatever the range.
         # Half the range is always left, for the sake of flat plates with no open beam in view.
         dimming = min(_AIR_SHARE * self.bright, span / 2)
@@ -75,7 +84,9 @@ def roughness(pixels: Pixels, step: int) -> float:
 
 def levels_of(cells: Field) -> Levels:
     """Return an overview's extremes, without lettering, dead pixels and other thin marks."""
-    return Levels(float(cv2.dilate(cells, _SQUARE).min()), float(cv2.erode(cells, _SQUARE).max()))
+    dark, bright = float(cv2.dilate(cells, _SQUARE).min()), float(cv2.erode(cells, _SQUARE).max())
+    level, above = np.count_nonzero(cells == bright), np.count_nonzero(cells > bright)
+    return Levels(dark, bright, bool(level > 0.02 * cells.size + 10 * above))
 
 
 def step_of(cells: Field) -> float:
@@ -84,22 +95,26 @@ def step_of(cells: Field) -> float:
     return float(gaps.min()) if gaps.size > 8 else 0.0
 
 
-def grain_of(patch: Field) -> float | None:
-    """Return the blur, as a sigma in pixels, that would make noise as coarse as a patch's.
+def grain_of(pixels: Pixels, low: float, high: float) -> float | None:
+    """Return the blur, as a sigma in pixels, that would make noise as coarse as an image's.
 
-    None where the patch has no noise to tell by.
+    It is measured between two grey levels, and None if too little noise is there to tell by.
     """
-    if min(patch.shape) < 8:
-        return None
-    # Second differences do not see slopes, and medians do not see edges.
-    near = np.median(np.abs(patch[:, 2:] - 2 * patch[:, 1:-1] + patch[:, :-2]))
-    far = np.median(np.abs(patch[:, 4:] - 2 * patch[:, 2:-2] + patch[:, :-4]))
-    if near <= 0:
+    # Along rows only: the two fields of a video frame are unrelated.
+    rows = to_unit(pixels[:: max(1, pixels.size // _GRAIN_PIXELS)])
+    # Fourth differences do not see shading, and the quieter stretches of a row have no edges.
+    near, far = (
+        cv2.blur(cv2.filter2D(rows, -1, kernel[None]) ** 2, (15, 1))
+        for kernel in np.array([[0, 0, 1, -4, 6, -4, 1, 0, 0], [1, 0, -4, 0, 6, 0, -4, 0, 1]], "f")
+    )
+    noisy = (rows > low) & (rows < high) & (near > 1e-12)
+    if np.count_nonzero(noisy) < 200:
         return None
     sigmas = np.linspace(0.3, 3, 28)
-    one, two, four = (np.exp(-((lag / sigmas) ** 2) / 4) for lag in (1, 2, 4))
-    ratios = np.sqrt((3 - 4 * two + four) / (3 - 4 * one + two))
-    return float(np.interp(far / near, ratios, sigmas))
+    lags = np.exp(-((np.arange(9)[:, None] / sigmas) ** 2) / 4)
+    weights = np.array([70, -112, 56, -16, 2])
+    ratios = (weights @ lags[::2]) / (weights @ lags[:5])
+    return float(np.interp(np.quantile(far[noisy] / near[noisy], 0.35), ratios, sigmas))
 
 
 def shrink(field: Field, side: int) -> Field:

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from xrayprep.errors import UsageError
 from xrayprep.images.pixels import Pixels
-from xrayprep.simulation.backdrop import Levels, grain_of, levels_of, overview, step_of, to_unit
+from xrayprep.simulation.backdrop import Levels, grain_of, levels_of, overview, step_of
+from xrayprep.simulation.outlines import Points
 from xrayprep.simulation.shapes import DEFECT_KINDS
-from xrayprep.simulation.specimens import Cutting, Points, Specimen, cut_out, draw_specimen
+from xrayprep.simulation.specimens import Cutting, Specimen, cut_out
 
 Example: TypeAlias = tuple[Pixels, NDArray[np.floating], NDArray[np.int64]]
 """Grey pixels, boxes (N x 4 as left, top, right, bottom) and their class indices (N)."""
@@ -24,22 +25,25 @@ _T = TypeVar("_T")
 _KEPT_PER_CLASS = 256
 _KEPT_IMAGES = 1024
 _CUTS_PER_IMAGE = 12
-_DRAWN = 256
 # Fewer measured defects than this say too little to overrule a default.
 _ENOUGH = 5
 _LOOSE = 0.8
-# The least visibility: noise alone reaches about 4 somewhere in an image.
-_FAINT = 6.5
 _NAMES = {
     "crack": r"cracks?|tears?",
     "inclusion": r"inclusions?|slag|dross",
     "pore": r"pores?|porosity|blow ?holes?|gas|bubbles?|voids?",
     "shrinkage": r"shrink(age|s)?|sponge",
 }
-# Per kind: its length in pixels in an image of up to 1024 a side, and the least that shows it.
-_LENGTHS = {"crack": (20, 80), "inclusion": (5, 16), "pore": (4, 16), "shrinkage": (14, 60)}
-_SHORTEST = {"crack": 14, "inclusion": 3, "pore": 3, "shrinkage": 10}
-_COMMONNESS = {"crack": 0.12, "inclusion": 0.1, "pore": 0.53, "shrinkage": 0.25}
+# Per kind: its length in pixels in an image of up to 1024 a side.
+_LENGTHS = {"crack": (16, 150), "inclusion": (5, 40), "pore": (5, 64), "shrinkage": (14, 130)}
+_COMMONNESS = {"crack": 0.1, "inclusion": 0.14, "pore": 0.61, "shrinkage": 0.15}
+# The share of defects that may be longer than those that were asked for.
+_BEYOND_WANTED = 0.25
+# No defect is longer than this share of an image's side, unless that is asked for or seen.
+_LONGEST_SHARE = 0.3
+_LEAST_BLUR = 0.65
+# People leave more room round a defect in an unsharp image: so many pixels at so much grain.
+_GRAINS, _MARGINS = (0.5, 0.65), (0.0, 8.0)
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,25 @@ class BoxStyle:
 
 
 @dataclass(frozen=True, eq=False)
+class Synthetic:
+    """One kind of synthetic defect for one class.
+
+    Attributes:
+        label: The index of the class.
+        kind: One of `DEFECT_KINDS`.
+        dark: Whether it is darker than its surroundings.
+        odds: How often it is planted, beside the others.
+        lengths: Equally likely lengths in pixels, from the least to the greatest.
+    """
+
+    label: int
+    kind: str
+    dark: bool
+    odds: float
+    lengths: Points
+
+
+@dataclass(frozen=True, eq=False)
 class Habits:
     """What `plant` needs to know of a dataset. `learn_habits` makes one.
 
@@ -72,25 +95,31 @@ class Habits:
         real: Defects cut out of the dataset's images.
         drawn: Synthetic defects in the dataset's sizes, polarities and classes.
         style: How boxes are drawn.
-        visibility: The range of a defect's peak, in deviations of the background at its scale.
-        exponent: The most that a defect changes the logarithm of the intensity.
+        blur: The images' unsharpness, as a Gaussian's sigma in pixels.
         levels: Grey levels that most images reach at both ends, or None if none was seen.
         step: The distance between two grey levels, with white at 1.
         negative: Whether thick metal is bright, as on film.
     """
 
     real: tuple[Specimen, ...]
-    drawn: tuple[Specimen, ...]
+    drawn: tuple[Synthetic, ...]
     style: BoxStyle
-    visibility: tuple[float, float]
-    exponent: float
+    blur: float
     levels: Levels | None
     step: float
     negative: bool = False
 
     def for_whole(self, pixels: Pixels) -> "Habits":
-        """Return the habits for a whole image, which shows its own exposure and depth."""
-        return replace(self, levels=None, step=step_of(overview(pixels)[0]))
+        """Return the habits for a whole image and its windows: it shows its exposure and depth."""
+        cells = overview(pixels)[0]
+        return replace(self, levels=levels_of(cells), step=step_of(cells))
+
+
+def usual_lengths(kind: str, side: float) -> tuple[float, float]:
+    """Return the least and greatest length of a kind, in images whose mean side is given."""
+    low, high = _LENGTHS[kind]
+    high_here = min(high * math.sqrt(max(1, side / 1024)), _LONGEST_SHARE * side)
+    return low, max(high_here, 1.5 * low)
 
 
 def kind_named(name: str) -> str | None:
@@ -104,7 +133,12 @@ def kind_named(name: str) -> str | None:
 
 
 def learn_habits(
-    examples: Iterable[Example], classes: Sequence[str] = (), *, negative: bool = False
+    examples: Iterable[Example],
+    classes: Sequence[str] = (),
+    *,
+    negative: bool = False,
+    kinds: Sequence[str] = DEFECT_KINDS,
+    lengths: tuple[float, float] | None = None,
 ) -> Habits:
     """Measure a dataset's images and labelled defects, in one pass and in bounded memory.
 
@@ -115,11 +149,19 @@ def learn_habits(
             gets synthetic defects of that kind, and an only class of another name gets all kinds.
             Other classes get only their own real defects.
         negative: Thick metal is bright and the open beam dark, as on film.
+        kinds: The kinds of synthetic defects.
+        lengths: The least and greatest length in pixels of the defects that must be found. Most
+            synthetic ones are in this range, and the rest are longer.
 
     Returns:
         The same habits for the same examples in the same order. Without labelled defects they
-        are physical defaults: bright cavities, dark inclusions and tight boxes.
+        are physical defaults: bright cavities, dark inclusions, and boxes that are tight in sharp
+        images and have a margin in unsharp ones.
     """
+    for kind in sorted(set(kinds) - set(DEFECT_KINDS)):
+        raise UsageError(f"no kind of defect {kind!r}: choose from {', '.join(DEFECT_KINDS)}")
+    if lengths and not 0 < lengths[0] <= lengths[1] < math.inf:
+        raise UsageError(f"lengths must be above 0 and in order, not {lengths}")
     rng = np.random.default_rng(0)
     images: _Reservoir[tuple[float, ...]] = _Reservoir(_KEPT_IMAGES)
     known: dict[int, _Class] = defaultdict(_Class)
@@ -127,14 +169,14 @@ def learn_habits(
         boxes = np.asarray(given, np.float64).reshape(-1, 4)
         if len(boxes) != len(labels) or not np.isfinite(boxes).all():
             raise UsageError("each box needs four finite numbers and one label")
-        images.add(_measure(pixels), rng)
+        images.add(_measure(pixels, negative), rng)
         for index in rng.permutation(len(boxes))[:_CUTS_PER_IMAGE].tolist():
             label = int(labels[index])
             known[label].sides.add(boxes[index, 2:] - boxes[index, :2], rng)
             if cutting := cut_out(pixels, boxes, index, label):
                 known[label].cuttings.add(cutting, rng)
 
-    levels, step, grain, side = None, 0.0, 0.7, 1024.0
+    levels, step, grain, side = None, 0.0, 0.0, 1024.0
     if images.kept:
         darks, brights, steps, grains, sides = np.array(images.kept).T
         # The open beam of nearly every image must lie beyond its end.
@@ -142,23 +184,23 @@ def learn_habits(
         levels = Levels(float(np.quantile(darks, low)), float(np.quantile(brights, high)))
         step, grain, side = (float(np.median(each)) for each in (steps, grains, sides))
     cuttings = [cutting for each in known.values() for cutting in each.cuttings.kept]
-    style = _fit_style(cuttings, [sides for each in known.values() for sides in each.sides.kept])
-    plain, exponent = 16.0, 0.5
-    if len(cuttings) >= _ENOUGH:
-        plain = float(np.clip(np.quantile([each.visibility for each in cuttings], 0.9), 14, 24))
-        strong = np.quantile([each.exponent for each in cuttings], 0.95)
-        exponent = float(np.clip(1.5 * strong, 0.3, 0.9))
-
+    all_sides = [sides for each in known.values() for sides in each.sides.kept]
+    style = _fit_style(cuttings, all_sides, grain)
     names = list(classes) or [""] * (max(known, default=0) + 1)
-    kinds = {label: kind_named(name) for label, name in enumerate(names)}
-    drawable = [label for label, kind in kinds.items() if kind or len(names) == 1]
-    scale = max(1.0, side / 1024)
-    drawn = tuple(
-        _draw(label, kinds[label], known[label], style, grain, scale, negative, rng)
-        for label in (drawable * _DRAWN)[: max(_DRAWN, len(drawable))]
-    )
+    drawn = []
+    for label, name in enumerate(names):
+        named, seen = kind_named(name), known[label]
+        own = [each for each in kinds if each == named or (not named and len(names) == 1)]
+        for kind, dark, odds in _sorts(own, seen.dark_share, negative, named=bool(named)):
+            sizes = _lengths(kind, seen, style, side, lengths)
+            # A kind that is too long for most of the class's defects is that much rarer.
+            fitting = sizes[sizes >= min(_LENGTHS[kind][0], lengths[0] if lengths else math.inf)]
+            if named or len(own) == 1 or kind in ("pore", "inclusion"):
+                fitting = sizes
+            if len(fitting):
+                drawn.append(Synthetic(label, kind, dark, odds * len(fitting), fitting))
     real = tuple(cutting.specimen for each in known.values() for cutting in each.typical())
-    return Habits(real, drawn, style, (_FAINT, plain), exponent, levels, step, negative)
+    return Habits(real, tuple(drawn), style, max(grain, _LEAST_BLUR), levels, step, negative)
 
 
 @dataclass
@@ -200,20 +242,20 @@ class _Class:
         return [each for each in self.cuttings.kept if share != float(not each.specimen.dark)]
 
 
-def _measure(pixels: Pixels) -> tuple[float, ...]:
-    """Return an image's dark and bright levels, its grey step, its blur and its mean side."""
-    cells, stride = overview(pixels)
+def _measure(pixels: Pixels, negative: bool) -> tuple[float, ...]:
+    """Return an image's dark and bright levels, its grey step, its grain and its mean side."""
+    cells, _ = overview(pixels)
     levels = levels_of(cells)
-    middle = np.abs(cells - (levels.dark + levels.bright) / 2).argmin()
-    row, column = (max(0, int(at) * stride - 24) for at in np.unravel_index(middle, cells.shape))
-    grain = grain_of(to_unit(pixels[row : row + 48, column : column + 48]))
-    return levels.dark, levels.bright, step_of(cells), max(0.7, grain or 0), math.sqrt(pixels.size)
+    grain = grain_of(pixels, *levels.metal(negative=negative))
+    return levels.dark, levels.bright, step_of(cells), grain or 0, math.sqrt(pixels.size)
 
 
-def _fit_style(cuttings: Sequence[Cutting], all_sides: Sequence[Points]) -> BoxStyle:
+def _fit_style(cuttings: Sequence[Cutting], all_sides: Sequence[Points], grain: float) -> BoxStyle:
     """Fit the sides of boxes to the visible extents, by medians, which bad cuts do not move."""
     if not cuttings:
-        return BoxStyle(least=float(np.quantile(all_sides, 0.03)) if all_sides else 0.0)
+        margin = float(np.interp(grain, _GRAINS, _MARGINS))
+        least = float(np.quantile(all_sides, 0.03)) if all_sides else 0.0
+        return BoxStyle(margin, 1 + margin / 100, least)
     extents = np.concatenate([each.extent for each in cuttings])
     sides = np.concatenate([each.sides for each in cuttings])
     small, large = extents <= np.quantile(extents, 0.4), extents >= np.quantile(extents, 0.8)
@@ -226,44 +268,36 @@ def _fit_style(cuttings: Sequence[Cutting], all_sides: Sequence[Points]) -> BoxS
     return BoxStyle(margin, growth, float(np.quantile(all_sides, 0.03)))
 
 
-def _draw(
-    label: int,
-    kind: str | None,
-    seen: _Class,
-    style: BoxStyle,
-    grain: float,
-    scale: float,
-    negative: bool,
-    rng: np.random.Generator,
-) -> Specimen:
-    """Draw a defect for a class, of its kind if it has one, and else of any that suits."""
-    share = seen.dark_share
-    length = None
-    if seen.sides.kept:
-        lengths = np.array(seen.sides.kept).max(axis=1)
-        # Some come evenly from the whole range, lest the most often imaged part set every size.
-        low, high = np.log(np.maximum(np.quantile(lengths, [0.02, 0.97]), 1))
-        side = math.exp(rng.uniform(low, high)) if rng.random() < 0.35 else rng.choice(lengths)
-        length = style.extent(float(side))
-    if kind is None:
-        if share is None:
-            share = 1 - _COMMONNESS["inclusion"] if negative else _COMMONNESS["inclusion"]
-        dark = rng.random() < share
-        # Most defects are cavities, so the rarer sign is that of the inclusions.
-        dense = dark != (share > 0.5)
-        cavities = [
-            each
-            for each in DEFECT_KINDS
-            if each != "inclusion" and _SHORTEST[each] <= max(length or math.inf, 3)
-        ]
-        odds = np.array([_COMMONNESS[each] for each in cavities])
-        kind = "inclusion" if dense else str(rng.choice(cavities, p=odds / odds.sum()))
-    else:
-        dark = (kind == "inclusion") != negative if share is None else share > 0.5
-    if length is None:
-        length = scale * math.exp(rng.uniform(*np.log(_LENGTHS[kind])))
-    softness = 0.0 if kind == "crack" else rng.uniform(0, 0.07) * length
-    sigma = math.hypot(grain * rng.uniform(0.8, 1.5), softness)
-    # The blur widens the outline by about a sigma.
-    length = max(length - sigma, _SHORTEST[kind])
-    return draw_specimen(kind, length, sigma, dark=dark, label=label, rng=rng)
+def _sorts(
+    kinds: Sequence[str], dark_share: float | None, negative: bool, *, named: bool
+) -> list[tuple[str, bool, float]]:
+    """Return each kind of a class with its polarity and odds, given the share seen to be dark."""
+    if dark_share is None:
+        # The square root evens out classes, each of which has to be learnt.
+        power = 0.5 if named else 1
+        return [(k, (k == "inclusion") != negative, _COMMONNESS[k] ** power) for k in kinds]
+    common, rare = dark_share > 0.5, min(dark_share, 1 - dark_share)
+    if named or len(kinds) == 1:
+        return [(kind, common, math.sqrt(_COMMONNESS[kind])) for kind in kinds]
+    # Most defects are cavities, so the rarer sign is that of the inclusions.
+    sorts = [(k, common, _COMMONNESS[k] * (1 - rare)) for k in kinds if k != "inclusion"]
+    return [*sorts, ("inclusion", not common, rare)] if rare and "inclusion" in kinds else sorts
+
+
+def _lengths(
+    kind: str, seen: _Class, style: BoxStyle, side: float, wanted: tuple[float, float] | None
+) -> Points:
+    """Return equally likely lengths: those asked for, or the class's own, or the kind's."""
+    shares = np.linspace(0, 1, 64)
+    low, high = usual_lengths(kind, side)
+    if wanted:
+        within = np.geomspace(*wanted, 64)
+        beyond = np.geomspace(wanted[1], max(high, wanted[1]), 64)
+        return np.sort([*within, *beyond[:: round(1 / _BEYOND_WANTED) - 1]])
+    if not seen.sides.kept:
+        # Small defects are the commoner, and the harder to learn.
+        return np.asarray(low * (high / low) ** shares**1.2)
+    own = np.maximum([style.extent(each) for each in np.max(seen.sides.kept, axis=1)], 3)
+    # Some come evenly from the whole range, lest the most often imaged part set every size.
+    even = np.geomspace(*np.quantile(own, [0.02, 0.97]) * (0.85, 1.15), 48)
+    return np.sort([*np.quantile(own, shares), *even])

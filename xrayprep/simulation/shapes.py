@@ -4,18 +4,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from xrayprep.simulation.fields import Field, blur, length, mottle, ramp
+from xrayprep.simulation.outlines import TAIL, trace
 
 DEFECT_KINDS = ("crack", "inclusion", "pore", "shrinkage")
 
-# The outline follows this share of the peak: about where a faint defect meets the noise.
-OUTLINE_LEVEL = 0.2
-# The blur's tail is cut off here, so that a defect changes no pixel far from its outline.
-_TAIL = 0.04
 # Small shapes are drawn finer than the pixels, which would otherwise make them square.
 _FINE_SIDE = 96
 
@@ -55,14 +51,10 @@ def draw_shape(kind: str, extent: float, sigma: float, rng: np.random.Generator)
     u, v = np.asarray(x * cos + y * sin, np.float32), np.asarray(y * cos - x * sin, np.float32)
 
     shadow = blur(_PAINTERS[kind](u, v, radius, rng).astype(np.float32), sigma * fine)
-    shadow = np.maximum(shadow - _TAIL * shadow.max(), 0)
+    shadow = np.maximum(shadow - TAIL * shadow.max(), 0)
     depth = shadow.reshape(side, fine, side, fine).mean(axis=(1, 3))
     peak = depth.max()
-
-    rows, columns = np.nonzero(shadow >= OUTLINE_LEVEL * peak)
-    points = (np.column_stack([columns, rows]) + 0.5) / fine
-    compact = kind in ("pore", "inclusion")
-    outline = hull(points) if compact else _envelope(points, cos, sin, 0.5 / fine)
+    outline = trace(depth)
 
     rows, columns = np.nonzero(depth)
     left, top = np.maximum(np.minimum([columns.min(), rows.min()], outline.min(axis=0)), 0)
@@ -130,31 +122,3 @@ _PAINTERS: dict[str, Callable[[Field, Field, float, np.random.Generator], Field]
     "pore": _pore,
     "shrinkage": _shrinkage,
 }
-
-
-def hull(points: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Return the convex hull of points, without the corners that add little."""
-    hull = cv2.approxPolyDP(cv2.convexHull(points.astype(np.float32)), 0.15, closed=True)
-    return np.asarray(hull, np.float64).reshape(-1, 2)
-
-
-def _envelope(
-    points: NDArray[np.float64], cos: float, sin: float, margin: float
-) -> NDArray[np.float64]:
-    """Return a polygon along both flanks of points that stretch in the direction (cos, sin).
-
-    A traced contour may touch itself or fall into pieces. Two flanks that share their stations
-    and stay ``margin`` pixels outside the points cannot.
-    """
-    to_local = np.array([[cos, -sin], [sin, cos]])
-    u, v = (points @ to_local).T
-    span = u.max() - u.min()
-    count = int(np.clip(span / 2, 4, 32))
-    station = np.rint((u - u.min()) * ((count - 1) / span)).astype(np.intp)
-    low, high = np.full(count, np.inf), np.full(count, -np.inf)
-    np.minimum.at(low, station, v - margin)
-    np.maximum.at(high, station, v + margin)
-    along = np.linspace(u.min() - margin, u.max() + margin, count)
-    used = np.isfinite(low)
-    flanks = np.column_stack([along, low])[used], np.column_stack([along, high])[used][::-1]
-    return np.asarray(np.concatenate(flanks) @ to_local.T, np.float64)

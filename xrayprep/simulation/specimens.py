@@ -1,23 +1,18 @@
-"""Defects that are ready to be planted: cut out of a real radiograph, or drawn."""
+"""Real defects, cut out of their radiographs to be measured and planted elsewhere."""
 
 import math
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from xrayprep.images.pixels import Pixels
 from xrayprep.simulation.backdrop import Mask, fit_part, shrink, to_unit
 from xrayprep.simulation.fields import Field, blur, ramp
-from xrayprep.simulation.shapes import OUTLINE_LEVEL, draw_shape, hull
-
-Points: TypeAlias = NDArray[np.float64]
+from xrayprep.simulation.outlines import OUTLINE_LEVEL, Points
 
 # A specimen is held on about this many cells a side at most, however large the defect.
 _CUT_CELLS = 56
-_DRAWN_CELLS = 72
 # A real defect is smoothed until its peak is this many deviations of its surroundings,
 # and is of no use if it never reaches the second figure.
 _CLEAN = 9.0
@@ -63,15 +58,6 @@ class Cutting:
     def extent(self) -> Points:
         """The width and height of what can be seen, in pixels."""
         return np.asarray(np.ptp(self.specimen.outline, axis=0) * self.specimen.zoom)
-
-
-def draw_specimen(
-    kind: str, extent: float, sigma: float, *, dark: bool, label: int, rng: np.random.Generator
-) -> Specimen:
-    """Draw a defect that is ``extent`` pixels long, under a blur of ``sigma`` pixels."""
-    zoom = max(1.0, extent / (_DRAWN_CELLS * (3 if kind == "crack" else 1)))
-    shape = draw_shape(kind, extent / zoom, max(0.5, sigma / zoom), rng)
-    return Specimen(shape.depth, zoom, shape.outline, dark, label)
 
 
 def cut_out(pixels: Pixels, boxes: Points, index: int, label: int) -> Cutting | None:
@@ -120,12 +106,12 @@ def cut_out(pixels: Pixels, boxes: Points, index: int, label: int) -> Cutting | 
     depth = (depth[y : y + height, x : x + width] / exponent).astype(np.float32)
     rows, columns = np.nonzero(depth >= OUTLINE_LEVEL)
     corners = [np.column_stack([columns + dx, rows + dy]) for dx in (0, 1) for dy in (0, 1)]
-    outline = hull(np.concatenate(corners).astype(np.float64))
+    outline = cv2.convexHull(np.concatenate(corners).astype(np.int32))[:, 0].astype(np.float64)
     return Cutting(Specimen(depth, zoom, outline, dark, label), sides, exponent, visibility)
 
 
-def pose(specimen: Specimen, scale: float, rng: np.random.Generator) -> tuple[Field, Points]:
-    """Turn, mirror, stretch and resize a specimen; return its depth and outline in pixels."""
+def pose(specimen: Specimen, scale: float, rng: np.random.Generator) -> Field:
+    """Turn, mirror, stretch and resize a specimen, and return its depth in pixels."""
     angle, lean, growth, stretch, mirror = rng.random(5).tolist()
     size = specimen.zoom * scale * 1.35 ** (2 * growth - 1)
     stretch = 1.3**stretch
@@ -142,12 +128,7 @@ def pose(specimen: Specimen, scale: float, rng: np.random.Generator) -> tuple[Fi
     # OpenCV counts from the centre of a pixel, and outlines from its corner.
     warp = np.column_stack([matrix, shift + matrix.sum(axis=1) / 2 - 0.5])
     posed = np.asarray(cv2.warpAffine(depth, warp, (width, height)), np.float32)
-    if size > 1.6:
-        posed = blur(posed, 0.35 * size)
-    x, y, width, height = cv2.boundingRect((posed > 0.004).astype(np.uint8))
-    left, top = max(x - 2, 0), max(y - 2, 0)
-    outline = specimen.outline @ matrix.T + shift - (left, top)
-    return posed[top : y + height + 2, left : x + width + 2], outline
+    return blur(posed, 0.35 * size) if size > 1.6 else posed
 
 
 def _turn(share: float) -> Points:
