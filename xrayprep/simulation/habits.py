@@ -109,10 +109,13 @@ class Habits:
     step: float
     negative: bool = False
 
-    def for_whole(self, pixels: Pixels) -> "Habits":
-        """Return the habits for a whole image and its windows: it shows its exposure and depth."""
+    def for_whole(self, pixels: Pixels, *, resized: bool = False) -> "Habits":
+        """Return the habits for a whole image and its windows: it shows its exposure and depth.
+
+        A ``resized`` image has grey levels between the original's, so it does not show its depth.
+        """
         cells = overview(pixels)[0]
-        return replace(self, levels=levels_of(cells), step=step_of(cells))
+        return replace(self, levels=levels_of(cells), step=self.step if resized else step_of(cells))
 
 
 def usual_lengths(kind: str, side: float) -> tuple[float, float]:

@@ -31,6 +31,8 @@ class ImageStore:
 
     Attributes:
         samples: Those that could be read.
+        preprocessing: What was done to them.
+        encoding: The code page of the label files that hold images.
         scans: What the check for leaks needs of each, with a fingerprint if they are `compared`.
         appearances: Those of the files named in `measured`: of a raw image as it was read, and of
             an enhanced one at the network's scale.
@@ -49,6 +51,7 @@ class ImageStore:
         compared: bool = False,
         measured: Container[Path] = (),
     ) -> None:
+        self.preprocessing, self.encoding = preprocessing, encoding
         self.samples: list[Sample] = []
         self.scans: list[Scan] = []
         self.appearances: dict[Path, Appearance] = {}

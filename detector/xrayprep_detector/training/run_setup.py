@@ -23,7 +23,8 @@ from xrayprep_detector.evaluation.metrics import ground_truth
 from xrayprep_detector.inference.preprocessing import check_one_recipe, preprocessing_for
 from xrayprep_detector.training.distributed import Distributed
 from xrayprep_detector.training.image_store import ImageStore
-from xrayprep_detector.training.references import frames_to_measure, record_finder, references
+from xrayprep_detector.training.raw_frames import record_finder
+from xrayprep_detector.training.references import frames_to_measure, references
 from xrayprep_detector.training.settings import TrainingPlan, TrainOptions, make_plan
 from xrayprep_detector.training.splits import (
     check_trainable,
