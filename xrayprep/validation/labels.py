@@ -14,6 +14,10 @@ from xrayprep.errors import counted
 from xrayprep.findings import Finding, finding
 from xrayprep.validation.rules import Rules
 
+_SAME_PIXELS = 0.5
+_REPEAT_PIXELS = 2.5
+"""Two pixels, and the rounding of a format that stores whole ones."""
+
 
 def check_shapes(samples: Sequence[Sample], rules: Rules) -> Iterator[Finding]:
     """Yield what is doubtful about single shapes."""
@@ -38,13 +42,36 @@ def _at(code: str, sample: Sample, annotation: Annotation, message: str) -> Find
 
 
 def _repeated_boxes(sample: Sample) -> Iterator[Finding]:
-    seen: dict[tuple[int, ...], Annotation] = {}
-    for each in sample.defects if len(sample.defects) > 1 else ():
-        first = seen.setdefault(tuple(round(2 * edge) for edge in each.box), each)
-        if first is not each:
-            named = "" if first.label == each.label else f" ({first.label!r})"
-            message = f"{each.label!r} has the same box as shape {first.index}{named}"
-            yield _at("box-repeated", sample, each, message)
+    ordered = sorted(sample.defects, key=lambda each: each.box[0])
+    repeats, start = [], 0
+    for at, each in enumerate(ordered):
+        while ordered[start].box[0] < each.box[0] - _REPEAT_PIXELS:
+            start += 1
+        near = (ordered[other] for other in range(start, at))
+        if twin := next((other for other in near if _repeats(each, other)), None):
+            repeats.append(sorted((twin, each), key=lambda own: own.index))
+    for first, second in sorted(repeats, key=lambda pair: pair[1].index):
+        gap = _gap(first, second)
+        named = "" if first.label == second.label else f" ({first.label!r})"
+        within = "" if gap < _SAME_PIXELS else f", to within {gap:.2g} px"
+        message = f"{second.label!r} has the same box as shape {first.index}{named}{within}"
+        yield _at("box-repeated", sample, second, message)
+
+
+def _gap(one: Annotation, other: Annotation) -> float:
+    """Return how far apart the two boxes' edges are, at most."""
+    return max(abs(ours - theirs) for ours, theirs in zip(one.box, other.box, strict=True))
+
+
+def _repeats(one: Annotation, other: Annotation) -> bool:
+    if (gap := _gap(one, other)) < _SAME_PIXELS or gap > _REPEAT_PIXELS:
+        return gap < _SAME_PIXELS
+    # Two specks, or two hairline cracks, may be this close and yet lie side by side.
+    for low, high in ((0, 2), (1, 3)):
+        shared = min(one.box[high], other.box[high]) - max(one.box[low], other.box[low])
+        if 2 * shared < max(each.box[high] - each.box[low] for each in (one, other)):
+            return False
+    return True
 
 
 def _too_small(sample: Sample, rules: Rules) -> Iterator[Finding]:
