@@ -1,5 +1,6 @@
 """`xrayprep detect`."""
 
+import dataclasses
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ import typer
 
 import xrayprep
 import xrayprep_detector
-from xrayprep.errors import counted
+from xrayprep.errors import UsageError, counted
 from xrayprep_cli import detector_options, inspection_options, options
 from xrayprep_cli.console import (
     BAD_INPUT,
@@ -20,13 +21,14 @@ from xrayprep_cli.console import (
     print_json,
     say,
     short,
-    shortened,
 )
 from xrayprep_cli.piping import piped_paths
 
 if TYPE_CHECKING:
     from xrayprep_detector.inspection.acceptance import Limits
     from xrayprep_detector.inspection.measuring import Scale
+    from xrayprep_detector.inspection.outcome import Outcome, PartOutcome
+    from xrayprep_detector.inspection.parts import Parts
     from xrayprep_detector.inspection.saving import To
 
 _WARNINGS_SHOWN = 3
@@ -36,24 +38,40 @@ _WARNINGS_SHOWN = 3
     detector=detector_options.loading,
     scale=inspection_options.measuring,
     limits=inspection_options.judging,
+    parts=detector_options.gathering,
     read=options.reading,
 )
 def command(
     *,
     src: options.Src,
+    null: Annotated[
+        bool,
+        typer.Option("--null", "-0", help="Paths on standard input end with NUL."),
+    ] = False,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="OUT", help="A folder for what --to names."),
+        typer.Option(
+            "--output", "-o", metavar="OUT", help="A folder for the record and what --to names."
+        ),
     ] = None,
     to: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="KIND", help="pictures (the default), labelme, coco or csv. Repeatable."
+            metavar="KIND",
+            help="pictures (the default), labelme, coco, csv, or record for that alone. Repeatable.",
         ),
     ] = None,
     threshold: detector_options.Threshold = None,
     scale: "Scale",
     limits: "Limits | None",
+    parts: "Parts | None",
+    wait: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS",
+            help="In a stream, how long a part waits for its next view; by default 300.",
+        ),
+    ] = None,
     detector: "xrayprep_detector.Detector",
     heatmap: Annotated[
         bool, typer.Option("--heatmap", help="Lay a Grad-CAM map over each picture; needs -o.")
@@ -71,6 +89,14 @@ def command(
 
     With - for SRC, each path on standard input is answered as it arrives.
     """
+    from xrayprep_detector.inspection.detect import detect
+
+    if null and src != "-":
+        raise UsageError("-0 is for paths on standard input; give - for SRC")
+    if wait is not None:
+        if not (parts and parts.views):
+            raise UsageError("--wait is the time for a part's next view, so it needs --views")
+        parts = dataclasses.replace(parts, wait=wait)
     if detector.card.training.ap50 == 0:
         say("warning: this model found no defect in its own validation images")
     run, tally = options.running(workers, force), _Tally(at_once=src == "-")
@@ -78,46 +104,29 @@ def command(
         # A stream has no end to show, and on a terminal the lines themselves show the progress.
         if src != "-" and not sys.stdout.isatty():
             run = stack.enter_context(options.watched(run))
-        outcomes = xrayprep_detector.detect(
-            _announced() if src == "-" else src,
+        outcomes = detect(
+            _announced(null) if src == "-" else src,
             detector,
             output,
             to=cast("list[To]", to or []),
             threshold=threshold,
             scale=scale,
             limits=limits,
+            parts=parts,
             heatmap=heatmap_kind if heatmap else None,
             read=read,
             run=run,
         )
         for outcome in stack.enter_context(closing(outcomes)):
-            print_json(_line(outcome))
+            print_json(outcome.as_json(short))
             sys.stdout.flush()
             tally.add(outcome)
     tally.finish()
 
 
-def _announced() -> Iterator[str]:
+def _announced(null: bool) -> Iterator[str]:
     say("ready for paths")
-    yield from piped_paths()
-
-
-def _line(outcome: "xrayprep_detector.Outcome") -> dict[str, object]:
-    verdict, picture, labels = outcome.verdict, outcome.picture, outcome.labels
-    # The first finding of an image that was not read is its error.
-    findings = outcome.findings if outcome.error is None else outcome.findings[1:]
-    line = {
-        "path": outcome.sent or short(str(outcome.path)),
-        "detections": outcome.detections,
-        "error": outcome.error,
-        "pixel_size": outcome.pixel_size,
-        "verdict": verdict and verdict.result,
-        "reasons": verdict and verdict.reasons,
-        "picture": picture and short(str(picture)),
-        "labels": labels and short(str(labels)),
-        "findings": shortened(findings) or None,
-    }
-    return {key: value for key, value in line.items() if value is not None}
+    yield from piped_paths(null)
 
 
 class _Tally:
@@ -129,12 +138,15 @@ class _Tally:
         self._warned: Counter[str] = Counter()
         self._findings: list[xrayprep.Finding] = []
 
-    def add(self, outcome: "xrayprep_detector.Outcome") -> None:
+    def add(self, outcome: "Outcome | PartOutcome") -> None:
+        if not isinstance(outcome, xrayprep_detector.Outcome):
+            self._counts.update(("parts", outcome.verdict.result))
+            return
         errors = [each for each in outcome.findings if each.severity == "error"]
         self._counts.update({"images": 1, "with defects": int(bool(outcome.detections))})
         if errors:
             self._counts["not written" if outcome.error is None else "not read"] += 1
-        if outcome.verdict:
+        if outcome.verdict and not outcome.gathered:
             self._counts[outcome.verdict.result] += 1
         if not self._at_once:
             self._findings += outcome.findings
@@ -146,10 +158,15 @@ class _Tally:
     def finish(self) -> None:
         print_findings(self._findings)
         counts = self._counts
-        words = {"not read": "not read", "not written": "not written"}
-        words |= {"pass": "passed", "reject": "rejected", "undecided": "undecided"}
-        more = "".join(f", {counts[key]} {word}" for key, word in words.items() if counts[key])
-        say(f"{counted(counts['images'], 'image')}: {counts['with defects']} with defects{more}")
+        faults = [f"{counts[key]} {key}" for key in ("not read", "not written") if counts[key]]
+        words = {"pass": "passed", "reject": "rejected", "undecided": "undecided"}
+        verdicts = [f"{counts[key]} {word}" for key, word in words.items() if counts[key]]
+        images = f"{counted(counts['images'], 'image')}: {counts['with defects']} with defects"
+        if counts["parts"]:
+            parts = f"{counted(counts['parts'], 'part')}: {', '.join(verdicts)}"
+            say(f"{', '.join([images, *faults])}; {parts}")
+        else:
+            say(", ".join([images, *faults, *verdicts]))
         if counts["not read"] or counts["not written"] or counts["undecided"]:
             raise typer.Exit(BAD_INPUT)
         if counts["reject"]:

@@ -7,6 +7,7 @@ import typer
 
 if TYPE_CHECKING:
     from xrayprep_detector import Detector
+    from xrayprep_detector.inspection.parts import Parts
 
 Device = Annotated[
     str, typer.Option(metavar="NAME", help="cpu, cuda, cuda:1 and so on; auto prefers CUDA.")
@@ -44,3 +45,29 @@ def loading(
     return Detector.load(
         weights, device=device, precision=precision, max_detections=max_detections, flips=flips
     )
+
+
+def gathering(
+    group_by: Annotated[
+        str | None,
+        typer.Option(
+            metavar="folder|REGEX|diconde",
+            help="Give one verdict for each part, named by its folder, a pattern's captures, or "
+            "its DICONDE component ID.",
+        ),
+    ] = None,
+    views: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="A part is undecided unless N different views come. Without --group-by, the "
+            "DICONDE component ID names it.",
+        ),
+    ] = None,
+) -> "Parts | None":
+    """Return how images are gathered into parts, or None if each stands alone."""
+    if group_by is None and views is None:
+        return None
+    from xrayprep_detector.inspection.parts import Parts
+
+    return Parts(group_by, views)

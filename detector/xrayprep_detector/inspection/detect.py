@@ -2,38 +2,52 @@
 
 from __future__ import annotations
 
-import functools
 import os
-from collections.abc import Collection, Generator
-from contextlib import closing, nullcontext
-
-import numpy as np
+from collections import Counter
+from collections.abc import Collection, Generator, Iterator, Sequence
+from contextlib import closing
+from datetime import UTC, datetime
+from typing import Any, overload
 
 from xrayprep.dataset import Dataset
 from xrayprep.errors import FileError
-from xrayprep.findings import Finding
 from xrayprep.formats import ReadOptions, Src
-from xrayprep.images import decode_image, encode_image
-from xrayprep.loading import sample_pixels
 from xrayprep.parallel import map_ordered
 from xrayprep.store import RunOptions, check_apart
 from xrayprep.text import StrPath
 from xrayprep_detector.backends.engine import Heatmap
 from xrayprep_detector.inference.detector import Detector
-from xrayprep_detector.inference.images import LoadedImage, load_image
-from xrayprep_detector.inference.results import DetectionList
-from xrayprep_detector.inspection.acceptance import Limits, Verdict
-from xrayprep_detector.inspection.checks import cap_doubts, checked
-from xrayprep_detector.inspection.inputs import InputFile, list_inputs, stream_inputs
-from xrayprep_detector.inspection.measuring import Scale, measured
-from xrayprep_detector.inspection.outcome import Outcome
-from xrayprep_detector.inspection.saving import To, kinds_to_write, open_saver
+from xrayprep_detector.inspection.acceptance import Limits
+from xrayprep_detector.inspection.inputs import InputFile, list_inputs, stream_inputs, with_pauses
+from xrayprep_detector.inspection.measuring import Scale
+from xrayprep_detector.inspection.outcome import Outcome, PartOutcome
+from xrayprep_detector.inspection.parts import Gatherer, OpenPart, Parts
+from xrayprep_detector.inspection.saving import To, kinds_to_write
+from xrayprep_detector.inspection.station import Arrival, Inspected, Station
 
 _MAX_DECODERS = 4
 """By default. They feed one network, and each holds an image in memory."""
 
 
+@overload
 def detect(
+    source: Src,
+    model: Detector | StrPath,
+    output: StrPath | None = None,
+    *,
+    parts: None = None,
+    **options: Any,
+) -> Generator[Outcome, None, None]: ...
+@overload
+def detect(
+    source: Src,
+    model: Detector | StrPath,
+    output: StrPath | None = None,
+    *,
+    parts: Parts | None,
+    **options: Any,
+) -> Generator[Outcome | PartOutcome, None, None]: ...
+def detect(  # type: ignore[misc]
     source: Src,
     model: Detector | StrPath,
     output: StrPath | None = None,
@@ -42,10 +56,11 @@ def detect(
     threshold: float | None = None,
     scale: Scale | None = None,
     limits: Limits | None = None,
+    parts: Parts | None = None,
     heatmap: Heatmap | None = None,
     read: ReadOptions | None = None,
     run: RunOptions | None = None,
-) -> Generator[Outcome, None, None]:
+) -> Generator[Outcome | PartOutcome, None, None]:
     """Yield an outcome for every image, while the next ones are decoded. A bad one stops nothing.
 
     Args:
@@ -53,109 +68,131 @@ def detect(
             answered in the order of their paths. Or an iterator of paths, which is drawn on from
             another thread once the model is warm; each is answered without waiting for the next.
         model: A detector, or a model's path.
-        output: A folder for the files that `to` names.
-        to: `pictures` (the default), `labelme`, `coco` or `csv`, or several of them.
+        output: A folder for the files that `to` names. With verdicts or a stream, it also gets
+            the record, and each answer is on the disk before it is yielded.
+        to: `pictures` (the default), `labelme`, `coco`, `csv` or `record`, or several of them.
         threshold: The lowest score to report; by default the model's own.
         scale: The pixel size, if it is not only to be read from DICOM files.
         limits: Give each image a verdict; with `Limits()`, any defect rejects it.
+        parts: Gather the images into parts, and yield a `PartOutcome` after each one's last view.
         heatmap: Lay a Grad-CAM map of this kind over each picture.
         read: How to read the source.
         run: Workers, progress, and whether files that are not ours may be replaced.
 
     Raises:
-        InputError: There is no image.
+        InputError: There is no image, or the record in `output` is damaged.
         OutputError: Names would collide, or files that are not ours be replaced.
         UsageError: Files were asked for without `output`, or a limit names an unknown class.
     """
     kinds = kinds_to_write(to, output, heatmap)
-    run, read, scale = run or RunOptions(), read or ReadOptions(), scale or Scale()
-    detector = model if isinstance(model, Detector) else Detector.load(model)
-    card, threshold = detector.card, detector.card.threshold_or_own(threshold)
-    if limits is not None:
-        limits.check_classes(card.classes)
+    run, read = run or RunOptions(), read or ReadOptions()
+    station = Station(model, threshold, scale, limits, parts, heatmap, read)
     if output is not None:
         check_apart(source, output)
 
     # 1. List the images, unless they arrive one by one.
+    files: Iterator[InputFile | None]
     if isinstance(source, str | os.PathLike | Dataset | Collection):
         listed = list_inputs(source, read)
         files = iter(listed)
     else:
         listed, files = None, stream_inputs(source, read)
+        files = with_pauses(files) if parts and parts.views else files
     # A model that cannot draw heat maps is to say so before anything is written or promised.
     if heatmap or not listed:
-        _warm_up(detector, heatmap)
+        station.warm_up()
 
-    # 2. Read, prepare and check each one, on other threads and a little ahead.
-    def load(file: InputFile) -> tuple[InputFile, LoadedImage | Finding]:
-        try:
-            sample = file.sample(read)
-            image = load_image(sample, card.preprocessing, read.encoding, training=card.training)
-            return file, checked(image, card)
-        except FileError as error:
-            return file, error.finding
+    def load(file: InputFile | None) -> Arrival | None:
+        return file and station.load(file)
 
     decoders = run.workers or min(run.runner.count, _MAX_DECODERS)
-    with (
-        nullcontext()
-        if output is None
-        else open_saver(output, kinds, card.classes, source, listed, read, run) as saver,
-        closing(map_ordered(load, files, workers=decoders, stream=True)) as images,
-    ):
-        for done, (file, image) in enumerate(images, 1):
-            # 3. Find, measure and judge its defects.
-            if isinstance(image, Finding):
-                outcome = _unread(file, image, limits)
-            else:
-                outcome = _inspected(file, image, detector, threshold, scale, limits)
-
-            # 4. Write its files, and only then answer.
-            if saver and isinstance(image, Finding):
-                outcome = saver.withdraw(file, outcome)
-            elif saver and isinstance(image, LoadedImage):
-                prepared = image.prepared
-                heat = heatmap and detector.heatmap(prepared, threshold=threshold, kind=heatmap)
-                outcome = saver.save(file, image, outcome, heat)
-            yield outcome
-            if run.progress and listed:
-                run.progress("detect", done, len(listed))
+    with station.writing(output, kinds, run, source, listed):
+        line = _Line(station, listed, read)
+        yield from line.resume()
+        # 2. Read, prepare and check each one, on other threads and a little ahead.
+        with closing(map_ordered(load, files, workers=decoders, stream=True)) as arrivals:
+            for done, arrival in enumerate(arrivals, 1):
+                yield from line.give_up_overdue()
+                # 3. Find, measure and judge its defects. 4. Write its files, and only then answer.
+                if arrival:
+                    yield from line.answer(station.inspect(arrival))
+                if run.progress and listed:
+                    run.progress("detect", done, len(listed))
+        yield from line.finish()
 
 
-def _inspected(
-    file: InputFile,
-    image: LoadedImage,
-    detector: Detector,
-    threshold: float,
-    scale: Scale,
-    limits: Limits | None,
-) -> Outcome:
-    [found] = detector.find_by_class([image.prepared])
-    spacing, verdict = scale.spacing(image.sample.header), None
-    detections = DetectionList(
-        (measured(each, spacing) for each in detector.describe(found, threshold)),
-        detector.card.classes,
-        functools.partial(sample_pixels, image.sample),
-    )
-    if limits is not None:
-        doubts = cap_doubts(detector, found, threshold, image.prepared.original)
-        verdict = limits.judge(detections, scaled=spacing is not None, doubts=doubts)
-        # What is found in a spoilt frame is no ground for scrapping a part either.
-        if image.doubts:
-            verdict = Verdict("undecided", (*image.doubts, *verdict.reasons))
-    findings = tuple(image.findings)
-    return Outcome(file.path, detections, None, spacing, verdict, findings=findings, sent=file.sent)
+class _Line:
+    """Gives each image's answer, and its part's when no further view is to come."""
 
+    def __init__(
+        self, station: Station, listed: Sequence[InputFile] | None, read: ReadOptions
+    ) -> None:
+        self._station, self._listed = station, bool(listed)
+        self._parts = station.parts or Parts()
+        self._gatherer = Gatherer(self._parts)
+        # A list shows where a part ends, so a view too many is seen before the verdict.
+        self._to_come = Counter(
+            self._listed_part(each, read) for each in (station.parts and listed) or ()
+        )
 
-def _unread(file: InputFile, fault: Finding, limits: Limits | None) -> Outcome:
-    verdict = None if limits is None else Verdict("undecided", (fault.message,))
-    return Outcome(file.path, None, fault.message, None, verdict, findings=(fault,), sent=file.sent)
+    def resume(self) -> Iterator[PartOutcome]:
+        """Take up the parts that a stopped station left open, or close those that cannot go on."""
+        saver, parts = self._station.saver, self._parts
+        for image in saver.recorder.waiting.values() if saver and saver.recorder else ():
+            self._gatherer.add(image)
+        goes_on = self._station.parts and not self._listed
+        for part in self._gatherer.waiting():
+            age = (datetime.now(UTC) - part.images[-1].time).total_seconds()
+            # Much later, its name may be another part's. A list brings all its views again.
+            if not (goes_on and age <= parts.wait):
+                part.doubts.append("the station was stopped before it had a verdict")
+            if part.doubts or self._gatherer.is_complete(part):
+                answer = self._close(part)
+                yield from [answer] if goes_on else []
 
+    def answer(self, view: Inspected) -> list[Outcome | PartOutcome]:
+        """Record an image, with its part if that is now complete, and return their answers."""
+        station, name = self._station, view.outcome.part
+        closed: list[PartOutcome] = []
+        with station.answering() as lines:
+            own = (name or view.arrival.file.name) if station.parts else None
+            outcome, entry = station.enter(view, own, lines)
+            if own is not None:
+                part = self._gatherer.add(entry) if name else self._alone(OpenPart(own, [entry]))
+                if not name or self._is_last(part):
+                    part = self._gatherer.take(part) if name else part
+                    closed.append(station.close_part(part, lines, by_path=self._parts.by_name))
+        return [station.with_table_faults(outcome), *closed]
 
-def _warm_up(detector: Detector, heatmap: Heatmap | None) -> None:
-    """Pay for imports and compiling now, so that the first part takes no longer than the rest."""
-    width, height = detector.card.preprocessing.canvas
-    noise = np.random.default_rng(0).integers(4096, size=(height, width), dtype=np.uint16)
-    pixels = decode_image(encode_image(noise, ".tif"), "noise", grey=True).pixels
-    detector.detect(pixels)
-    if heatmap:
-        detector.heatmap(detector.prepare(pixels), kind=heatmap)
+    def give_up_overdue(self) -> Iterator[PartOutcome]:
+        """Close the parts of a stream whose next view has not come in time."""
+        while not self._listed and (part := self._gatherer.overdue()):
+            yield self._close(part)
+
+    def finish(self) -> Iterator[PartOutcome]:
+        """Close every open part, at the end of the input."""
+        return map(self._close, self._gatherer.waiting())
+
+    def _close(self, part: OpenPart) -> PartOutcome:
+        with self._station.answering() as lines:
+            taken = self._gatherer.take(part)
+            return self._station.close_part(taken, lines, by_path=self._parts.by_name)
+
+    def _alone(self, part: OpenPart) -> OpenPart:
+        """Return the part of an image that names none, which may be another part's view."""
+        if self._parts.group_by != "none" and self._parts.views != 1:
+            part.doubts.append(self._parts.why_nameless())
+        return part
+
+    def _is_last(self, part: OpenPart) -> bool:
+        if not self._listed:
+            return self._gatherer.is_complete(part)
+        self._to_come[part.name] -= 1
+        return self._to_come[part.name] == 0
+
+    def _listed_part(self, file: InputFile, read: ReadOptions) -> str | None:
+        try:
+            component = None if self._parts.by_name else file.sample(read).header.component
+        except FileError:
+            return None
+        return self._parts.name_of(file.name, component)

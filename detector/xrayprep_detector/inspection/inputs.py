@@ -5,6 +5,9 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
+import queue
+import re
+import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -15,10 +18,13 @@ from xrayprep.dataset import MANIFEST_NAME, Dataset, Provenance, Sample
 from xrayprep.errors import FileError, InputError
 from xrayprep.findings import Finding, finding
 from xrayprep.formats import Listing, ReadOptions, Src, absolute, fold, in_split, list_source
-from xrayprep.loading import Lineage, inspect
-from xrayprep.text import StrPath
+from xrayprep.images import read_bytes
+from xrayprep.loading import Lineage, inspect, sample_bytes
+from xrayprep.text import StrPath, printable
 
 _UNREAD = ("image-missing", "image-ambiguous", "image-unreadable", "label-malformed")
+_UNDECODED = re.compile("[\0\ud800-\udfff]")
+_PAUSE_SECONDS = 0.25
 
 
 class InputFile(msgspec.Struct, frozen=True):
@@ -30,6 +36,9 @@ class InputFile(msgspec.Struct, frozen=True):
         known: Its sample if a label file gave one, or what is already known to be wrong with it.
         sent: Its path as a stream spelt it.
         provenance: What a manifest says of it, which its pre-label must keep.
+        data: Its bytes, if they are already in hand.
+        stamp: In a watched folder, its size and time of change when they were read.
+        uploaded: It is no file on this machine, and `path` is only a name.
     """
 
     path: Path
@@ -37,15 +46,26 @@ class InputFile(msgspec.Struct, frozen=True):
     known: Sample | Finding | None = None
     sent: str | None = None
     provenance: tuple[Provenance, ...] = ()
+    data: bytes | None = None
+    stamp: tuple[int, int] | None = None
+    uploaded: bool = False
 
-    def sample(self, read: ReadOptions) -> Sample:
-        """Return its sample, or raise `FileError`."""
+    def contents(self, read: ReadOptions) -> bytes:
+        """Return its image's bytes, or raise `FileError`."""
+        if self.data is not None:
+            return self.data
+        if isinstance(self.known, Finding):
+            raise FileError(self.known)
+        return sample_bytes(self.known, read.encoding) if self.known else read_bytes(self.path)
+
+    def sample(self, read: ReadOptions, data: bytes | None = None) -> Sample:
+        """Return its sample, from `data` if that is given, or raise `FileError`."""
         if isinstance(self.known, Finding):
             raise FileError(self.known)
         return self.known or Sample(
             name=self.name,
             path=self.path,
-            header=read.header(self.path),
+            header=read.header(self.path, data),
             page=read.page,
             provenance=self.provenance,
         )
@@ -89,11 +109,50 @@ def stream_inputs(paths: Iterable[StrPath], read: ReadOptions) -> Iterator[Input
     """
     root, sent = absolute(read.images or "."), None
     for given in paths:
-        sent, path = os.fspath(given), absolute(given)
+        sent = os.fspath(given)
+        if _UNDECODED.search(sent):
+            yield _undecoded(sent)
+            continue
+        path = absolute(given)
         for file in _files_of(path, root, read):
             yield replace(file, sent=sent) if file.path == path else file
     if sent is None:
         raise InputError("no paths were given")
+
+
+def _undecoded(line: str) -> InputFile:
+    """Return the fault of a line that is no path. Nothing is opened for it."""
+    shown = printable(line)
+    cause = "it holds NUL, as UTF-16 does" if "\0" in line else "it is not UTF-8"
+    fix = "Send the paths as UTF-8, one on each line; if they end with NUL, pass -0."
+    fault = Finding("name-unusable", "error", shown, f"this line is no path: {cause}", fix)
+    return InputFile(Path(shown), "undecoded", fault, sent=shown)
+
+
+def with_pauses(files: Iterator[InputFile]) -> Iterator[InputFile | None]:
+    """Yield the files, and None now and then while none comes, so that a caller can keep time."""
+    handed: queue.SimpleQueue[InputFile | BaseException | None] = queue.SimpleQueue()
+
+    def draw() -> None:
+        try:
+            handed.put(next(files, None))
+        except BaseException as error:
+            handed.put(error)
+
+    while True:
+        # A daemon, since nothing can interrupt its wait for a path that never comes.
+        threading.Thread(target=draw, name="xrayprep-input", daemon=True).start()
+        while True:
+            try:
+                file = handed.get(timeout=_PAUSE_SECONDS)
+                break
+            except queue.Empty:
+                yield None
+        if isinstance(file, BaseException):
+            raise file
+        if file is None:
+            return
+        yield file
 
 
 def _files_of(path: Path, root: Path, read: ReadOptions) -> list[InputFile]:

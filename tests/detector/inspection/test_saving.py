@@ -162,7 +162,7 @@ def test_each_split_has_its_own_coco_results(spot, tmp_path, source):
         assert coco_ap(labels, f"out/instances_{split}.results.json") == pytest.approx(1)
 
 
-def test_batches_add_up_with_one_answer_per_image(spot, images, tmp_path):
+def test_batches_add_up(spot, images, tmp_path):
     flags = "-o", "out", "--to", "coco", "--to", "csv"
     spot("detect", "-", *flags, stdin="in/a.png\nin/sound.png\nin/sub/a.png")
     spotted(images / "a.png", PORE)
@@ -178,7 +178,8 @@ def test_batches_add_up_with_one_answer_per_image(spot, images, tmp_path):
     assert found == [(f"../in/{name}", label) for name, label in expected]
     assert list(listed.imgs) == [1, 3, 4]
     table = [(row["path"], row["label"]) for row in rows("out/detections.csv")]
-    expected.insert(1, ("sound.png", ""))
+    first = [("a.png", "pore"), ("a.png", "crack"), ("sound.png", ""), ("sub/a.png", "crack")]
+    expected = [*first, ("new.png", "crack"), ("a.png", "pore"), ("sound.png", "")]
     assert table == [(str(images / name), label) for name, label in expected]
 
     (tmp_path / "out/detections.csv").write_text("a person's notes")

@@ -17,8 +17,7 @@ from xrayprep import RunOptions
 from xrayprep.dataset.manifest import MANIFEST_NAME, read_manifest
 from xrayprep_cli import piping
 from xrayprep_detector import detect
-from xrayprep_detector.inspection import detect as detecting
-from xrayprep_detector.inspection import saving
+from xrayprep_detector.inspection import saving, station, tables
 
 spot = spots.spot
 
@@ -79,7 +78,7 @@ def test_every_piped_path_is_answered_in_its_turn(spot, tmp_path):
     (tmp_path / "empty").mkdir()
     (tmp_path / "notes.doc").write_text("no image")
     paths = ["z.png", "gone.png", "empty", "notes.doc", "z.png", "z.json", "lot"]
-    result = spot("detect", "-", stdin="\0".join(paths))
+    result = spot("detect", "-", "-0", stdin="\0".join(paths))
     assert [line["path"] for line in lines(result)] == [*paths[:5], "z.png", "lot/a\nb.png"]
     assert ["error" in line for line in lines(result)] == [0, 1, 1, 1, 0, 0, 0]
     assert result.code == 2
@@ -119,7 +118,7 @@ def test_an_iterator_may_wait_for_each_answer(tmp_path, workers):
 @pytest.mark.parametrize("given", [list, iter])
 def test_the_next_image_is_decoded_during_inference(tmp_path, monkeypatch, given):
     paths = [spotted(tmp_path / name, PORE) for name in ("a.png", "b.png")]
-    detector, decoded, read, waits = spotter(), threading.Event(), detecting.load_image, []
+    detector, decoded, read, waits = spotter(), threading.Event(), station.load_image, []
 
     def reading(sample, *rest, **keys):
         seen = read(sample, *rest, **keys)
@@ -131,8 +130,8 @@ def test_the_next_image_is_decoded_during_inference(tmp_path, monkeypatch, given
         waits.append(decoded.wait(PATIENCE))
         return run(images)
 
-    monkeypatch.setattr(detecting, "load_image", reading)
-    monkeypatch.setattr(detecting, "_warm_up", lambda *_: None)
+    monkeypatch.setattr(station, "load_image", reading)
+    monkeypatch.setattr(station.Station, "warm_up", lambda *_: None)
     detector.engine.run = running
     assert len(list(detect(given(paths), detector, run=RunOptions(1)))) == 2
     assert waits == [True, True]
@@ -163,15 +162,14 @@ def test_a_failing_source_raises_after_the_answers_before_it(tmp_path):
         next(outcomes)
 
 
-def test_a_refused_file_spoils_only_its_own_image(spot, tmp_path):
+def test_a_stream_replaces_no_file(spot, tmp_path):
     for name in ("in/a.png", "in/a.bmp", "in/b.png", "in/c.png", "out/d.bmp", "out/d.png"):
         spotted(tmp_path / name, PORE)
     (tmp_path / "out/b.png").write_text("someone's")
     paths = "in/a.png\nin/a.bmp\nin/b.png\nin/c.png\n"
     result = spot("detect", "-", "--images", "in", "-o", "out", stdin=paths)
-    faults = [[each["code"] for each in line.get("findings", ())] for line in lines(result)]
-    assert faults == [[], ["name-collision"], ["would-overwrite"], []]
-    assert result.code == 2 and all(line["detections"] for line in lines(result))
+    pictures = [line["picture"] for line in lines(result)]
+    assert pictures == ["out/a.png", "out/a.png", "out/b~3.png", "out/c.png"] and result.code == 0
     assert (tmp_path / "out/b.png").read_text() == "someone's"
 
     before = contents(tmp_path / "out")["d.png"]
@@ -180,23 +178,10 @@ def test_a_refused_file_spoils_only_its_own_image(spot, tmp_path):
     assert contents(tmp_path / "out")["d.png"] == before
 
 
-def test_a_file_is_checked_anew_each_time_its_image_comes(tmp_path):
-    path = spotted(tmp_path / "in/a.png", PORE)
-    outcomes = detect(iter([path] * 5), spotter(), tmp_path / "out")
-    next(outcomes)
-    next(outcomes).picture.unlink()
-    assert next(outcomes).picture.exists()
-    (picture := next(outcomes).picture).write_text("notes")
-    assert next(outcomes).picture is None and picture.read_text() == "notes"
-    outcomes.close()
-
-
 @pytest.mark.parametrize("spreadsheet", ["saves", "locks"])
 def test_a_table_in_a_spreadsheet_does_not_stop_the_line(tmp_path, monkeypatch, spreadsheet):
-    def locked(source, target, replace=os.replace):
-        if Path(target) == table:
-            raise PermissionError(13, "Permission denied")
-        replace(source, target)
+    def locked(*_):
+        raise PermissionError(13, "Permission denied")
 
     monkeypatch.setattr(saving, "_TABLE_SHARE", float("inf"))
     paths = [spotted(tmp_path / f"in/{name}.png", PORE) for name in "abc"]
@@ -207,7 +192,7 @@ def test_a_table_in_a_spreadsheet_does_not_stop_the_line(tmp_path, monkeypatch, 
         if spreadsheet == "saves":
             table.write_text("notes")
         else:
-            patch.setattr(os, "replace", locked)
+            patch.setattr(tables, "open", locked, raising=False)
         before, second = table.read_bytes(), next(outcomes)
     assert second.detections and [each.severity for each in second.findings] == ["warning"]
     assert table.read_bytes() == before
