@@ -91,6 +91,9 @@ RULES: dict[str, Rule] = {
     "predictions-suspect": Rule(
         "warning", "Check that they are for these images, with the same ids and order of classes."
     ),
+    "table-malformed": Rule(
+        "error", "Mend the line that the message names, or name the columns with --columns."
+    ),
     "not-kept": Rule("warning", "Choose another format if this matters."),
 }
 

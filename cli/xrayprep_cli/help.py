@@ -27,8 +27,10 @@ _ONTO = Panel(
 )
 _NETWORK = Panel("Model", "--model --image-size --tile")
 _WEIGHTS = Panel("First weights", "--pretrained --pretrained-name --pretrained-file --weights")
-_TRAINING = Panel(
-    "Training", "--epochs --time --resume --simulate --batch --recipe --learning-rate"
+_TRAINING = Panel("Training", "--epochs --time --resume --batch --recipe --learning-rate")
+_PLANTING = Panel(
+    "Planted defects",
+    "--simulate --plant --kind --defect-size --contrast --pixel-size --negative --false-calls",
 )
 _SCORING = Panel("Scoring", "--weights --predictions --split --group-by --iou --target-recall")
 _DETECTION = Panel("Detection", "--threshold --max-detections --flips")
@@ -62,7 +64,10 @@ PAGES: dict[str, tuple[str, tuple[Panel, ...]]] = {
     "stats": ("dataset/ --html report.html", (_CHECKS,)),
     "draw": ("dataset/ -o drawn/", ()),
     "simulate": ("-o raw/ --count 20 --size 512", (_WHEELS, _ONTO)),
-    "train": ("dataset/ -o run/ --time 15m --pretrained", (_TRAINING, _NETWORK, _WEIGHTS, _CHECKS)),
+    "train": (
+        "dataset/ -o run/ --time 15m --pretrained",
+        (_TRAINING, _PLANTING, _NETWORK, _WEIGHTS, _CHECKS),
+    ),
     "evaluate": ("dataset/ --weights run/best.safetensors -o scores/", (_SCORING, _DETECTION)),
     "detect": ("new/ --weights run/best.safetensors -o marked/", (_DETECTION, _SIZES, _VERDICT)),
     "export": ("--weights run/best.safetensors -o wheel.onnx", (_DETECTION,)),
