@@ -108,6 +108,22 @@ class Source(msgspec.Struct, frozen=True, gc=False):
     digest: str = ""
 
 
+class Reviewed(msgspec.Struct, frozen=True, gc=False):
+    """What an image of `review`'s copy stands for, as its label file states it.
+
+    Attributes:
+        name: Its name in the source that was reviewed.
+        split: Its split there.
+        image: The hash of its file there.
+        labels: The hash of its labels there.
+    """
+
+    name: str
+    split: Literal["train", "val", "test"] | None
+    image: str
+    labels: str
+
+
 class Sample(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """One image and what is known of it.
 
@@ -127,6 +143,7 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         provenance: Why it is no real, checked exposure, sorted; empty if it is one.
         digest: The hash of its file as xrayprep wrote it, if it did.
         image_id: Its id in the COCO file that it was read from.
+        reviewed: What it stands for, if it was read from the copy that `review` made.
         extra: Keys of the format it came from that xrayprep only carries along.
     """
 
@@ -145,6 +162,7 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     provenance: tuple[Provenance, ...] = ()
     digest: str | None = None
     image_id: int | str | None = None
+    reviewed: Reviewed | None = None
     extra: dict[str, Any] | None = None
 
     @property

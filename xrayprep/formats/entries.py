@@ -14,7 +14,7 @@ from typing import Any
 
 import msgspec
 
-from xrayprep.dataset.model import Annotation
+from xrayprep.dataset.model import Annotation, Reviewed
 from xrayprep.dataset.shapes import ShapeError
 from xrayprep.errors import FileError
 from xrayprep.findings import finding
@@ -46,6 +46,7 @@ class Entry(msgspec.Struct, kw_only=True, gc=False):
         split: Its split, if the format states it.
         origin: Its original, part and provenance, as far as the label file states them.
         image_id: Its id in a COCO file.
+        reviewed: What it stands for, in the copy that `review` made.
         extra: Keys to carry along.
     """
 
@@ -62,6 +63,7 @@ class Entry(msgspec.Struct, kw_only=True, gc=False):
     split: str | None = None
     origin: Origin = Origin()
     image_id: int | str | None = None
+    reviewed: Reviewed | None = None
     extra: dict[str, Any] | None = None
 
 

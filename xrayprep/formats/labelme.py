@@ -21,8 +21,17 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from xrayprep.dataset.manifest import MANIFEST_NAME
-from xrayprep.dataset.model import LINE_WIDTH, Annotation, Dataset, Kind, Provenance, Sample, Shape
+from xrayprep.dataset.manifest import MANIFEST_NAME, stays_inside
+from xrayprep.dataset.model import (
+    LINE_WIDTH,
+    Annotation,
+    Dataset,
+    Kind,
+    Provenance,
+    Reviewed,
+    Sample,
+    Shape,
+)
 from xrayprep.dataset.regions import outlines, polygons_of, ring_of
 from xrayprep.dataset.shapes import ShapeError, annotate, box_differs, make_shape
 from xrayprep.errors import FileError
@@ -31,8 +40,15 @@ from xrayprep.formats.entries import Entry, LoadContext
 from xrayprep.formats.origin import ORIGIN_KEY, Origin, origin_matters, origin_of
 from xrayprep.formats.paths import fold
 from xrayprep.formats.registry import Format, Placed, defects_not_kept, in_split
+from xrayprep.images.header import split_suffix
 from xrayprep.images.reader import read_header
 from xrayprep.text import check_nesting, malformed, parse_json, read_text
+
+REVIEW_KEY = "xrayprep-review"
+"""The key under which a file of `review`'s copy says what it stands for."""
+
+SUSPECT_FLAG = "suspect: "
+"""Starts the flags that show there what to look at. They are no part of the labels."""
 
 _WRITTEN_VERSION = "5.4.1"
 """The first LabelMe that has masks. Readers only display it."""
@@ -61,6 +77,7 @@ class _File(msgspec.Struct, rename="camel"):
     image_width: int | None = None
     image_height: int | None = None
     xrayprep: Origin = Origin()
+    reviewed: Reviewed | None = msgspec.field(default=None, name=REVIEW_KEY)
 
 
 class _Shape(msgspec.Struct, gc=False):
@@ -133,6 +150,8 @@ def _entry(content: dict[str, Any], path: Path, context: LoadContext) -> Entry:
     except msgspec.ValidationError as error:
         raise malformed(path, f"it is not valid LabelMe: {error}") from error
     flags = file.flags or {}
+    if file.reviewed:
+        flags = {text: on for text, on in flags.items() if not text.startswith(SUSPECT_FLAG)}
     provenance = tuple(word for word in _PROVENANCE if flags.pop(word, None))
     stated = (file.image_path or "").replace("\\", "/")
     width, height = file.image_width or 0, file.image_height or 0
@@ -143,8 +162,13 @@ def _entry(content: dict[str, Any], path: Path, context: LoadContext) -> Entry:
         size=(width, height) if width > 0 and height > 0 else None,
         has_embedded=bool(file.image_data),
         origin=Origin(file.xrayprep.source, file.xrayprep.group, provenance),
-        extra=_extras(content | {"flags": flags, ORIGIN_KEY: None}, _FILE_KEYS),
+        extra=_extras(content | {"flags": flags, ORIGIN_KEY: None, REVIEW_KEY: None}, _FILE_KEYS),
     )
+    if reviewed := file.reviewed:
+        entry.reviewed, entry.split = reviewed, reviewed.split
+        entry.name = split_suffix(reviewed.name)[0] + split_suffix(stated)[1]
+        if not stays_inside(entry.name):
+            raise malformed(path, f"its name {reviewed.name!r} leads out of its folder")
     groups: dict[tuple[str, int | str] | int, list[tuple[int, _Shape, Shape]]] = defaultdict(list)
     for index, raw in enumerate(file.shapes):
         try:

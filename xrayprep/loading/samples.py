@@ -60,6 +60,7 @@ def labelled_sample(
         source=Source(origin.source) if origin.source else None,
         provenance=tuple(sorted(set(origin.provenance))),
         image_id=entry.image_id,
+        reviewed=entry.reviewed,
         extra=entry.extra,
     )
     if entry.size and entry.size != (sample.width, sample.height):
