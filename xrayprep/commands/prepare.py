@@ -83,7 +83,8 @@ def prepare(
 ) -> Prepared:
     """Add a source to a dataset: split, enhance, augment `train`, write, validate and report.
 
-    An image that has a split, in the output or in the source, keeps it.
+    An image that has a split, in the output or in the source, keeps it. If the source is the
+    copy that `review` made, its corrections replace the labels of the images that the output has.
 
     Args:
         source: What to read.
@@ -144,7 +145,9 @@ def prepare(
         write_fingerprints(folder, ties.fingerprints)
 
         # 6. Check and report.
-        validation = validate_batch(batch, division, plan.dataset, enhanced, rules)
+        corrected = (each.samples[0] for each in batch.others if each.new)
+        checked = replace(plan.dataset, samples=(*plan.dataset.samples, *corrected))
+        validation = validate_batch(batch, division, checked, enhanced, rules)
         stats = count(result.dataset)
         tasks = [task for task in plan.tasks if task.record is None]
         page = report_prepared(plan.dataset, tasks, result, stats, validation, seed=seed, run=run)
@@ -187,12 +190,11 @@ def _product(chosen: Enhancer | None, layout: Format, sample: Sample) -> Product
 
 def _enhanceable(dataset: Dataset, product: Callable[[Sample], Product]) -> Dataset:
     """Return a dataset with a fault in place of each image that has another recipe already."""
-    outcomes = list(map(guarded(product), dataset.samples))
-    faults = [each for each in outcomes if isinstance(each, Finding)]
-    good = (
-        s for s, each in zip(dataset.samples, outcomes, strict=True) if isinstance(each, Product)
-    )
-    return replace(dataset, samples=tuple(good), findings=(*dataset.findings, *faults))
+    # Of `review`'s copy only the labels are needed, whatever recipe the dataset has by now.
+    outcomes = {s.path: guarded(product)(s) for s in dataset.samples if not s.reviewed}
+    faults = {path: each for path, each in outcomes.items() if isinstance(each, Finding)}
+    good = tuple(each for each in dataset.samples if each.path not in faults)
+    return replace(dataset, samples=good, findings=(*dataset.findings, *faults.values()))
 
 
 def _with_originals(

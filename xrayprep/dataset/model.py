@@ -9,7 +9,7 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NewType, overload
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NewType, overload
 
 import msgspec
 
@@ -119,7 +119,7 @@ class Reviewed(msgspec.Struct, frozen=True, gc=False):
     """
 
     name: str
-    split: Literal["train", "val", "test"] | None
+    split: Annotated[str, msgspec.Meta(pattern=r"^(train|val|test)\Z")] | None
     image: str
     labels: str
 

@@ -1,3 +1,4 @@
+from .folds import make_folds as make_folds
 from .parts import find_parts as find_parts
 from .parts import is_part as is_part
 from .parts import part_key as part_key

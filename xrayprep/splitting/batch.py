@@ -16,11 +16,13 @@ from xrayprep.findings import Finding, finding
 from xrayprep.formats.paths import take_split
 from xrayprep.formats.registry import Format
 from xrayprep.loading.pixels import sample_bytes
+from xrayprep.splitting.corrections import keep_corrections, take_corrections
 from xrayprep.splitting.parts import testable
 from xrayprep.splitting.survey import survey
 from xrayprep.splitting.ties import History
 from xrayprep.store.contents import Stored, is_gone, read_fingerprints, recognise
 from xrayprep.store.folder import OutputFolder
+from xrayprep.store.plan import Correction
 from xrayprep.store.run_options import RunOptions
 
 
@@ -46,6 +48,7 @@ class Batch:
         new: The images that need a split.
         history: Those that keep theirs.
         options: With the folder's `group_by`, if none was given.
+        corrections: For the source's images whose labels are from a review, by their paths.
     """
 
     source: Dataset
@@ -56,6 +59,7 @@ class Batch:
     new: Dataset
     history: History
     options: SplitOptions
+    corrections: dict[Path, Correction]
 
     @property
     def earlier(self) -> list[Sample]:
@@ -64,7 +68,9 @@ class Batch:
 
     def with_other_recipe(self, recipe: dict[str, Any] | None = None) -> list[Stored]:
         """Return the earlier images that have not this recipe, or by default the source's."""
-        recipe = recipe or next((each.header.recipe for each in self.source.samples), None)
+        if not (recipe or self.source.samples):  # It brings nothing but corrections.
+            return []
+        recipe = recipe or self.source.samples[0].header.recipe
         return [each for each in self.others if each.record.recipe != recipe]
 
 
@@ -79,13 +85,15 @@ def match_batch(
     """Find which of a source's images the folder has, and which of the folder's are to stay.
 
     Raises:
-        OutputError: Without `run.force`, the folder holds images that would be lost.
+        OutputError: Without `run.force`, the folder holds images or corrections that would be lost.
     """
     group_by = options.group_by or folder.head.group_by
+    source, stored = take_corrections(source, stored, folder, force=run.force)
     digests = _digests(source, run) if stored else {}
     known = recognise(source, digests, stored)
     known |= _exported_again(source, stored, known, run)
     source, known = _without_unchecked(source, known)
+    source, corrections = keep_corrections(source, known, folder, force=run.force)
     others = _staying(source, stored, known, digests, layout, run, prune=options.prune)
     findings = (*_findings(source, others, digests), *_deleted(stored, known))
     source = replace(source, findings=findings)
@@ -119,7 +127,7 @@ def match_batch(
         history = History([*again, *rest], fingerprints, placed, successors)
     options = SplitOptions(group_by, options.resplit, options.prune)
     waiting = replace(source, samples=tuple(new))
-    return Batch(source, folder, layout, known, others, waiting, history, options)
+    return Batch(source, folder, layout, known, others, waiting, history, options, corrections)
 
 
 def _findings(

@@ -38,16 +38,21 @@ def plan_growth(batch: Batch, division: Division, product: Callable[[Sample], Pr
     if strays and not resplit:
         note = f"the source has {counted(strays, 'image')} in another split; the dataset's hold"
         division.report.hints.append(note)
+    if held := len(batch.corrections.keys() & batch.known.keys()):
+        division.report.hints.append(f"the corrected labels of {counted(held, 'image')} are kept")
     others = [each for each in batch.others if each.file in places]
     named = [*_named(own, batch.known, others), *(each.samples[0] for each in others)]
     samples = [
         replace(each, split=places[each.path].split, group=places[each.path].group)
         for each in (pooled(named) if resplit else named)
     ]
-    tasks = [Task(sample, [product(sample)]) for sample in samples[: len(own)]]
+    tasks = [
+        Task(sample, [product(sample)], correction=batch.corrections.get(sample.path))
+        for sample in samples[: len(own)]
+    ]
     kept, anew = [], resplit or _labels_outdated(batch)
     for old, now in zip(others, samples[len(own) :], strict=True):
-        if anew:
+        if anew or old.new:
             tasks += _moves(old, now, layout, folder)
         else:
             kept += [as_placed(each, layout, folder) for each in old.samples]
@@ -58,7 +63,7 @@ def plan_growth(batch: Batch, division: Division, product: Callable[[Sample], Pr
         tasks,
         kept=kept,
         head=Head(FORMAT_VERSION, group_by=batch.options.group_by, placed=division.placed),
-        from_output=len(tasks) > len(own),
+        from_output=len(tasks) > len(own) or bool(held),
         decoded=not batch.known,
     )
 
@@ -72,7 +77,8 @@ def _labels_outdated(batch: Batch) -> bool:
         return False
     from xrayprep.formats.yolo.write_yolo import has_outlines
 
-    return has_outlines(batch.source.samples) and not has_outlines(batch.earlier)
+    corrected = any(each.new for each in batch.others)
+    return corrected or (has_outlines(batch.source.samples) and not has_outlines(batch.earlier))
 
 
 def _classes(batch: Batch) -> tuple[str, ...]:
@@ -93,7 +99,10 @@ def _moves(old: Stored, now: Sample, layout: Format | None, folder: OutputFolder
     ]
     return [
         Task(
-            before, [unchanged(after, layout)], folder.records[input_name(before.path, folder.root)]
+            before,
+            [unchanged(after, layout)],
+            folder.records[input_name(before.path, folder.root)],
+            old.new,
         )
         for before, after in pairs
     ]

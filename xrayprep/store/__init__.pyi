@@ -10,5 +10,7 @@ from .names import OutputNames as OutputNames
 from .plan import unchanged as unchanged
 from .plan import unlabelled_findings as unlabelled_findings
 from .plan import with_suffix as with_suffix
+from .review_copy import check_unsaved as check_unsaved
+from .review_copy import write_review_copy as write_review_copy
 from .run_options import RunOptions as RunOptions
 from .writing import check_apart as check_apart

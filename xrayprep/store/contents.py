@@ -20,7 +20,8 @@ from xrayprep.formats.read_options import ReadOptions
 from xrayprep.loading.source import inspect
 from xrayprep.store.files import write_atomically
 from xrayprep.store.folder import OutputFolder
-from xrayprep.store.making import input_name
+from xrayprep.store.making import CORRECTED, input_name
+from xrayprep.store.plan import Correction
 
 _FINGERPRINTS_NAME = ".xrayprep-fingerprints"
 
@@ -35,12 +36,20 @@ class Stored:
         record: That image's record.
         samples: That image with its labels, then the copies made of it. Empty if it has no
             split, or cannot be read with its labels.
+        new: The correction that this run has made to `samples`, and has yet to write.
     """
 
     input: Path
     file: Path
     record: Record
     samples: list[Sample]
+    new: Correction | None = None
+
+    @property
+    def correction(self) -> Correction | None:
+        """The correction that an earlier run recorded."""
+        recorded = (self.record.steps or {}).get(CORRECTED)
+        return msgspec.convert(recorded, Correction) if recorded else None
 
 
 def read_stored(folder: OutputFolder) -> list[Stored]:
@@ -106,6 +115,7 @@ def recognise(
     for same in (
         lambda sample, old: sample.path == old.input,
         lambda sample, old: sample.path.stem == old.input.stem,
+        lambda sample, old: bool(old.correction) and _stem(sample.name) == _stem(old.record.path),
         renamed,
     ):
         for sample in dataset.samples:

@@ -100,7 +100,7 @@ def write_sealed(
 ) -> None:
     """Write a file that holds `BLANK_SEAL`, which later shows that it is ours and unedited."""
     check_sealed(path, inputs=inputs, force=force)
-    write_atomically(path, _sealed(data))
+    write_atomically(path, sealed(data))
 
 
 def remove_sealed(path: Path) -> None:
@@ -113,8 +113,9 @@ def remove_sealed(path: Path) -> None:
 def is_intact(data: bytes) -> bool:
     """Return whether a file holds a seal, and is unchanged since it was sealed."""
     seal = _SEAL.search(data)
-    return seal is not None and _sealed(data.replace(seal[0], BLANK_SEAL.encode(), 1)) == data
+    return seal is not None and sealed(data.replace(seal[0], BLANK_SEAL.encode(), 1)) == data
 
 
-def _sealed(data: bytes) -> bytes:
+def sealed(data: bytes) -> bytes:
+    """Return a file with its own hash in place of `BLANK_SEAL`."""
     return data.replace(BLANK_SEAL.encode(), f"xrayprep-seal:{digest_of(data)}".encode(), 1)

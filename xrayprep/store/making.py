@@ -25,6 +25,9 @@ from xrayprep.store.folder import OutputFolder
 from xrayprep.store.plan import Product, Task
 from xrayprep.store.staging import Staged, Staging
 
+CORRECTED = "corrected"
+"""The key of a record's `steps` that holds its `Correction`."""
+
 
 class Context(NamedTuple):
     """What all the tasks of a plan share.
@@ -108,12 +111,15 @@ def make(context: Context, task: Task) -> Made:
             group=placed.sample.group,
             provenance=placed.sample.provenance,
             labels=_labels(product, context),
-            label_digest=_label_digest(placed.sample) if product.role == "image" else "",
+            label_digest=label_digest(placed.sample) if product.role == "image" else "",
             recipe=placed.sample.header.recipe,
             steps=steps or None,
         )
         if task.record:
             record = _inherited(record, task.record, copied=product.copied)
+        if task.correction:
+            steps = (record.steps or {}) | {CORRECTED: msgspec.to_builtins(task.correction)}
+            record = replace(record, steps=steps, label_digest=label_digest(placed.sample))
         staged = staging.kept(record)
         made.fresh.append(staged is None or staged.file is not None)
         if staged is None:
@@ -158,11 +164,14 @@ def _labels(product: Product, context: Context) -> Literal["written", "unusable"
     return "unusable" if sample.doubtful else None
 
 
-def _label_digest(sample: Sample) -> str:
-    labels = [
+def label_digest(sample: Sample) -> str:
+    """Return a hash of all that a person says of an image by labelling it."""
+    labels: list[object] = [
         (ascii(each.label), each.box, each.crowd, [(s.points, s.mask) for s in each.shapes])
-        for each in sample.defects
+        for each in (*sample.defects, *sample.reserved)
     ]
+    labels += [at for at, each in enumerate(sample.defects) if each.difficult]
+    labels += {"model-labelled"} & {*sample.provenance}
     data = msgspec.msgpack.encode(labels, enc_hook=lambda array: array.tobytes())
     return digest_of(data)
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from xrayprep.dataset.manifest import Head, Record, Role
@@ -63,6 +64,20 @@ class Product:
     role: Role = "image"
 
 
+class Correction(msgspec.Struct, frozen=True):
+    """Where an image's labels came from, if from `review`'s copy and not from its input.
+
+    Attributes:
+        file: The label file of the copy, relative to the manifest.
+        reviewed: The hash of the labels that were reviewed.
+        replaces: The hash of the labels that its input has.
+    """
+
+    file: str
+    reviewed: str
+    replaces: str
+
+
 @dataclass(frozen=True)
 class Task:
     """An input and all that is made from its one decode.
@@ -71,11 +86,13 @@ class Task:
         sample: The input.
         products: What is made of it.
         record: Its record, if it lies in the output itself and only moves.
+        correction: To be recorded with its labels.
     """
 
     sample: Sample
     products: list[Product]
     record: Record | None = None
+    correction: Correction | None = None
 
 
 @dataclass
@@ -245,7 +262,7 @@ def splits_apart(plan: Plan) -> list[Task]:
         placed = placed._replace(label=product.placed.label and placed.label)
         return dataclasses.replace(product, placed=placed) if product.role == "image" else product
 
-    return [Task(t.sample, [apart(each) for each in t.products], t.record) for t in plan.tasks]
+    return [dataclasses.replace(t, products=list(map(apart, t.products))) for t in plan.tasks]
 
 
 def check_names(tasks: Sequence[Task]) -> None:
