@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 import shapely
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from xrayprep.dataset.buffering import buffer
 from xrayprep.dataset.model import Annotation, Box
-from xrayprep.dataset.regions import defect_region, polygons_of
+from xrayprep.dataset.regions import defect_region, fill, polygons_of
 from xrayprep.enhancement.window import find_window, normalise
 from xrayprep.images.pixels import Pixels
 
@@ -47,6 +49,14 @@ _FONT_FILES = (
     *("Arial Unicode.ttf", "Hiragino Sans GB.ttc", "AppleSDGothicNeo.ttc"),
     *("msyh.ttc", "simhei.ttf", "malgun.ttf", "arial.ttf"),
 )
+
+
+class Mark(NamedTuple):
+    """Lines that are no defect, such as a zone's edges: closed paths, a colour and a caption."""
+
+    rings: Sequence[ArrayLike]
+    colour: Colour
+    caption: str = ""
 
 
 def window(pixels: Pixels) -> NDArray[np.uint8]:
@@ -89,11 +99,13 @@ def draw_annotations(
     *,
     captions: Sequence[str] | None = None,
     heat: NDArray[np.float32] | None = None,
+    marks: Sequence[Mark] = (),
 ) -> NDArray[np.uint8]:
     """Return a windowed (height, width, 3) RGB picture with each defect outlined and named.
 
-    Outlines run just outside their defects, and small defects are never drawn over. A class
-    name that no installed font can show is written as `class N`, with N counted from 0.
+    Outlines run just outside their defects, and small defects are never drawn over. Where there is
+    no free place for a caption, only a class's first defect gets one. A class name that no
+    installed font can show is written as `class N`, with N counted from 0.
 
     Args:
         pixels: Grey or RGB, of any integer or float type.
@@ -101,42 +113,89 @@ def draw_annotations(
         classes: The class table, which decides the colours.
         captions: A text for each defect in place of its class name; an empty one is left out.
         heat: A (height, width) map from 0 to 1, which tints the image from blue to red.
+        marks: Further lines to draw, beneath the outlines.
     """
     picture = window(pixels)
     if picture.ndim == 2:
         picture = np.asarray(cv2.cvtColor(picture, cv2.COLOR_GRAY2RGB), np.uint8)
     if heat is not None:
         picture = _tinted(picture, heat)
-    small = [_slices(each.box) for each in annotations if max(each.xywh[2:]) <= _PROTECTED_SIDE]
-    plain = [picture[place].copy() for place in small]
     height, width = picture.shape[:2]
-    # A long film is looked at a stretch at a time.
-    side = min(max(height, width), 1.5 * min(height, width))
-    thickness = max(1, round(side / 1000))
+    thickness, size = max(1, round(_side(picture) / 1000)), _font_size(picture)
+    busy = np.zeros((height, width), np.bool_)
+    for each in annotations:
+        if max(each.xywh[2:]) <= _PROTECTED_SIDE:
+            _protect(busy, each)
+    protected = np.nonzero(busy)
+    plain = picture[protected]
+
+    for mark in marks:
+        _draw_rings(picture, mark.rings, mark.colour, thickness)
     ids = {name: index for index, name in enumerate(classes)}
     for each in annotations:
-        # Pixel centres are whole numbers to OpenCV. An outline beyond the edge is pulled onto it.
-        paths = [
-            np.rint(np.clip(ring - 0.5, 0, (width - 1, height - 1)) * 2**_SUBPIXEL_BITS)
-            for ring in rings_around(each, _GAP + thickness / 2 + (thickness > 1))
-        ]
-        colour = class_colour(ids.setdefault(each.label, len(ids)))
-        points = [path.astype(np.int32) for path in paths]
-        cv2.polylines(picture, points, True, colour, thickness, cv2.LINE_AA, _SUBPIXEL_BITS)
+        rings = rings_around(each, _GAP + thickness / 2 + (thickness > 1))
+        _draw_rings(picture, rings, class_colour(ids.setdefault(each.label, len(ids))), thickness)
 
-    busy = np.zeros((height, width), np.bool_)
-    for place in small:
-        busy[place] = True
-    size = max(12, round(side / 80))
+    margin, named = 4 + 2 * thickness, set()
+    for mark in marks:
+        if mark.caption and len(mark.rings):
+            x, y = min(np.reshape(mark.rings[0], (-1, 2)).tolist(), key=lambda point: point[::-1])
+            ink = _lettering(_shortened(mark.caption), size)
+            _place_tag(picture, busy, ink, (x, y, x, y), mark.colour, thickness, needed=True)
     texts = [each.label for each in annotations] if captions is None else captions
     for each, text in zip(annotations, texts, strict=True):
         if text:
-            index = ids[each.label]
+            index, first = ids[each.label], each.label not in named
             ink = _lettering(_legible(text, each.label, index), size)
-            _place_tag(picture, busy, ink, each.box, class_colour(index), 4 + 2 * thickness)
-    for place, patch in zip(small, plain, strict=True):
-        picture[place] = patch
+            _place_tag(picture, busy, ink, each.box, class_colour(index), margin, needed=first)
+            named.add(each.label)
+    picture[protected] = plain
     return picture
+
+
+def with_footer(
+    picture: NDArray[np.uint8], lines: Sequence[str], colour: Colour
+) -> NDArray[np.uint8]:
+    """Return an RGB picture with lines of text on a band below it, so that they hide nothing."""
+    size, width = _font_size(picture), picture.shape[1]
+    letters = max(8, int(width / (0.6 * size)))
+    bands = [picture]
+    for line in lines:
+        for part in textwrap.wrap(_one_line(line), letters, subsequent_indent="   "):
+            ink = _lettering(part, size)[:, :width]
+            ink = np.pad(ink, ((0, 0), (0, width - ink.shape[1])))
+            bands.append(np.rint((1 - ink[..., None] / 255) * colour).astype(np.uint8))
+    return np.vstack(bands)
+
+
+def _side(picture: NDArray[np.uint8]) -> float:
+    """Return the size that lines and letters suit. A long film is seen a stretch at a time."""
+    return float(min(max(picture.shape[:2]), 1.5 * min(picture.shape[:2])))
+
+
+def _font_size(picture: NDArray[np.uint8]) -> int:
+    return max(12, round(_side(picture) / 80))
+
+
+def _protect(busy: NDArray[np.bool_], defect: Annotation) -> None:
+    """Mark a defect's pixels. Its whole box would take bites out of a slanting outline."""
+    if defect.box_only:
+        busy[_slices(defect.box)] = True
+        return
+    left, top, right, bottom = (max(0.0, edge) for edge in defect.box)
+    patch = busy[_slices(defect.box)]
+    *_, inside = fill(defect_region(defect).buffer(1), (left, top, right, bottom))
+    patch |= inside[: patch.shape[0], : patch.shape[1]]
+
+
+def _draw_rings(
+    picture: NDArray[np.uint8], rings: Iterable[ArrayLike], colour: Colour, thickness: int
+) -> None:
+    # Pixel centres are whole numbers to OpenCV. An outline beyond the edge is pulled onto it.
+    last = picture.shape[1] - 1, picture.shape[0] - 1
+    paths = (np.clip(np.subtract(ring, 0.5), 0, last) * 2**_SUBPIXEL_BITS for ring in rings)
+    points = [np.rint(path).astype(np.int32) for path in paths]
+    cv2.polylines(picture, points, True, colour, thickness, cv2.LINE_AA, _SUBPIXEL_BITS)
 
 
 def _tinted(picture: NDArray[np.uint8], heat: NDArray[np.float32]) -> NDArray[np.uint8]:
@@ -163,6 +222,10 @@ def font_for(text: str) -> str | None:
 def _legible(text: str, label: str, index: int) -> str:
     if font_for(label) is None:
         text = text.replace(label, f"class {index}")
+    return _shortened(text)
+
+
+def _shortened(text: str) -> str:
     text = _one_line(text)
     return text if len(text) <= _CAPTION_LENGTH else text[: _CAPTION_LENGTH - 3] + "..."
 
@@ -203,8 +266,13 @@ def _place_tag(
     box: Box,
     colour: Colour,
     margin: int,
+    *,
+    needed: bool,
 ) -> None:
-    """Put a caption beside its box, on the side where it covers least, and mark it as busy."""
+    """Put a caption beside its box, on the side where it covers least, and mark it as busy.
+
+    One that is not `needed` is left out rather than cover a small defect or another caption.
+    """
     ink = ink[: picture.shape[0], : picture.shape[1]]
     (height, width), (left, top, right, bottom) = ink.shape, map(round, box)
     corners = (
@@ -222,6 +290,8 @@ def _place_tag(
         place = np.s_[y : y + height, x : x + width]
         places.append((np.count_nonzero(busy[place]) + across * down, place))
     _, place = min(places, key=lambda each: each[0])
+    if busy[place].any() and not needed:
+        return
     picture[place] = np.rint((1 - ink[..., None] / 255) * colour)
     busy[place] = True
 

@@ -6,7 +6,7 @@ They are those of its shadow, in pixels, or in millimetres if a pixel size is gi
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import shapely
@@ -15,6 +15,9 @@ from shapely.geometry.base import BaseGeometry
 
 from xrayprep.dataset import Annotation, outlines
 from xrayprep.images import Spacing
+
+Outline: TypeAlias = tuple[tuple[float, float], ...]
+"""The x, y points of a ring, without the first one again."""
 
 _DECIMALS = 6
 """So that a defect of exactly a limit's size is not over it by a rounding error."""
@@ -43,6 +46,19 @@ def label_region(annotation: Annotation) -> BaseGeometry:
     """Return what a label's outlines enclose, which is its box if it has no other shape."""
     rings, _ = outlines(annotation)
     return shapely.union_all([outline_region(ring) for ring in rings])
+
+
+def pieces(region: BaseGeometry) -> list[shapely.Polygon]:
+    """Return the connected parts of a region, without any stray lines and points."""
+    parts = shapely.get_parts(shapely.get_parts(region))  # A collection may hold multi-parts.
+    return list(parts[shapely.area(parts) > 0])
+
+
+def rings(region: BaseGeometry) -> tuple[Outline, ...]:
+    """Return the edges of a region and of its holes, to a hundredth of a pixel."""
+    edges = (ring for piece in pieces(region) for ring in (piece.exterior, *piece.interiors))
+    points = (shapely.get_coordinates(ring)[:-1].round(2).tolist() for ring in edges)
+    return tuple(tuple((x, y) for x, y in ring) for ring in points)
 
 
 def in_millimetres(region: BaseGeometry, spacing: Spacing) -> BaseGeometry:

@@ -1,28 +1,33 @@
-"""Passing or rejecting a part, by limits on its defects' class, size and number."""
+"""Passing or rejecting an image, by the customer's limits on its defects."""
 
 from __future__ import annotations
 
-import re
-from collections import Counter
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, TypeVar
+import functools
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 import msgspec
+from msgspec.structs import force_setattr, replace
 
 from xrayprep.errors import UsageError, near_match
+from xrayprep.images import Pixels, Spacing
 from xrayprep.text import StrPath, read_toml
 from xrayprep_detector.inference.results import Detection
+from xrayprep_detector.inspection.bounds import Bounds, ClassLimits, Rule, ZoneLimits, from_table
+from xrayprep_detector.inspection.breaches import Breach, Check, Defect
+from xrayprep_detector.inspection.zones import (
+    ELSEWHERE,
+    Layout,
+    PlacedZone,
+    Reference,
+    UnalignedError,
+    lay_out,
+    load_references,
+)
 
-_LENGTH = re.compile(r"\s*(\d+(?:\.\d*)?|\.\d+)\s*(mm|px)\s*")
-_SIZE = str, 'a size with its unit, in quotes, such as "1.5mm" or "12px"'
-_SETTINGS: dict[str, tuple[type, str]] = {
-    "max-size": _SIZE,
-    "ignore-below": _SIZE,
-    "max-count": (int, "a whole number without quotes"),
-    "ignore": (bool, "true or false without quotes"),
-    "classes": (dict, "tables"),
-}
-_B = TypeVar("_B", bound="_Bounds")
+__all__ = ["Assessment", "ClassLimits", "Limits", "Verdict", "ZoneLimits", "load_limits"]
 
 
 class Verdict(NamedTuple):
@@ -32,186 +37,192 @@ class Verdict(NamedTuple):
     reasons: tuple[str, ...] = ()
 
 
-class _Length(NamedTuple):
-    value: float
-    unit: str
-
-    def __str__(self) -> str:
-        return f"{self.value:g} {self.unit}"
-
-    def of(self, detection: Detection) -> _Length:
-        """Return the longer side of a detection's box, in this length's unit."""
-        if self.unit == "px":
-            return _Length(max(detection.bbox[2:]), "px")
-        assert detection.size_mm
-        return _Length(max(detection.size_mm), "mm")
-
-
-def _length(text: str) -> _Length:
-    if not (parts := _LENGTH.fullmatch(str(text))):
-        raise UsageError(f"a size is a number with its unit, such as 1.5mm or 12px, not {text!r}")
-    return _Length(float(parts[1]), parts[2])
-
-
-class _Bounds(
-    msgspec.Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_fields=True
-):
-    max_size: str | None = None
-    max_count: int | None = None
-    ignore_below: str | None = None
-
-    def __post_init__(self) -> None:
-        self._lengths()
-        if self.max_count is not None and not self.max_count >= 0:
-            raise UsageError(f"a count is 0 or more, not {self.max_count}")
-
-    def _lengths(self) -> list[_Length]:
-        return [_length(each) for each in (self.max_size, self.ignore_below) if each is not None]
-
-
-class ClassLimits(_Bounds, frozen=True, kw_only=True):
-    """The limits of one class. Its sizes replace the general ones; both counts hold.
+class Assessment(msgspec.Struct, frozen=True):
+    """The verdict on one image, and what it rests on.
 
     Attributes:
-        max_size: As in `Limits`.
-        max_count: The most defects of this class in an image.
-        ignore_below: As in `Limits`.
-        ignore: Its defects neither count nor reject.
+        verdict: Whether it is within the limits.
+        view: The name of the reference picture that it shows, if there are any.
+        zones: That picture's zones, where they lie in this image.
+        breaches: The limits that it breaks.
     """
 
-    ignore: bool = False
+    verdict: Verdict
+    view: str | None = None
+    zones: tuple[PlacedZone, ...] = ()
+    breaches: tuple[Breach, ...] = ()
+
+
+class Limits(Rule, frozen=True, kw_only=True, dict=True):
+    """What an image may have and still pass. A defect to which no limit applies rejects it.
+
+    Sizes have their unit, as in `1.5mm` or `12px`, and areas too, as in `3mm2` or `80px2`.
+
+    Attributes:
+        max_diameter: The largest diameter of a circle with a defect's area.
+        max_length: The greatest distance between two points of a defect.
+        max_area: The largest area of a defect.
+        max_size: The longer side of a defect's box, or the length of its outline if that is more.
+        max_count: The most defects, of all classes together.
+        max_porosity: The largest share of a square that defects may cover, as in `3%`.
+        reference_square: The side of that square.
+        min_spacing: Defects are one cluster, which is measured and counted as one defect, if
+            their gap is less than this many diameters of the smaller one.
+        max_clusters: The most clusters.
+        ignore_below: Defects of a smaller size do not count, unless they are over a size limit.
+        classes: Further limits by class name.
+        zones: Further limits by zone name. `elsewhere` is what no zone covers.
+        references: A LabelMe file with zones drawn on a picture, or a folder with one per view.
+        max_turn: The degrees by which a part may be turned against its reference picture.
+
+    Raises:
+        UsageError: A setting is out of range or lacks another, or the zones that are drawn are
+            not those that have limits.
+        InputError: A reference picture or its LabelMe file cannot be read.
+    """
+
+    zones: dict[str, ZoneLimits] = msgspec.field(default_factory=dict)
+    references: StrPath | None = None
+    max_turn: float = 15
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.ignore and (self.max_size, self.max_count) != (None, None):
-            raise UsageError("a class that is ignored cannot have a limit too")
+        if not 0 <= self.max_turn <= 180:
+            raise UsageError(f"max-turn is from 0 to 180 degrees, not {self.max_turn}")
+        for rule in (self, *self.zones.values()):
+            shared = rule.reference_square or self.reference_square
+            if not shared and any(t.max_porosity and not t.reference_square for t in rule.tables()):
+                raise UsageError('max-porosity needs a reference-square, such as "10mm"')
+        if self.references is not None:
+            force_setattr(self, "references", os.fspath(self.references))
+        elif self.zones:
+            raise UsageError("zones need `references`: the LabelMe files in which they are drawn")
+        self._check_zones()
 
+    @functools.cached_property
+    def _views(self) -> tuple[Reference, ...]:
+        return () if self.references is None else load_references(self.references)
 
-class Limits(_Bounds, frozen=True, kw_only=True):
-    """What a part may have and still pass. A defect to which no size or count applies rejects it.
+    @property
+    def view_names(self) -> tuple[str, ...]:
+        """The names of the reference pictures."""
+        return tuple(view.name for view in self._views)
 
-    A size is the longer side of a box, with its unit: `1.5mm` or `12px`.
+    def _check_zones(self) -> None:
+        drawn = {name: view for view in self._views for name in view.zones}
+        for name in sorted(drawn.keys() - self.zones.keys() - {ELSEWHERE}):
+            raise UsageError(
+                f"{drawn[name].path} has the zone {name!r}{near_match(name, list(self.zones))}, "
+                f"which has no limits; add [zones.{name}]"
+            )
+        for name in sorted(self.zones.keys() - drawn.keys() - {ELSEWHERE}):
+            hint = near_match(name, [*drawn, ELSEWHERE])
+            raise UsageError(f"the zone {name!r}{hint} is not drawn in {self.references}")
 
-    Attributes:
-        max_size: The largest defect that may pass.
-        max_count: The most defects in an image, of all classes together.
-        ignore_below: Smaller defects neither count nor reject, unless they are over `max_size`.
-        classes: Further limits by class name.
-
-    Raises:
-        UsageError: A size has no unit, or a count is negative.
-    """
-
-    classes: dict[str, ClassLimits] = {}
+    def _tables(self) -> Iterator[Bounds]:
+        return (table for rule in (self, *self.zones.values()) for table in rule.tables())
 
     def check_classes(self, known: Sequence[str]) -> None:
         """Raise `UsageError` if a limit names a class that the model could never report."""
-        for name in self.classes:
+        for name in (name for rule in (self, *self.zones.values()) for name in rule.classes):
             if name not in known:
                 raise UsageError(
                     f"a limit names the class {name!r}{near_match(name, known)}, "
                     f"but the model has only {', '.join(known)}"
                 )
 
-    def judge(
-        self, detections: Sequence[Detection], *, scaled: bool, doubts: Sequence[str] = ()
-    ) -> Verdict:
+    def as_json(self) -> dict[str, Any]:
+        """Return the settings as a file spells them, and the hashes of each view's two files."""
+        views = {view.name: view.digests for view in self._views}
+        return dict(msgspec.to_builtins(self)) | ({"views": views} if views else {})
+
+    def assess(
+        self,
+        detections: Sequence[Detection],
+        pixels: Pixels,
+        spacing: Spacing | None,
+        *,
+        doubts: Sequence[str] = (),
+    ) -> Assessment:
         """Return the verdict on an image that was read.
 
         Args:
-            detections: Its defects.
-            scaled: Its pixel size is known, and so the detections have a `size_mm`.
+            detections: Its defects; with a pixel size, they have their measures in millimetres.
+            pixels: The grey image, on which the zones are laid out.
+            spacing: Its pixel size, if that is known.
             doubts: Why it may have defects that were not reported. With any, it cannot pass.
         """
-        sizes = [size for each in (self, *self.classes.values()) for size in each._lengths()]
-        if not scaled and any(size.unit == "mm" for size in sizes):
+        if not spacing and any(q.in_mm for t in self._tables() for q in t.quantities().values()):
             reason = "a limit is in mm, but the pixel size is not known; give --pixel-size"
-            return Verdict("undecided", (reason,))
-        if reasons := self._broken([(each,) for each in detections]):
-            return Verdict("reject", reasons)
+            return Assessment(Verdict("undecided", (reason,)))
+        try:
+            layouts = lay_out(self._views, pixels, spacing, self.max_turn) or [Layout()]
+        except UnalignedError as error:
+            return Assessment(Verdict("undecided", (str(error), *doubts)))
+        likeliest, *others = (self._under(each, detections, spacing) for each in layouts)
+        for layout, other in zip(layouts[1:], others, strict=True):
+            if bool(other.breaches) != bool(likeliest.breaches):
+                broken = likeliest if likeliest.breaches else other
+                reasons = layout.doubt, *broken.verdict.reasons, *doubts
+                return replace(broken, view=likeliest.view, verdict=Verdict("undecided", reasons))
+        if not likeliest.breaches:
+            cut = [name for name in layouts[0].cut_off if not self._zone(name).ignore]
+            doubts = [*(f"much of zone {name} lies outside the image" for name in cut), *doubts]
+            return replace(
+                likeliest, verdict=Verdict("undecided" if doubts else "pass", tuple(doubts))
+            )
+        return likeliest
+
+    def _zone(self, name: str) -> ZoneLimits:
+        return self.zones.get(name) or ZoneLimits()
+
+    def _under(
+        self, layout: Layout, detections: Sequence[Detection], spacing: Spacing | None
+    ) -> Assessment:
+        """Return the verdict if the zones lie as in one layout."""
+        defects = [Defect(at, each) for at, each in enumerate(detections)]
+        breaches = self._breaches(layout, defects, spacing)
         # A crack must not pass because it looks a little more like a pore.
-        if reasons := self._broken([(each, *each.runners_up) for each in detections]):
-            return Verdict("reject", tuple(f"{each}, with runners-up" for each in reasons))
-        return Verdict("undecided" if doubts else "pass", tuple(doubts))
+        seconds = [Defect(at, each) for at, first in defects for each in first.runners_up]
+        if seconds and not breaches:
+            breaches = [
+                replace(each, reason=f"{each.reason}, with runners-up")
+                for each in self._breaches(layout, defects + seconds, spacing)
+            ]
+        verdict = Verdict("reject" if breaches else "pass", tuple(b.reason for b in breaches))
+        return Assessment(verdict, layout.view, layout.placed(detections), tuple(breaches))
 
-    def _broken(self, defects: Sequence[Sequence[Detection]]) -> tuple[str, ...]:
-        """Return the limits that these defects break, each under all its classes."""
-        by_defect = [list(filter(self._counts, classes)) for classes in defects]
-        counted = [each for classes in by_defect for each in classes]
-        reasons = [*self._too_large(counted), *self._too_many(counted)]
-        if self.max_count is not None and (count := sum(map(bool, by_defect))) > self.max_count:
-            reasons.append(f"all classes: {count} found, {self.max_count} allowed")
-        return tuple(reasons)
-
-    def _own(self, label: str) -> ClassLimits:
-        return self.classes.get(label) or ClassLimits()
-
-    def _counts(self, detection: Detection) -> bool:
-        own = self._own(detection.label)
-        if own.ignore or not (text := own.ignore_below or self.ignore_below):
-            return not own.ignore
-        least = _length(text)
-        # Only a class's own exemption outranks the general limit on size.
-        limit = own.max_size or (None if own.ignore_below else self.max_size)
-        too_large = limit is not None and (most := _length(limit)).of(detection) > most
-        return too_large or least.of(detection) >= least
-
-    def _too_large(self, counted: Sequence[Detection]) -> list[str]:
-        reasons = []
-        for label in dict.fromkeys(each.label for each in counted):
-            if text := self._own(label).max_size or self.max_size:
-                most = _length(text)
-                sizes = [most.of(each) for each in counted if each.label == label]
-                if over := [size for size in sizes if size > most]:
-                    reasons.append(f"{label}: {len(over)} over {most}, up to {max(over)}")
-        return reasons
-
-    def _too_many(self, counted: Sequence[Detection]) -> list[str]:
-        reasons = []
-        for label, count in Counter(each.label for each in counted).items():
-            own = self._own(label)
-            most = own.max_count
-            if (most, own.max_size, self.max_count, self.max_size) == (None,) * 4:
-                most = 0
-            if most is not None and count > most:
-                reasons.append(f"{label}: {count} found, {most} allowed")
-        return reasons
+    def _breaches(
+        self, layout: Layout, defects: Sequence[Defect], spacing: Spacing | None
+    ) -> list[Breach]:
+        zones: dict[str, set[int]] = {}
+        for name, touching in layout.touching([each.detection for each in defects]).items():
+            if not self._zone(name).ignore:
+                zones[name] = {defects[number].at for number in touching}
+        heeded = set().union(*zones.values())
+        defects = [each for each in defects if each.at in heeded]
+        whole = Check(self, None, heeded, spacing, None)
+        breaches = list(whole.breaches(defects))
+        unprovided = [each for each in defects if not whole.provides_for(each.detection)]
+        for name, inside in zones.items():
+            shown = name if layout.view else None
+            check = Check(self._zone(name), shown, inside, spacing, self.reference_square)
+            breaches += check.breaches(defects) if name in self.zones else ()
+            by_class: dict[str, list[list[Defect]]] = {}
+            for each in unprovided:
+                if each.at in inside and not check.provides_for(each.detection):
+                    by_class.setdefault(each.detection.label, []).append([each])
+            for label, own in by_class.items():
+                breaches += check.too_many(label, own, 0)
+        return breaches
 
 
 def load_limits(path: StrPath) -> Limits:
     """Read limits from a TOML file, or raise `UsageError` naming the file and the setting."""
     table = read_toml(path)
+    if isinstance(references := table.get("references"), str) and references:
+        table["references"] = str(Path(path).parent / references.replace("\\", "/"))
     try:
-        return _limits(table)
+        return from_table(table, Limits)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
-
-
-def _limits(table: dict[str, Any]) -> Limits:
-    classes = table.get("classes", {})
-    if not (isinstance(classes, dict) and all(isinstance(v, dict) for v in classes.values())):
-        raise UsageError("a class's limits go under a heading such as [classes.pore]")
-    for name, own in classes.items():
-        try:
-            _checked(own, ClassLimits)
-        except UsageError as error:
-            raise UsageError(f"under [classes.{name}], {error}") from None
-    return _checked(table, Limits)
-
-
-def _checked(table: dict[str, Any], kind: type[_B]) -> _B:
-    """Return a table as limits, or say which of its settings is wrong."""
-    known = kind.__struct_encode_fields__
-    for key, value in table.items():
-        if key not in known:
-            hint = near_match(key, known)
-            if not hint and isinstance(value, dict):
-                hint = f" (did you mean [classes.{key}]?)"
-            raise UsageError(f"unknown setting {key!r}{hint}; there are {', '.join(known)}")
-        wanted, example = _SETTINGS[key]
-        if type(value) is not wanted:
-            raise UsageError(f"{key} takes {example}, not {value!r}")
-    try:
-        return msgspec.convert(table, kind)
-    except msgspec.ValidationError as error:
-        raise UsageError(str(error)) from None

@@ -33,7 +33,7 @@ def judge_image(
     )
     if limits is not None:
         doubts = cap_doubts(detector, found, threshold, image.prepared.original)
-        verdict = limits.judge(detections, scaled=spacing is not None, doubts=doubts)
+        verdict = limits.assess(detections, image.pixels, spacing, doubts=doubts).verdict
         # What is found in a spoilt frame is no ground for scrapping a part either.
         if image.doubts:
             verdict = Verdict("undecided", (*image.doubts, *verdict.reasons))

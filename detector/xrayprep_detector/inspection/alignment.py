@@ -1,0 +1,289 @@
+"""Finding how a part is shifted and turned against a reference picture.
+
+Both images are reduced and band-passed, which leaves the part's edges and drops the dose, the
+noise and the defects. Every turn and shift is tried on a coarse grid, since a wheel fits nearly as
+well one spoke further on. The best places are refined by ECC (Evangelidis and Psarakis, 2008).
+All that fit are returned: a bare rim can slide along itself, and then no single answer is true.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+import cv2
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from shapely.geometry.base import BaseGeometry
+
+from xrayprep.images import Pixels
+
+Plane: TypeAlias = NDArray[np.float32]
+Matrix: TypeAlias = NDArray[np.float64]
+"""3×3, on continuous x, y coordinates."""
+
+_FINE, _COARSE = 160, 48
+"""The side of a square with as many pixels as each level has."""
+_KEPT = 512
+_MAX_SHIFT = 0.2
+"""Of each side of the image."""
+_TURN_STEP = 3.0
+_MAX_STARTS = 16
+_START_MARGIN = 0.15
+_APART = 0.04
+"""Of the image's side: two starts that move no corner further than this are one."""
+_MAX_MISFIT = 0.1
+_MAX_LOCAL_MISFIT = 0.6
+_LOCAL_SIDE = 20
+_STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 20, 2e-5)
+
+
+class Fit(NamedTuple):
+    """One position of the part.
+
+    Attributes:
+        matrix: From the reference picture's pixels to the image's.
+        misfit: 1 less the correlation of their edges.
+    """
+
+    matrix: Matrix
+    misfit: float
+
+    def apply(self, region: BaseGeometry) -> BaseGeometry:
+        """Return where a region of the reference picture lies in the image."""
+        return shapely.transform(region, lambda xy: xy @ self.matrix[:2, :2].T + self.matrix[:2, 2])
+
+
+def as_good(fit: Fit, best: Fit) -> bool:
+    """Return whether noise could be all that makes one fit worse than the best."""
+    return fit.misfit <= 1.5 * best.misfit + 0.003
+
+
+class _Level(NamedTuple):
+    """An image's edges at one scale, and the pixels at which they can be trusted."""
+
+    edges: Plane
+    valid: NDArray[np.uint8]
+
+
+class Template:
+    """A reference picture, ready to be looked for.
+
+    Args:
+        pixels: The grey picture.
+        fixed: What belongs to the machine and does not move with the part; it is left out.
+    """
+
+    def __init__(self, pixels: Pixels, fixed: BaseGeometry) -> None:
+        self.size = pixels.shape[1], pixels.shape[0]
+        self._pixels, self._fixed = _reduced(pixels, _shape(pixels, 1, _KEPT)), fixed
+        self._prepared: dict[tuple[tuple[int, int], float], _Search] = {}
+
+    @property
+    def blank(self) -> bool:
+        """Whether it has no edge to go by."""
+        shape = _shape(self._pixels, 1, _FINE)
+        fine, _ = _levels(_reduced(self._pixels, shape), self._moving(shape))
+        return not fine.edges.any()
+
+    def _moving(self, shape: tuple[int, int]) -> NDArray[np.uint8]:
+        xs, ys = ((np.arange(n) + 0.5) * side / n for n, side in zip(shape, self.size, strict=True))
+        shapely.prepare(self._fixed)
+        return np.asarray(~shapely.contains_xy(self._fixed, xs[None], ys[:, None]), np.uint8)
+
+    def search(self, shape: tuple[int, int], max_turn: float) -> _Search:
+        """Return the search for it among images that are reduced to this width and height."""
+        if (key := (shape, max_turn)) not in self._prepared:
+            picture = _reduced(self._pixels, shape)
+            self._prepared[key] = _Search(picture, self._moving(shape), max_turn)
+        return self._prepared[key]
+
+
+def best_fits(
+    templates: Sequence[Template], pixels: Pixels, aspect: float, max_turn: float
+) -> list[list[Fit]]:
+    """Return, for each template, the positions in which an image fits it.
+
+    Args:
+        templates: One for each view. It may be the image's size or a scaled copy's.
+        pixels: The grey image.
+        aspect: A pixel's height over its width, since a turn is rigid only on square ones.
+        max_turn: The most degrees either way.
+    """
+    height, width = pixels.shape
+    shape = _shape(pixels, aspect, _FINE)
+    image, fits = _reduced(pixels, shape), []
+    for template in templates:
+        own_width, own_height = template.size
+        alike = math.isclose(own_width / own_height, width / height, rel_tol=0.01)
+        found = template.search(shape, max_turn).fits(image) if alike else []
+        before = np.diag([shape[0] / own_width, shape[1] / own_height, 1])
+        after = np.diag([width / shape[0], height / shape[1], 1])
+        fits.append([Fit(after @ matrix @ before, misfit) for matrix, misfit in found])
+    return fits
+
+
+class _Search:
+    """One template at one size, with the spectra of its turned copies."""
+
+    def __init__(self, picture: Plane, moving: NDArray[np.uint8], max_turn: float) -> None:
+        self._moving, self._max_turn = moving, max_turn
+        self._fine, self._coarse = _levels(picture, moving)
+        height, width = self._coarse.edges.shape
+        self._reach = math.ceil(_MAX_SHIFT * height), math.ceil(_MAX_SHIFT * width)
+        self._padded = tuple(
+            cv2.getOptimalDFTSize(side + reach)
+            for side, reach in zip((height, width), self._reach, strict=True)
+        )
+        # The ends of a long film move far in a small turn.
+        step = _TURN_STEP * _COARSE / max(height, width)
+        angles = np.linspace(-max_turn, max_turn, 2 * math.ceil(max_turn / step) + 1)
+        self._turns = [_turn(angle, width / 2, height / 2) for angle in angles]
+        edges, valid = self._coarse
+        turned = [
+            [_moved(plane, turn) for plane in (edges, edges**2, valid.astype(np.float32))]
+            for turn in self._turns
+        ]
+        self._spectra = np.conj(np.fft.rfft2(np.array(turned), self._padded))
+
+    def fits(self, image: Plane) -> list[Fit]:
+        """Return the positions in which a reduced image fits, in its pixels."""
+        fine, coarse = _levels(image, self._moving)
+        scale = np.diag([*np.divide(fine.edges.shape, coarse.edges.shape)[::-1], 1])
+        rough = [_refined(self._coarse, coarse, start) for start in self._starts(coarse)]
+        rough = sorted(filter(None, rough), key=lambda each: each.misfit)  # type: ignore
+        fits: list[Fit] = []
+        tried: list[Matrix] = []
+        for matrix, misfit in rough:
+            start = scale @ matrix @ np.linalg.inv(scale)
+            if misfit > min(2 * _MAX_MISFIT, 2 * rough[0].misfit + 0.01):
+                break
+            if any(_distance(start, each, image.shape) < 2 for each in tried):
+                continue
+            tried.append(start)
+            fit = _refined(self._fine, fine, start)
+            if fit and self._holds(fit, fine):
+                fits.append(fit)
+        return fits
+
+    def _starts(self, image: _Level) -> Iterator[Matrix]:
+        """Yield the best turns and whole-pixel shifts, by their correlation where both overlap."""
+        planes = np.array([image.edges, image.valid, image.edges**2], np.float32)
+        sums = np.fft.irfft2(self._spectra * np.fft.rfft2(planes, self._padded), self._padded)
+        downs, rights = (np.arange(-reach, reach + 1) for reach in self._reach)
+        shared, theirs, ours = sums[:, :, downs[:, None], rights].swapaxes(0, 1)
+        scores = shared / np.sqrt((theirs * ours).clip(min=1))
+        (good,) = np.nonzero(scores.ravel() >= max(scores.max() - _START_MARGIN, 0.5))
+        turn, down, right = np.unravel_index(good[np.argsort(-scores.flat[good])], scores.shape)
+        starts = np.array(self._turns)[turn]
+        starts[:, :2, 2] += np.column_stack([rights[right], downs[down]])
+        for _ in range(_MAX_STARTS):
+            if len(starts):
+                yield starts[0]
+                starts = starts[
+                    _distance(starts, starts[0], image.edges.shape) > _APART * _COARSE * 2
+                ]
+
+    def _holds(self, fit: Fit, image: _Level) -> bool:
+        """Return whether a fit is allowed, and good all over: a missing bolt hole is small."""
+        angle = math.degrees(math.atan2(fit.matrix[1, 0], fit.matrix[0, 0]))
+        back = np.linalg.inv(fit.matrix)
+        both = self._fine.valid * (_moved(image.valid.astype(np.float32), back) > 0.99)
+        if abs(angle) > self._max_turn + 1 or both.sum() < self._fine.valid.sum() / 2:
+            return False
+        ours, theirs = _moved(image.edges, back) * both, self._fine.edges * both
+        mean = functools.partial(cv2.blur, ksize=(_LOCAL_SIDE, _LOCAL_SIDE))
+        energy = mean(ours**2 + theirs**2)
+        local = mean((ours - theirs) ** 2) / (energy + energy.mean() / 2)
+        self.debug = fit.misfit, float(local.max())
+        return fit.misfit <= _MAX_MISFIT and local.max() <= _MAX_LOCAL_MISFIT
+
+
+def _shape(pixels: Pixels, aspect: float, side: int) -> tuple[int, int]:
+    """Return a width and height with square pixels, and about as many as a square of `side`."""
+    stretch = math.sqrt(pixels.shape[1] / (pixels.shape[0] * aspect))
+    return max(round(side * stretch), 32), max(round(side / stretch), 32)
+
+
+def _reduced(pixels: Pixels, shape: tuple[int, int]) -> Plane:
+    # Whole steps are much quicker than OpenCV's general average.
+    plane = pixels if pixels.dtype in (np.uint8, np.uint16) else _finite(pixels)
+    while plane.shape[1] >= 4 * shape[0] and plane.shape[0] >= 4 * shape[1]:
+        plane = cv2.resize(
+            plane, (plane.shape[1] // 2, plane.shape[0] // 2), interpolation=cv2.INTER_LINEAR
+        )
+    return np.asarray(cv2.resize(plane.astype(np.float32), shape, interpolation=cv2.INTER_AREA))
+
+
+def _finite(pixels: Pixels) -> Plane:
+    return np.nan_to_num(pixels.astype(np.float32), nan=0, posinf=0, neginf=0)
+
+
+def _levels(image: Plane, moving: NDArray[np.uint8]) -> tuple[_Level, _Level]:
+    """Return a reduced image's fine and coarse edges."""
+    low, high = np.percentile(image[moving > 0] if moving.any() else image, (1, 99))
+    # The root lifts the thick, dark metal, whose edges are as telling as those against the air.
+    levels = np.sqrt(((image - low) / (high - low or 1)).clip(0, 1) + 0.05).astype(np.float32)
+    shape = tuple(round(side * _COARSE / _FINE) for side in image.shape[::-1])
+    mask = moving.astype(np.float32)
+    small = (cv2.resize(each, shape, interpolation=cv2.INTER_AREA) for each in (levels, mask))
+    return _edges(levels, mask, 1.0, 3.0), _edges(*small, 0.7, 2.0)
+
+
+def _edges(levels: Plane, moving: Plane, narrow: float, wide: float) -> _Level:
+    """Band-pass an image, and even out strong and faint edges so that none rules alone."""
+    mask = (moving > 0.99).astype(np.float32)
+
+    def smooth(plane: Plane, sigma: float) -> Plane:
+        total, weight = (
+            cv2.GaussianBlur(each, (0, 0), sigma, borderType=cv2.BORDER_CONSTANT)
+            for each in (plane * mask, mask)
+        )
+        return np.asarray(total / weight.clip(min=1e-3))
+
+    band = smooth(levels, narrow) - smooth(levels, wide)
+    band[abs(band) < 1e-5] = 0
+    # Near a border the wide blur is one-sided, and makes an edge of any slope.
+    reach = 2 * round(wide) + 1
+    valid = cv2.erode(mask, np.ones((reach, reach)), borderType=cv2.BORDER_CONSTANT, borderValue=0)
+    energy = smooth(band**2, wide)
+    edges = band * valid / np.sqrt(energy + np.mean(band**2 * valid) + 1e-12)
+    return _Level(edges.astype(np.float32), valid.astype(np.uint8))
+
+
+def _refined(template: _Level, image: _Level, start: Matrix) -> Fit | None:
+    try:
+        correlation, warp = cv2.findTransformECCWithMask(
+            template.edges, image.edges, template.valid, image.valid,
+            _on_centres(start).astype(np.float32), cv2.MOTION_EUCLIDEAN, _STOP, 1,
+        )  # fmt: skip
+    except cv2.error:  # It did not converge.
+        return None
+    matrix = np.vstack([warp, (0, 0, 1)]).astype(np.float64)
+    matrix[:2, 2] += 0.5 - matrix[:2, :2].sum(1) / 2
+    return Fit(matrix, 1 - correlation)
+
+
+def _on_centres(matrix: Matrix) -> Matrix:
+    """Return a transform as OpenCV takes it, to which pixel centres are whole numbers."""
+    warp = matrix[:2].copy()
+    warp[:, 2] += warp[:, :2].sum(1) / 2 - 0.5
+    return warp
+
+
+def _moved(plane: Plane, matrix: Matrix) -> Plane:
+    return np.asarray(cv2.warpAffine(plane, _on_centres(matrix), plane.shape[::-1]), np.float32)
+
+
+def _turn(degrees: float, x: float, y: float) -> Matrix:
+    return np.vstack([cv2.getRotationMatrix2D((x, y), degrees, 1), (0, 0, 1)])
+
+
+def _distance(first: Matrix, second: Matrix, shape: tuple[int, ...]) -> NDArray[np.float64]:
+    """Return how far apart two transforms put a corner of an image, at most."""
+    height, width = shape
+    corners = np.array([[0, width, width, 0], [0, 0, height, height], [1, 1, 1, 1]])
+    return np.asarray(np.linalg.norm((first - second) @ corners, axis=-2).max(-1))

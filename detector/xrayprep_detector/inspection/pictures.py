@@ -1,0 +1,76 @@
+"""The picture of an answer: its defects, its zones, and the limits that are broken."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from xrayprep.drawing import Mark, draw_annotations, with_footer
+from xrayprep.images import Pixels
+from xrayprep_detector.inference.results import Detection
+from xrayprep_detector.inspection.acceptance import Assessment
+from xrayprep_detector.inspection.breaches import Breach
+from xrayprep_detector.measures import outline_region, rings
+
+_ZONE = 150, 235, 235
+_VERDICTS = {"pass": (120, 220, 150), "reject": (255, 90, 80), "undecided": (255, 205, 80)}
+_MAX_CAPTIONS = 12
+_CLUSTER_GAP = 7
+"""Pixels between a cluster and the line around it, which leaves room for its defects' outlines."""
+
+
+def draw_outcome(
+    pixels: Pixels,
+    detections: Sequence[Detection],
+    classes: Sequence[str],
+    assessment: Assessment | None = None,
+    heat: NDArray[np.float32] | None = None,
+) -> NDArray[np.uint8]:
+    """Return an image with its detections outlined, as RGB.
+
+    An assessment adds its zones, and the verdict with its numbered reasons below the image. The
+    defects, clusters and squares that break a limit carry the reason's number.
+    """
+    breaches = assessment.breaches if assessment else ()
+    marks = [Mark(z.outlines, _ZONE, z.name) for z in (assessment.zones if assessment else ())]
+    numbers: dict[int, list[str]] = {}
+    for breach in breaches:
+        assert assessment
+        reasons = assessment.verdict.reasons
+        tag = f"[{reasons.index(breach.reason) + 1}]" if breach.reason in reasons else ""
+        if breach.outlines:
+            marks.append(_mark(breach, tag))
+        for at in breach.detections:
+            if not any(
+                outline_region(o).intersects(detections[at].region) for o in breach.outlines
+            ):
+                numbers.setdefault(at, []).append(tag)
+
+    # On a crowded film, only those that matter most are named in full.
+    first = {each.label: at for at, each in reversed(list(enumerate(detections)))}
+    ranked = sorted(range(len(detections)), key=lambda at: at not in numbers)
+    named = {*ranked[:_MAX_CAPTIONS], *first.values()}
+    captions = [
+        " ".join([*numbers.get(at, ()), *([detections[at].caption] if at in named else ())])
+        for at in ranked
+    ]
+    shapes = [detections[at].as_annotation() for at in ranked]
+    picture = draw_annotations(pixels, shapes, classes, captions=captions, heat=heat, marks=marks)
+    if assessment is None:
+        return picture
+    result, reasons = assessment.verdict
+    head = result.upper() + (f", view {assessment.view}" if assessment.view else "")
+    lines = [head, *(f"[{number}] {reason}" for number, reason in enumerate(reasons, 1))]
+    return with_footer(picture, lines, _VERDICTS[result])
+
+
+def _mark(breach: Breach, tag: str) -> Mark:
+    outlines = breach.outlines
+    if breach.measure != "porosity":
+        outlines = rings(
+            shapely.buffer(shapely.MultiPolygon([(o, ()) for o in outlines]), _CLUSTER_GAP)
+        )
+    return Mark(outlines, _VERDICTS["reject"], f"{tag} {breach.measure} {breach.found}".strip())
