@@ -17,6 +17,8 @@ from xrayprep_cli import (
     evaluate,
     export,
     prepare,
+    report,
+    serve,
     simulate,
     split,
     stats,
@@ -39,6 +41,8 @@ _COMMANDS = (
     train,
     evaluate,
     detect,
+    serve,
+    report,
     export,
 )
 

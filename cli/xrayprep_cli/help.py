@@ -70,6 +70,20 @@ PAGES: dict[str, tuple[str, tuple[Panel, ...]]] = {
     ),
     "evaluate": ("dataset/ --weights run/best.safetensors -o scores/", (_SCORING, _DETECTION)),
     "detect": ("new/ --weights run/best.safetensors -o marked/", (_DETECTION, _SIZES, _VERDICT)),
+    "serve": (
+        "--weights wheel.onnx --limits limits.toml --views 4",
+        (
+            Panel("Listening", "--host --port --token --max-request --max-queue"),
+            Panel("Parts", "--views --group-by"),
+            _DETECTION,
+            _SIZES,
+            _VERDICT,
+        ),
+    ),
+    "report": (
+        "inspections/ -o night.html --since 22:00 --until 06:00",
+        (Panel("Which parts", "--since --until --part"),),
+    ),
     "export": ("--weights run/best.safetensors -o wheel.onnx", (_DETECTION,)),
 }
 """Each command's example, and the panels that it has before the shared ones."""

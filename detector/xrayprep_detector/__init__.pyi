@@ -14,6 +14,9 @@ from .inspection.acceptance import load_limits as load_limits
 from .inspection.detect import detect as detect
 from .inspection.measuring import Scale as Scale
 from .inspection.outcome import Outcome as Outcome
+from .pages.report import report as report
+from .serving.serve import serve as serve
+from .serving.settings import ServeOptions as ServeOptions
 from .training.job import TrainResult as TrainResult
 from .training.job import train as train
 from .training.recipe import TrainingRecipe as TrainingRecipe

@@ -1,0 +1,1 @@
+"""`report`: pages for people, made from a station's record."""

@@ -1,0 +1,1 @@
+"""`serve`: a station that answers over HTTP."""
