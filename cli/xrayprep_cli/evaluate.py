@@ -1,23 +1,54 @@
 """`xrayprep evaluate`."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 import xrayprep
 import xrayprep_detector
-from xrayprep.errors import counted
+from xrayprep.errors import UsageError, counted
 from xrayprep_cli import detector_options, options
 from xrayprep_cli.console import CHECK_FAILED, print_findings, print_json, print_table, say, show
 
+_DEFECTS_LISTED = 10
 
-@options.grouped(detector=detector_options.loading, read=options.reading, run=options.running)
+
+def _loader(**flags: Any) -> Callable[[Path], "xrayprep_detector.Detector"]:
+    """Return a function that loads weights. Its flags are those of `detect`, but `--weights`."""
+    return functools.partial(detector_options.loading, **flags)
+
+
+_flags = inspect.signature(detector_options.loading).parameters
+_loader.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+    [flag for name, flag in _flags.items() if name != "weights"]
+)
+
+
+@options.grouped(load=_loader, read=options.reading, run=options.running)
 def command(
     *,
-    context: typer.Context,
     src: options.Src,
-    detector: "xrayprep_detector.Detector",
+    weights: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE",
+            help="RUN/best.safetensors, or an exported .onnx file. A second model is compared "
+            "with the first.",
+        ),
+    ] = None,
+    predictions: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="PATH",
+            help="Any model's COCO results, folder of YOLO prediction files, or JSON lines from "
+            "detect; in place of --weights, or to compare with them.",
+        ),
+    ] = None,
+    load: Callable[[Path], "xrayprep_detector.Detector"],
     split: Annotated[
         Literal["train", "val", "test", "all"] | None,
         typer.Option(
@@ -34,7 +65,14 @@ def command(
             help="A folder for the figures, the plots and a gallery of the mistakes.",
         ),
     ] = None,
-    threshold: detector_options.Threshold = None,
+    threshold: Annotated[
+        list[float] | None,
+        typer.Option(
+            metavar="SCORE",
+            help="The lowest score that counts; by default the one the model carries, and 0 for "
+            "predictions. Give it twice for two models.",
+        ),
+    ] = None,
     target_recall: Annotated[
         float | None,
         typer.Option(
@@ -43,48 +81,85 @@ def command(
             "val. Exit 1 if none does.",
         ),
     ] = None,
+    iou: Annotated[
+        float,
+        typer.Option(
+            metavar="SHARE", help="The overlap that finds a defect, in every figure but AP."
+        ),
+    ] = 0.5,
+    group_by: Annotated[
+        str | None,
+        typer.Option(
+            metavar="folder|REGEX|none",
+            help="What names a part, since the intervals resample whole parts. By default it is "
+            "told as in prepare.",
+        ),
+    ] = None,
     read: "xrayprep.ReadOptions",
     run: "xrayprep.RunOptions",
     as_json: options.Json = False,
 ) -> None:
-    """Score a trained model on labelled images."""
+    """Score a model on labelled images, or compare two."""
+    weights, predictions, thresholds = weights or [], predictions or [], [*(threshold or [None])]
+    names = [str(each) for each in (*weights, *predictions)]
+    if not 1 <= len(names) <= 2:
+        raise UsageError("give one model, or two to compare, with --weights or --predictions")
+    if len(thresholds) > len(names):
+        raise UsageError("give --threshold once, or once for each of two models")
+    models: list[Any] = [*map(load, weights), *map(xrayprep_detector.Predictions, predictions)]
+    result: xrayprep_detector.Evaluation | xrayprep_detector.Comparison
     with options.watched(run) as run:
-        result = xrayprep_detector.evaluate(
-            options.source(src),
-            detector,
-            output,
-            split=split,
-            threshold=threshold,
-            target_recall=target_recall,
-            run_folder=Path(context.params["weights"]).parent,
-            read=read,
-            run=run,
-        )
-    print_findings(result.findings)
-    if result.seen_in_training and split != "train":
-        say(f"warning: the model was trained on {result.seen_in_training} of these very images")
-    if result.allow_leaks:
-        say("warning: the model was trained with --allow-leaks, so these scores may flatter")
-    if result.model_labelled:
-        images = counted(result.model_labelled, "image")
-        say(f"warning: the labels of {images} are a model's, and unchecked")
-    if result.left_out:
-        say(f"warning: the scores leave out {counted(result.left_out, 'image')}, as no fair test")
-    if not result.defects:
-        say("warning: these images have no defect, so only the false calls mean anything")
-    (print_json if as_json else _print_result)(result)
+        settings: dict[str, Any] = {
+            "split": split,
+            "target_recall": target_recall,
+            "iou": iou,
+            "group_by": group_by,
+            "run_folder": weights[0].parent if weights else None,
+            "output": output,
+            "read": read,
+            "run": run,
+        }
+        source = options.source(src)
+        if models[1:]:
+            settings |= {"thresholds": (thresholds[0], thresholds[-1]), "names": tuple(names)}
+            result = xrayprep_detector.compare(source, *models, **settings)
+            results = [result.first, result.second]
+        else:
+            settings |= {"threshold": thresholds[0], "name": names[0]}
+            result = xrayprep_detector.evaluate(source, *models, **settings)
+            results = [result]
+
+    from xrayprep_detector.evaluation import summary
+
+    print_findings(dict.fromkeys(item for each in results for item in each.findings))
+    cautions = (summary.cautions(each, on_purpose=split == "train") for each in results)
+    for caution in dict.fromkeys(text for own in cautions for text in own):
+        say(f"warning: {caution}")
+    if as_json:
+        print_json(result)
+    else:
+        _print_result(result, results)
+    if predictions and threshold is None and target_recall is None:
+        say("every prediction counts; --threshold or --target-recall sets the lowest score")
     say(f"plots and gallery: {output}" if output else "-o OUT also writes plots and a gallery")
-    if result.target_recall is not None:
-        _report_target(result)
+    if target_recall is not None:
+        _report_target(results)
 
 
-def _report_target(result: "xrayprep_detector.Evaluation") -> None:
-    target, threshold = f"a recall of {result.target_recall:g}", result.threshold
-    if not result.target_reached:
-        say(f"no threshold reaches {target} here; the most is {result.recall:.3f}, at {threshold}")
+def _report_target(results: "list[xrayprep_detector.Evaluation]") -> None:
+    for each in results:
+        target, whose = (
+            f"a recall of {each.target_recall:g}",
+            f"{each.name}: " if results[1:] else "",
+        )
+        if each.target_reached:
+            say(f"{whose}--threshold {each.threshold} gives {target} or more here")
+        else:
+            most = f"the most is {each.recall:.3f}, at {each.threshold}"
+            say(f"{whose}no threshold reaches {target} here; {most}")
+    if not all(each.target_reached for each in results):
         raise typer.Exit(CHECK_FAILED)
-    say(f"--threshold {threshold} gives {target} or more here")
-    if result.split == "test":
+    if results[0].split == "test":
         say(
             "warning: it was picked on the test split, so these figures flatter and are no test; "
             "pick it with --split val"
@@ -93,43 +168,32 @@ def _report_target(result: "xrayprep_detector.Evaluation") -> None:
         say("it was picked on these very images, so check it on others, such as --split test")
 
 
-def _print_result(result: "xrayprep_detector.Evaluation") -> None:
-    sizes = {"small": result.ap_small, "medium": result.ap_medium, "large": result.ap_large}
-    show(f"{result.split}: {counted(result.images, 'image')}, {counted(result.defects, 'defect')}")
-    by_size = ", ".join(f"{name} {_share(value)}" for name, value in sizes.items())
-    ap50 = f"AP50 {result.ap50:.3f} (small {_share(result.ap50_small)})"
-    show(f"{ap50}, AP {result.ap:.3f} ({by_size})")
-    show(
-        f"at threshold {result.threshold:.3g}: recall {result.recall:.3f}, precision "
-        f"{result.precision:.3f}, {result.false_calls_per_image:.2f} false calls per image"
-    )
-    shares = {
-        "sound images rejected": (result.sound_rejected, result.sound_images),
-        "defective images passed": (result.defective_passed, result.defective_images),
-    }
-    for name, (share, count) in shares.items():
-        if share is not None:
-            show(f"{name}: {round(share * count)} of {count} ({share:.1%})")
-        else:
-            show(f"{name}: not known, since there is none here")
-    show(
-        f"{result.model}: {result.parameters / 1e6:.2f} M parameters, {result.gflops:.2f} GFLOPs, "
-        f"{result.fps:.1f} frames per second ({result.engine}), "
-        f"at most {result.max_detections} detections per image"
-    )
-    print_table(
-        ("class", "defects", "AP50", "AP", "recall", "false calls"),
-        (
-            (name, own.defects, *map(_share, (own.ap50, own.ap, own.recall)), own.false_calls)
-            for name, own in result.classes.items()
-        ),
-    )
-    if result.recall_by_size:
-        print_table(
-            ("longer side (px)", "defects", "recall"),
-            ((each.name, each.defects, _share(each.recall)) for each in result.recall_by_size),
-        )
+def _print_result(
+    result: "xrayprep_detector.Evaluation | xrayprep_detector.Comparison",
+    results: "list[xrayprep_detector.Evaluation]",
+) -> None:
+    from xrayprep_detector.evaluation import summary
+
+    show(summary.images_line(results[0]))
+    if isinstance(result, xrayprep_detector.Evaluation):
+        lines = [summary.model_line(result), *summary.verdict_lines(result)]
+    else:
+        lines = [
+            f"{key}: {summary.model_line(getattr(result, key))}" for key in ("first", "second")
+        ]
+    for line in lines:
+        show(line)
+    for table in summary.tables(result):
+        print_table(*table)
+    if not isinstance(result, xrayprep_detector.Evaluation):
+        _print_only(result)
 
 
-def _share(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}"
+def _print_only(result: "xrayprep_detector.Comparison") -> None:
+    for which, defects in (("first", result.only_first), ("second", result.only_second)):
+        show("")
+        show(f"only the {which} finds {counted(len(defects), 'defect')}")
+        for each in defects[:_DEFECTS_LISTED]:
+            show(f"  {each.image}: {each.label} at {each.bbox[0]:.0f}, {each.bbox[1]:.0f}")
+        if more := defects[_DEFECTS_LISTED:]:
+            show(f"  and {len(more)} more; --json lists all")

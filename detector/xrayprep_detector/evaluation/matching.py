@@ -117,12 +117,9 @@ class Matching:
             np.concatenate([each.boxes for each in truths]),
             np.concatenate([each.labels for each in truths]),
             np.concatenate([each.ignored for each in truths]),
+            tuple(annotation for each in truths for annotation in each.annotations),
         )
-        self.found = Detections(
-            np.concatenate([each.boxes for each in detections]),
-            np.concatenate([each.scores for each in detections]),
-            np.concatenate([each.labels for each in detections]),
-        )
+        self.found = Detections.concatenate(detections)
         images = np.arange(self.images)
         self.truth_image = images.repeat([len(each.labels) for each in truths])
         self.found_image = images.repeat([len(each.labels) for each in detections])
@@ -138,14 +135,18 @@ class Matching:
         """Match as an inspector does, for whom an indication of any class on a defect is a hit.
 
         Half of the smaller box must lie in the other, and the indication may not be far larger
-        than the defect. Several may lie on one defect, and one on several.
+        than the defect. Inside the box of an outlined defect, it must touch the outline. Several
+        may lie on one defect, and one on several.
         """
         pairs = self.pairs
         found, truth = self.found.boxes[pairs.found], self.truth.boxes[pairs.truth]
         ignored = self.truth.ignored[pairs.truth]
-        lies_on = 2 * area(intersection(found, truth)) >= np.minimum(area(found), area(truth))
+        shared = area(intersection(found, truth))
+        covers, lies_in = 2 * shared >= area(truth), 2 * shared >= area(found)
+        doubtful = lies_in & ~covers & ~ignored
+        lies_in[doubtful] = self._touching(pairs.where(doubtful))
         points_out = area(found) <= MAX_OVERSIZE * sides(truth).clip(min=MIN_SIDE).prod(1)
-        hits = pairs.where(lies_on & points_out & ~ignored)
+        hits = pairs.where((covers | lies_in) & points_out & ~ignored)
         return self._hits(hits, excused=pairs.found[ignored & (pairs.iou >= MATCH_IOU)])
 
     def candidates(self, iou: float, *, any_class: bool = False) -> Pairs:
@@ -180,6 +181,21 @@ class Matching:
             served = wins[is_first][is_first.cumsum() - 1]
             live = live[~(served | gone[truth])]
         return pairs.where(kept)
+
+    def _touching(self, pairs: Pairs) -> Marks:
+        """Return whether each box touches its defect: a slanting crack's box is mostly metal."""
+        annotations, touching = self.truth.annotations, np.ones(len(pairs.iou), bool)
+        rows = set(pairs.truth.tolist()) if annotations else ()
+        if drawn := [row for row in rows if not annotations[row].box_only]:
+            import shapely
+
+            from xrayprep_detector.measures import label_region
+
+            regions = np.full(len(annotations), None)
+            regions[drawn] = [label_region(annotations[row]) for row in drawn]
+            boxes, own = shapely.box(*self.found.boxes[pairs.found].T), regions[pairs.truth]
+            touching = shapely.is_missing(own) | shapely.intersects(own, boxes)
+        return touching
 
     def _hits(self, hits: Pairs, excused: Indices) -> Hits:
         found_at = np.full(len(self.truth_image), NEVER)

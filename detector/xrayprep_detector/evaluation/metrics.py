@@ -3,37 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
-import hotcoco
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from xrayprep.dataset import Sample
-from xrayprep.geometry import Boxes
-from xrayprep_detector.boxes import Detections, box_iou
+from xrayprep_detector.boxes import Detections
+from xrayprep_detector.evaluation.average_precision import average_precisions
+from xrayprep_detector.evaluation.intervals import Figure, Jackknife
+from xrayprep_detector.evaluation.matching import MATCH_IOU, GroundTruth, Hits, Matching
+from xrayprep_detector.evaluation.matching import ground_truth as ground_truth
 
-MATCH_IOU = 0.5
-"""The overlap from which a detection has found a defect, in every figure but AP."""
-
-_ALL = 1e18
-_AREAS = {"all": (0, _ALL), "small": (0, 32**2), "medium": (32**2, 64**2), "large": (64**2, _ALL)}
 _FALLBACK_THRESHOLD = 0.5
-
-
-class GroundTruth(NamedTuple):
-    """One image's defects as parallel arrays.
-
-    Attributes:
-        boxes: Left, top, right and bottom in pixels, (N, 4).
-        labels: Class indices.
-        ignored: Regions that need not be found, and in which a detection is no false call.
-    """
-
-    boxes: Boxes
-    labels: NDArray[np.int64]
-    ignored: NDArray[np.bool_]
 
 
 class ClassScores(msgspec.Struct, frozen=True):
@@ -86,18 +67,8 @@ class Scores(msgspec.Struct, frozen=True, kw_only=True):
 Curves = dict[str, NDArray[np.float64]]
 """For each class that occurs, the precision at recalls of 0, 0.01 and so on up to 1."""
 
-
-def ground_truth(sample: Sample, classes: Sequence[str]) -> GroundTruth:
-    """Return a sample's defects; an `__ignore__` shape is ignored for every class."""
-    rows = [(a.box, classes.index(a.label), a.crowd or a.difficult) for a in sample.defects]
-    regions = [each.box for each in sample.reserved if each.label == "__ignore__"]
-    rows += [(box, label, True) for box in regions for label in range(len(classes))]
-    boxes, labels, ignored = zip(*rows, strict=True) if rows else ((), (), ())
-    return GroundTruth(
-        np.array(boxes, np.float64).reshape(-1, 4),
-        np.array(labels, np.int64),
-        np.array(ignored, bool),
-    )
+Figures = dict[str, Figure]
+"""Figures by their place in the result, such as `ap50` or `classes.pore.recall`."""
 
 
 def score(
@@ -114,142 +85,110 @@ def score(
         classes: The name of each class index.
         threshold: The score from which a detection counts; by default the one with the best F1.
     """
-    calls = [_calls(truth, found) for truth, found in zip(truths, detections, strict=True)]
-    scores, labels, hits = (np.concatenate(column) for column in zip(*calls, strict=True))
-    wanted = np.concatenate([truth.labels[~truth.ignored] for truth in truths])
+    matching = Matching(truths, detections)
     if threshold is None:
-        threshold = _best_threshold(scores, hits, len(wanted))
-    counted = scores >= threshold
-    defects, right, wrong = (
-        np.bincount(each, minlength=len(classes)).tolist()
-        for each in (wanted, labels[counted & hits], labels[counted & ~hits])
-    )
-    table = _precision_table(truths, detections, len(classes))
-    by_class = {
-        name: ClassScores(
-            defects[index],
-            _mean(table[0, :, index, 0]),
-            _mean(table[:, :, index, 0]),
-            right[index] / defects[index] if defects[index] else None,
-            wrong[index],
+        threshold = best_threshold(matching, matching.by_iou())
+    scores, curves, _ = score_parts(matching, classes, threshold, Jackknife([0] * len(truths)))
+    return scores, curves
+
+
+def score_parts(
+    matching: Matching,
+    classes: Sequence[str],
+    threshold: float,
+    parts: Jackknife,
+    iou: float = MATCH_IOU,
+) -> tuple[Scores, Curves, Figures]:
+    """Return what `score` does, and each figure with its interval. `iou` does not change AP."""
+    truth, found, hits = matching.truth, matching.found, matching.by_iou(iou)
+    tables = average_precisions(matching, len(classes), parts)
+    every = tables["all"]
+    figures = {
+        "ap50": every.figure(parts, at_50=True),
+        "ap": every.figure(parts, at_50=False),
+        "ap50_small": tables["small"].figure(parts, at_50=True),
+        "ap_small": tables["small"].figure(parts, at_50=False),
+        "ap_medium": tables["medium"].figure(parts, at_50=False),
+        "ap_large": tables["large"].figure(parts, at_50=False),
+    } | rates(matching, hits, threshold, parts)
+
+    by_class, is_found = {}, hits.found_at >= threshold
+    false_calls = found.labels[hits.false & (found.scores >= threshold)]
+    for label, name in enumerate(classes):
+        own = ~truth.ignored & (truth.labels == label)
+        shares = {
+            "ap50": every.figure(parts, at_50=True, label=label),
+            "ap": every.figure(parts, at_50=False, label=label),
+            "recall": parts.share(matching.truth_image[own], is_found[own]),
+        }
+        by_class[name] = ClassScores(
+            defects=int(own.sum()),
+            false_calls=int((false_calls == label).sum()),
+            **{key: each.value for key, each in shares.items()},
         )
-        for index, name in enumerate(classes)
-    }
-    result = Scores(
-        images=len(truths),
-        defects=len(wanted),
-        ap50=_mean(table[0, ..., 0]) or 0.0,
-        ap=_mean(table[..., 0]) or 0.0,
-        ap_small=_mean(table[..., 1]),
-        ap_medium=_mean(table[..., 2]),
-        ap_large=_mean(table[..., 3]),
-        ap50_small=_mean(table[0, ..., 1]),
+        figures |= under(f"classes.{name}", shares)
+
+    scores = Scores(
+        images=matching.images,
+        defects=int((~truth.ignored).sum()),
+        ap50=figures["ap50"].value or 0.0,
+        ap=figures["ap"].value or 0.0,
+        ap_small=figures["ap_small"].value,
+        ap_medium=figures["ap_medium"].value,
+        ap_large=figures["ap_large"].value,
+        ap50_small=figures["ap50_small"].value,
         threshold=threshold,
-        recall=sum(right) / max(1, len(wanted)),
-        precision=sum(right) / max(1, sum(right) + sum(wrong)),
-        false_calls_per_image=sum(wrong) / len(truths),
+        recall=figures["recall"].value or 0.0,
+        precision=figures["precision"].value or 0.0,
+        false_calls_per_image=figures["false_calls_per_image"].value or 0.0,
         classes=by_class,
-        confusion=_confusion(truths, detections, len(classes), threshold),
+        confusion=_confusion(matching, hits, len(classes), threshold, iou),
     )
-    return result, {name: table[0, :, at, 0] for at, name in enumerate(classes) if defects[at]}
+    curves = {name: every.curves[at] for at, name in enumerate(classes) if by_class[name].defects}
+    return scores, curves, figures
 
 
-def _mean(precisions: NDArray[np.float64]) -> float | None:
-    """Average the entries of COCO's table, in which -1 means that there was no defect."""
-    known = precisions[precisions >= 0]
-    return float(known.mean()) if known.size else None
+def rates(matching: Matching, hits: Hits, threshold: float, parts: Jackknife) -> Figures:
+    """Return the recall, the precision and the false calls per image, by either rule."""
+    wanted = ~matching.truth.ignored
+    called = (matching.found.scores >= threshold) & (hits.false | (hits.defect >= 0))
+    return {
+        "recall": parts.share(matching.truth_image[wanted], hits.found_at[wanted] >= threshold),
+        "precision": parts.share(matching.found_image[called], ~hits.false[called]),
+        "false_calls_per_image": parts.per_image(matching.found_image[called & hits.false]),
+    }
 
 
-def _precision_table(
-    truths: Sequence[GroundTruth], detections: Sequence[Detections], classes: int
-) -> NDArray[np.float64]:
-    """Return COCO's precisions by IoU, recall, class and size."""
-
-    def coco(
-        parts: Sequence[GroundTruth | Detections], key: str, values: list[Any]
-    ) -> hotcoco.COCO:
-        annotations: list[dict[str, Any]] = []
-        for image, (part, own) in enumerate(zip(parts, values, strict=True)):
-            rows = zip(part.boxes.tolist(), part.labels.tolist(), own.tolist(), strict=True)
-            for (left, top, right, bottom), label, value in rows:
-                width, height = right - left, bottom - top
-                annotations.append(
-                    {"id": len(annotations) + 1, "image_id": image, "category_id": label}
-                    | {"bbox": [left, top, width, height], "area": width * height, key: value}
-                )
-        images = [{"id": image, "width": 0, "height": 0} for image in range(len(parts))]
-        categories = [{"id": label, "name": str(label)} for label in range(classes)]
-        content = {"images": images, "annotations": annotations, "categories": categories}
-        return hotcoco.COCO({"info": {}} | content)
-
-    evaluator = hotcoco.COCOeval(
-        coco(truths, "iscrowd", [truth.ignored.astype(int) for truth in truths]),
-        coco(detections, "score", [found.scores for found in detections]),
-        "bbox",
-    )
-    evaluator.params.area_rng = [list(limits) for limits in _AREAS.values()]
-    evaluator.params.max_dets = [max(1, *(len(found.scores) for found in detections))]
-    evaluator.evaluate()
-    evaluator.accumulate()
-    assert evaluator.eval is not None
-    return np.asarray(evaluator.eval["precision"], np.float64)[..., 0]
+def under(place: str, figures: Figures) -> Figures:
+    """Return figures under the keys that they have inside a part of the result."""
+    return {f"{place}.{key}": each for key, each in figures.items()}
 
 
-def box_overlaps(found: Detections, truth: GroundTruth) -> NDArray[np.float64]:
-    """Return IoUs (detections, defects); for an ignored region, the share that lies inside it."""
-    return box_iou(found.boxes[:, None], truth.boxes, truth.ignored)
-
-
-def _pair(overlaps: NDArray[np.float64]) -> NDArray[np.int64]:
-    """Give each detection in turn the free defect that it overlaps most, or -1."""
-    overlaps, paired = overlaps.copy(), np.full(len(overlaps), -1)
-    for row in np.flatnonzero((overlaps >= MATCH_IOU).any(1)):
-        best = overlaps[row].argmax()
-        if overlaps[row, best] >= MATCH_IOU:
-            paired[row], overlaps[:, best] = best, 0
-    return paired
-
-
-def match(truth: GroundTruth, found: Detections) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-    """Return each detection's defect of its own class, or -1, and whether it is scored at all."""
-    overlaps = box_overlaps(found, truth) * (found.labels[:, None] == truth.labels)
-    paired = _pair(overlaps * ~truth.ignored)
-    return paired, (paired >= 0) | ~(overlaps[:, truth.ignored] >= MATCH_IOU).any(1)
-
-
-def _calls(
-    truth: GroundTruth, found: Detections
-) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-    """Return the scored detections' scores and labels, and whether each found a defect."""
-    paired, scored = match(truth, found)
-    return found.scores[scored], found.labels[scored], paired[scored] >= 0
-
-
-def _best_threshold(scores: NDArray[np.float64], hits: NDArray[np.bool_], defects: int) -> float:
-    if not hits.any():
+def best_threshold(matching: Matching, hits: Hits) -> float:
+    """Return the threshold with the best F1."""
+    scored = hits.false | (hits.defect >= 0)
+    scores, right = matching.found.scores[scored], ~hits.false[scored]
+    if not right.any():
         return _FALLBACK_THRESHOLD
-    order = np.argsort(-scores, kind="stable")
+    order, defects = np.argsort(-scores, kind="stable"), (~matching.truth.ignored).sum()
     ranked = np.append(scores[order], 0)
-    f1 = 2 * hits[order].cumsum() / (np.arange(1, len(order) + 1) + defects)
+    f1 = 2 * right[order].cumsum() / (np.arange(1, len(order) + 1) + defects)
     # No threshold parts equal scores. Half way to the next one leaves room for rounding.
     best = np.where(ranked[:-1] > ranked[1:], f1, 0).argmax()
     return float(ranked[best : best + 2].mean())
 
 
 def _confusion(
-    truths: Sequence[GroundTruth], detections: Sequence[Detections], classes: int, threshold: float
+    matching: Matching, hits: Hits, classes: int, threshold: float, iou: float
 ) -> list[list[int]]:
+    truth, found = matching.truth, matching.found
+    counted = (found.scores >= threshold) & (hits.false | (hits.defect >= 0))
+    # Right classes are paired first, so that the diagonal agrees with the recall.
+    free, defect = ~truth.ignored & (hits.found_at < threshold), hits.defect.copy()
+    pairs = matching.candidates(iou, any_class=True)
+    mixed = matching.assign(pairs.where((counted & hits.false)[pairs.found] & free[pairs.truth]))
+    defect[mixed.found], free[mixed.truth] = mixed.truth, False
     counts = np.zeros((classes + 1, classes + 1), np.int64)
-    for truth, every in zip(truths, detections, strict=True):
-        found = every.where(every.scores >= threshold)
-        paired, scored = match(truth, found)
-        # Right classes are paired first, so that the diagonal agrees with the recall.
-        free, spare = ~truth.ignored, scored & (paired < 0)
-        free[paired[paired >= 0]] = False
-        paired[spare] = _pair(box_overlaps(found.where(spare), truth) * free)
-        free[paired[paired >= 0]] = False
-        np.add.at(
-            counts, (np.append(truth.labels, classes)[paired[scored]], found.labels[scored]), 1
-        )
-        counts[:, classes] += np.bincount(truth.labels[free], minlength=classes + 1)
+    np.add.at(counts, (np.append(truth.labels, classes)[defect[counted]], found.labels[counted]), 1)
+    counts[:, classes] += np.bincount(truth.labels[free], minlength=classes + 1)
     return [row.tolist() for row in counts]

@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xrayprep.errors import UsageError
-from xrayprep_detector.boxes import Detections, sides
-from xrayprep_detector.evaluation.metrics import GroundTruth, match
+from xrayprep_detector.boxes import sides
+from xrayprep_detector.evaluation.intervals import Jackknife
+from xrayprep_detector.evaluation.matching import NEVER, Hits, Matching
+from xrayprep_detector.evaluation.metrics import Figures
 
 _SIZES = (0, 4, 8, 16, 32, 64, 128, 256, math.inf)
 _THRESHOLDS = tuple(step / 100 for step in range(101))
-NEVER = -1.0
-"""The score of what no detection found, which no threshold reaches."""
 
 
 class SizeRecall(msgspec.Struct, frozen=True):
@@ -56,19 +56,6 @@ class OperatingCurves(msgspec.Struct, frozen=True):
     defective_passed: list[float]
 
 
-def judge_image(
-    truth: GroundTruth, found: Detections
-) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """Return the score at which each defect is found, or `NEVER`, and which detections are false.
-
-    Detections are matched best first, so both hold at every threshold.
-    """
-    paired, scored = match(truth, found)
-    scores = np.full(len(truth.labels), NEVER)
-    scores[paired[paired >= 0]] = found.scores[paired >= 0]
-    return scores, scored & (paired < 0)
-
-
 class Calls:
     """The scores at which each defect is found, each false call made and each image rejected.
 
@@ -77,23 +64,24 @@ class Calls:
         defective: The best score in each image with a defect.
     """
 
-    def __init__(self, truths: Sequence[GroundTruth], detections: Sequence[Detections]) -> None:
-        hits, lengths, false = [], [], []
-        for truth, found in zip(truths, detections, strict=True):
-            scores, wrong = judge_image(truth, found)
-            hits.append(scores[~truth.ignored])
-            lengths.append(sides(truth.boxes[~truth.ignored]).max(1).round(6))
-            false.append(found.scores[wrong])
-        self._hits, self._false = np.concatenate(hits), np.concatenate(false)
-        self._images, side = len(truths), np.concatenate(lengths)
+    def __init__(self, matching: Matching, hits: Hits) -> None:
+        wanted, self._images = ~matching.truth.ignored, matching.images
+        self._hits, self._false = hits.found_at[wanted], matching.found.scores[hits.false]
+        self._hit_images = matching.truth_image[wanted]
+        side = sides(matching.truth.boxes[wanted]).max(1).round(6)
         self._by_size = {
             (int(least), None if below == math.inf else int(below)): own
             for least, below in itertools.pairwise(_SIZES)
-            if (own := self._hits[(least <= side) & (side < below)]).size
+            if (own := (least <= side) & (side < below)).any()
         }
-        best = np.array([found.scores.max(initial=NEVER) for found in detections])
-        self.sound = best[[not truth.labels.size for truth in truths]]
-        self.defective = best[[not truth.ignored.all() for truth in truths]]
+        best = np.full(self._images, NEVER)
+        np.maximum.at(best, matching.found_image, matching.found.scores)
+        rows, defects = (
+            np.bincount(images, minlength=self._images)
+            for images in (matching.truth_image, self._hit_images)
+        )
+        self._sound_images, self._defective_images = np.flatnonzero(rows == 0), defects.nonzero()[0]
+        self.sound, self.defective = best[self._sound_images], best[self._defective_images]
 
     def curves(self, thresholds: Sequence[float] = _THRESHOLDS) -> OperatingCurves:
         """Return the figures at these thresholds; by default in steps of 0.01."""
@@ -107,7 +95,7 @@ class Calls:
         return OperatingCurves(
             list(thresholds),
             shares(reaching(self._hits), len(self._hits)),
-            [shares(reaching(own), len(own)) for own in self._by_size.values()],
+            [shares(reaching(self._hits[own]), own.sum()) for own in self._by_size.values()],
             shares(reaching(self._false), self._images),
             shares(reaching(self.sound), len(self.sound)),
             shares(len(self.defective) - reaching(self.defective), len(self.defective)),
@@ -116,9 +104,20 @@ class Calls:
     def recall_by_size(self, threshold: float) -> list[SizeRecall]:
         """Return the recall for each range of sizes that occurs."""
         return [
-            SizeRecall(*size, len(own), float(np.mean(own >= threshold)))
+            SizeRecall(*size, int(own.sum()), float(np.mean(self._hits[own] >= threshold)))
             for size, own in self._by_size.items()
         ]
+
+    def figures(self, threshold: float, parts: Jackknife) -> Figures:
+        """Return the wrong verdicts and the recall by size, with their intervals."""
+        images, is_found = self._hit_images, self._hits >= threshold
+        return {
+            "sound_rejected": parts.share(self._sound_images, self.sound >= threshold),
+            "defective_passed": parts.share(self._defective_images, self.defective < threshold),
+        } | {
+            f"recall_by_size.{at}.recall": parts.share(images[own], is_found[own])
+            for at, own in enumerate(self._by_size.values())
+        }
 
     def threshold_for(self, recall: float) -> float | None:
         """Return the highest threshold that gives this recall, or else the most recall.

@@ -15,7 +15,7 @@ import numpy as np
 
 from xrayprep.dataset import Dataset, Sample
 from xrayprep.errors import FileError, InputError, counted, near_match
-from xrayprep.findings import Finding
+from xrayprep.findings import Finding, finding
 from xrayprep.formats import absolute, fold, in_split, take_split
 from xrayprep.images import split_suffix
 from xrayprep.text import StrPath, malformed, parse_json, read_text
@@ -187,8 +187,7 @@ def _read_lines(path: Path, text: str, images: _Images, findings: list[Finding])
         answers.append(line.detections)
         if line.detections is None:
             message = f"{path.name} has no answer: {line.error or 'its line has no detections'}"
-            fix = "Run the model on it too."
-            findings.append(Finding("image-unreadable", "error", str(sample.path), message, fix))
+            findings.append(finding("prediction-missing", sample.path, message))
     return named_rows(answers)
 
 

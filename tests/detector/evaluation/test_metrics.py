@@ -4,7 +4,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from xrayprep_detector.boxes import Detections
-from xrayprep_detector.evaluation.metrics import GroundTruth, score
+from xrayprep_detector.evaluation.matching import GroundTruth
+from xrayprep_detector.evaluation.metrics import score
 
 
 def truth(boxes=(), labels=None, ignored=None):
@@ -32,6 +33,21 @@ def scene(rng):
     return real, found(guesses[order], np.sort(rng.random(len(order)))[::-1], labels[order])
 
 
+def crowded_scene(rng):
+    """Whole-pixel boxes that overlap one another, so that IoUs, areas and scores often tie."""
+
+    def boxes(count):
+        corners = 8 * rng.integers(0, 4, (count, 2))
+        return np.hstack([corners, corners + 16 * rng.integers(1, 6, (count, 2))])
+
+    defects, guesses = rng.integers(0, 12), rng.integers(0, 30)
+    real = truth(boxes(defects), rng.integers(3, size=defects), rng.random(defects) < 0.1)
+    near = real.boxes + 4 * rng.integers(-1, 2, (defects, 4))
+    labels = np.append(real.labels, rng.integers(4, size=guesses))
+    order, scores = rng.permutation(len(labels)), np.sort(rng.random(len(labels)).round(1))[::-1]
+    return real, found(np.vstack([near, boxes(guesses)])[order], scores, labels[order])
+
+
 def as_coco(parts, key, field):
     rows = [
         (image, box, label, value)
@@ -52,10 +68,11 @@ def as_coco(parts, key, field):
     return coco
 
 
+@pytest.mark.parametrize("make", [scene, crowded_scene])
 @pytest.mark.parametrize("seed", range(3))
-def test_agrees_with_pycocotools(seed):
+def test_agrees_with_pycocotools(seed, make):
     rng = np.random.default_rng(seed)
-    truths, founds = zip(*(scene(rng) for _ in range(30)), strict=True)
+    truths, founds = zip(*(make(rng) for _ in range(30)), strict=True)
     coco = as_coco(truths, "iscrowd", "ignored"), as_coco(founds, "score", "scores")
     reference = COCOeval(*coco, "bbox")
     reference.params.areaRng = [[0, 1e10], [0, 32**2], [32**2, 64**2], [64**2, 1e10]]

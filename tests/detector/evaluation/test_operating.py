@@ -9,6 +9,7 @@ from detector.evaluation.test_metrics import scene
 from detector.spots import CRACK, PORE, spotted, spotter
 from xrayprep_detector import evaluate
 from xrayprep_detector.checkpoints.input_settings import Tiling
+from xrayprep_detector.evaluation.matching import Matching
 from xrayprep_detector.evaluation.metrics import score
 from xrayprep_detector.evaluation.operating import Calls
 
@@ -46,7 +47,8 @@ def test_the_figures_of_a_line(spot, images):
 def test_curves_agree_with_scoring_only_what_reaches_each_threshold():
     rng = np.random.default_rng(0)
     truths, founds = zip(*(scene(rng) for _ in range(30)), strict=True)
-    calls = Calls(truths, founds)
+    matching = Matching(truths, founds)
+    calls = Calls(matching, matching.by_iou())
     curves = calls.curves([0.1, 0.5, 0.9])
     for at, least in enumerate(curves.thresholds):
         scores, _ = score(truths, [f.where(f.scores >= least) for f in founds], "abcd", 0)
@@ -92,9 +94,11 @@ def test_the_gallery_shows_each_mistake_with_its_cause(spot, images, tmp_path):
     assert spot("evaluate", images, "-o", "out").code == 0
     page = (tmp_path / "out/gallery.html").read_text("utf-8")
     assert re.findall(r"</b>\n<span>(.*?)</span>", page) == [
-        *("nothing detected", "detected as pore", "found only at score 0.3"),
-        *("labelled as crack", "on a sound image"),
+        *("nothing detected", "found only at score 0.3", "detected as pore"),
+        *("on a sound image", "labelled as crack"),
     ]
+    assert page.count(">on the defect</small>") == 2
+    assert page.index("run/best.safetensors") < page.index("AP50") < page.index("<figure>")
     assert page.count("data:image/jpeg") == 5 and "<i>" not in page and "c&lt;i&gt;" in page
     assert (tmp_path / "out/operating.png").stat().st_size
 

@@ -1,0 +1,43 @@
+"""Writing an evaluation or a comparison into a folder."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from xrayprep.dataset import Record
+from xrayprep.formats import absolute
+from xrayprep.store import RunOptions, open_folder
+from xrayprep.text import StrPath, ascii_json
+from xrayprep_detector.evaluation import plots
+from xrayprep_detector.evaluation.assessment import Assessment
+from xrayprep_detector.evaluation.gallery import gallery_page
+from xrayprep_detector.evaluation.result import Comparison, Evaluation
+from xrayprep_detector.evaluation.trial import Trial
+
+
+def write_report(
+    output: StrPath,
+    result: Evaluation | Comparison,
+    trial: Trial,
+    assessments: Sequence[Assessment],
+    models: Sequence[Path],
+    run: RunOptions,
+) -> None:
+    """Write the figures, the gallery and each model's plots, replacing no image and no model."""
+    files = {
+        "evaluation.json": ascii_json(result, indent=2),
+        "gallery.html": gallery_page(result, trial, assessments, run.runner_for(trial.samples)),
+    }
+    prefixes = ["first_", "second_"] if isinstance(result, Comparison) else [""]
+    for prefix, each in zip(prefixes, assessments, strict=True):
+        files[f"{prefix}precision_recall.png"] = plots.precision_recall(each.result, each.curves)
+        files[f"{prefix}confusion.png"] = plots.confusion_matrix(each.result)
+        files[f"{prefix}operating.png"] = plots.operating_curves(each.result)
+    inputs = [*(each.path for each in trial.dataset), *map(absolute, models)]
+    with open_folder(absolute(output), force=run.force) as folder:
+        folder.claim(list(files), inputs, run.runner)
+        folder.begin(folder.head, ())
+        for name, data in files.items():
+            folder.write(Record(name, "result"), data)
+        folder.finish()
