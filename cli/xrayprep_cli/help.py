@@ -38,6 +38,11 @@ _SIZES = Panel("Millimetres", "--pixel-size --magnification")
 _VERDICT = Panel(
     "Verdict", "--fail-on-defect --limits --max-size --max-count --ignore-below --ignore-class"
 )
+_JUDGE = Panel(
+    "Judging the labels",
+    "--time --epochs --folds --pretrained --weights --predictions --split --group-by --config",
+)
+_NEXT = Panel("What to label next", "--unlabelled --next")
 _SHARED = (
     Panel(
         "Output",
@@ -84,6 +89,7 @@ PAGES: dict[str, tuple[str, tuple[Panel, ...]]] = {
         "inspections/ -o night.html --since 22:00 --until 06:00",
         (Panel("Which parts", "--since --until --part"),),
     ),
+    "review": ("dataset/ -o review/ --time 15m --pretrained", (_JUDGE, _NEXT)),
     "export": ("--weights run/best.safetensors -o wheel.onnx", (_DETECTION,)),
 }
 """Each command's example, and the panels that it has before the shared ones."""

@@ -17,6 +17,10 @@ from .inspection.outcome import Outcome as Outcome
 from .pages.report import report as report
 from .serving.serve import serve as serve
 from .serving.settings import ServeOptions as ServeOptions
+from .reviewing.cross_validation import Folds as Folds
+from .reviewing.result import Review as Review
+from .reviewing.result import Suspect as Suspect
+from .reviewing.review import review as review
 from .training.job import TrainResult as TrainResult
 from .training.job import train as train
 from .training.recipe import TrainingRecipe as TrainingRecipe

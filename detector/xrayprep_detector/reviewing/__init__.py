@@ -1,0 +1,1 @@
+"""Finding likely label errors, and the images to label next."""
