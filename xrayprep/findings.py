@@ -94,6 +94,10 @@ RULES: dict[str, Rule] = {
     "table-malformed": Rule(
         "error", "Mend the line that the message names, or name the columns with --columns."
     ),
+    "trained-on": Rule(
+        "error",
+        "Qualify on parts that neither the model nor one that it started from was trained on.",
+    ),
     "not-kept": Rule("warning", "Choose another format if this matters."),
 }
 

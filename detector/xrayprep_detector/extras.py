@@ -12,11 +12,10 @@ from xrayprep.errors import UsageError
 
 Extra: TypeAlias = Literal["detector", "onnx", "export", "serve"]
 
-_SCORING = ("hotcoco",)
-_TORCH = ("torch", "safetensors", *_SCORING)
+_TORCH = ("torch", "safetensors")
 _MODULES: dict[Extra, tuple[str, ...]] = {
     "detector": _TORCH,
-    "onnx": ("onnxruntime", *_SCORING),
+    "onnx": ("onnxruntime",),
     "export": (*_TORCH, "onnxruntime", "onnx", "onnxscript"),
     "serve": ("fastapi", "uvicorn", "python_multipart"),
 }
