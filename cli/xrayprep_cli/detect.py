@@ -25,6 +25,7 @@ from xrayprep_cli.console import (
 from xrayprep_cli.piping import piped_paths
 
 if TYPE_CHECKING:
+    from xrayprep.formats import Src
     from xrayprep_detector.inspection.acceptance import Limits
     from xrayprep_detector.inspection.measuring import Scale
     from xrayprep_detector.inspection.outcome import Outcome, PartOutcome
@@ -44,6 +45,10 @@ _WARNINGS_SHOWN = 3
 def command(
     *,
     src: options.Src,
+    watch: Annotated[
+        bool,
+        typer.Option("--watch", help="Keep taking the folder's files, each once it is complete."),
+    ] = False,
     null: Annotated[
         bool,
         typer.Option("--null", "-0", help="Paths on standard input end with NUL."),
@@ -58,7 +63,7 @@ def command(
         list[str] | None,
         typer.Option(
             metavar="KIND",
-            help="pictures (the default), labelme, coco, csv, or record for that alone. Repeatable.",
+            help="pictures (the default), labelme, coco, csv, or only the record. Repeatable.",
         ),
     ] = None,
     threshold: detector_options.Threshold = None,
@@ -69,7 +74,8 @@ def command(
         float | None,
         typer.Option(
             metavar="SECONDS",
-            help="In a stream, how long a part waits for its next view; by default 300.",
+            help="How long a part waits for its next view, by default 300; and with --watch, a file "
+            "for its writer, by default 15.",
         ),
     ] = None,
     detector: "xrayprep_detector.Detector",
@@ -87,25 +93,33 @@ def command(
 ) -> None:
     """Find defects in raw or enhanced images; one JSON line each.
 
-    With - for SRC, each path on standard input is answered as it arrives.
+    With - for SRC, each path on standard input is answered as it arrives. With verdicts or a
+    stream, OUT gets a record of every answer.
     """
     from xrayprep_detector.inspection.detect import detect
+    from xrayprep_detector.inspection.watching import HotFolder
 
     if null and src != "-":
         raise UsageError("-0 is for paths on standard input; give - for SRC")
-    if wait is not None:
-        if not (parts and parts.views):
-            raise UsageError("--wait is the time for a part's next view, so it needs --views")
+    if wait is not None and not (watch or (parts and parts.views)):
+        raise UsageError("--wait is for a file or a view to come, so it needs --watch or --views")
+    source: Src | HotFolder = _announced(null) if src == "-" else src
+    if watch:
+        unrecorded = "" if output else "; without -o, a restart answers its files again"
+        source = HotFolder(src, ready=lambda: say(f"ready, and watching {src}{unrecorded}"))
+        source = source if wait is None else dataclasses.replace(source, wait=wait)
+    if parts and wait is not None:
         parts = dataclasses.replace(parts, wait=wait)
     if detector.card.training.ap50 == 0:
         say("warning: this model found no defect in its own validation images")
-    run, tally = options.running(workers, force), _Tally(at_once=src == "-")
+    streamed = watch or src == "-"
+    run, tally = options.running(workers, force), _Tally(at_once=streamed)
     with ExitStack() as stack:
         # A stream has no end to show, and on a terminal the lines themselves show the progress.
-        if src != "-" and not sys.stdout.isatty():
+        if not streamed and not sys.stdout.isatty():
             run = stack.enter_context(options.watched(run))
         outcomes = detect(
-            _announced(null) if src == "-" else src,
+            source,
             detector,
             output,
             to=cast("list[To]", to or []),

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from datetime import UTC, datetime
-from typing import Any, overload
+from typing import Any, cast, overload
 
 from xrayprep.dataset import Dataset
-from xrayprep.errors import FileError
+from xrayprep.errors import FileError, UsageError
 from xrayprep.formats import ReadOptions, Src
 from xrayprep.parallel import map_ordered
 from xrayprep.store import RunOptions, check_apart
@@ -22,8 +22,10 @@ from xrayprep_detector.inspection.inputs import InputFile, list_inputs, stream_i
 from xrayprep_detector.inspection.measuring import Scale
 from xrayprep_detector.inspection.outcome import Outcome, PartOutcome
 from xrayprep_detector.inspection.parts import Gatherer, OpenPart, Parts
+from xrayprep_detector.inspection.record import read_record
 from xrayprep_detector.inspection.saving import To, kinds_to_write
 from xrayprep_detector.inspection.station import Arrival, Inspected, Station
+from xrayprep_detector.inspection.watching import HotFolder, Watcher
 
 _MAX_DECODERS = 4
 """By default. They feed one network, and each holds an image in memory."""
@@ -31,7 +33,7 @@ _MAX_DECODERS = 4
 
 @overload
 def detect(
-    source: Src,
+    source: Src | HotFolder,
     model: Detector | StrPath,
     output: StrPath | None = None,
     *,
@@ -40,7 +42,7 @@ def detect(
 ) -> Generator[Outcome, None, None]: ...
 @overload
 def detect(
-    source: Src,
+    source: Src | HotFolder,
     model: Detector | StrPath,
     output: StrPath | None = None,
     *,
@@ -48,7 +50,7 @@ def detect(
     **options: Any,
 ) -> Generator[Outcome | PartOutcome, None, None]: ...
 def detect(  # type: ignore[misc]
-    source: Src,
+    source: Src | HotFolder,
     model: Detector | StrPath,
     output: StrPath | None = None,
     *,
@@ -67,6 +69,7 @@ def detect(  # type: ignore[misc]
         source: An image, a folder, a list of paths, or a label file that names images; these are
             answered in the order of their paths. Or an iterator of paths, which is drawn on from
             another thread once the model is warm; each is answered without waiting for the next.
+            Or a `HotFolder`, of which the files that the record in `output` has are passed over.
         model: A detector, or a model's path.
         output: A folder for the files that `to` names. With verdicts or a stream, it also gets
             the record, and each answer is on the disk before it is yielded.
@@ -88,29 +91,23 @@ def detect(  # type: ignore[misc]
     run, read = run or RunOptions(), read or ReadOptions()
     station = Station(model, threshold, scale, limits, parts, heatmap, read)
     if output is not None:
-        check_apart(source, output)
+        check_apart(source.path if isinstance(source, HotFolder) else source, output)
+    if isinstance(source, HotFolder) and parts and not parts.views:
+        raise UsageError("a watched folder has no end, so say with --views when a part is complete")
 
     # 1. List the images, unless they arrive one by one.
-    files: Iterator[InputFile | None]
-    if isinstance(source, str | os.PathLike | Dataset | Collection):
-        listed = list_inputs(source, read)
-        files = iter(listed)
-    else:
-        listed, files = None, stream_inputs(source, read)
-        files = with_pauses(files) if parts and parts.views else files
+    whole = source if isinstance(source, str | os.PathLike | Dataset | Collection) else None
+    listed = None if whole is None else list_inputs(whole, read)
     # A model that cannot draw heat maps is to say so before anything is written or promised.
     if heatmap or not listed:
         station.warm_up()
 
-    def load(file: InputFile | None) -> Arrival | None:
-        return file and station.load(file)
-
-    decoders = run.workers or min(run.runner.count, _MAX_DECODERS)
-    with station.writing(output, kinds, run, source, listed):
+    with station.writing(output, kinds, run, whole or (), listed):
         line = _Line(station, listed, read)
         yield from line.resume()
         # 2. Read, prepare and check each one, on other threads and a little ahead.
-        with closing(map_ordered(load, files, workers=decoders, stream=True)) as arrivals:
+        decoders = run.workers or min(run.runner.count, _MAX_DECODERS)
+        with closing(_arrivals(station, source, listed, read, decoders)) as arrivals:
             for done, arrival in enumerate(arrivals, 1):
                 yield from line.give_up_overdue()
                 # 3. Find, measure and judge its defects. 4. Write its files, and only then answer.
@@ -119,6 +116,27 @@ def detect(  # type: ignore[misc]
                 if run.progress and listed:
                     run.progress("detect", done, len(listed))
         yield from line.finish()
+
+
+def _arrivals(
+    station: Station,
+    source: Src | HotFolder,
+    listed: Sequence[InputFile] | None,
+    read: ReadOptions,
+    decoders: int,
+) -> Generator[Arrival | None, None, None]:
+    """Yield each image, loaded, and None while a stream whose parts can be overdue is idle."""
+    if isinstance(source, HotFolder):
+        recorder = station.saver and station.saver.recorder
+        record = read_record(recorder.path) if recorder and recorder.last else ()
+        return Watcher(source, read, station.load, record).arrivals(decoders)
+    files: Iterable[InputFile | None] = listed or ()
+    if not listed:
+        stream = stream_inputs(cast("Iterable[StrPath]", source), read)
+        files = with_pauses(stream) if station.parts and station.parts.views else stream
+    return map_ordered(
+        lambda file: file and station.load(file), files, workers=decoders, stream=True
+    )
 
 
 class _Line:

@@ -155,19 +155,27 @@ def with_pauses(files: Iterator[InputFile]) -> Iterator[InputFile | None]:
         yield file
 
 
-def _files_of(path: Path, root: Path, read: ReadOptions) -> list[InputFile]:
+def found_file(path: Path, root: Path, read: ReadOptions) -> InputFile | None:
+    """Return a file that is owed an answer, since it is an image or may be one."""
     # `list_inputs` reads an image's whole folder, which on a line grows with every part.
     listing = Listing(root, raw=read.raw)
     listing.add([str(path)] if os.path.isfile(path) else [])
-    if listing.images:
-        manifests = filter(os.path.isfile, (folder / MANIFEST_NAME for folder in path.parents))
-        lineages = (_lineage(each, each.stat().st_mtime_ns) for each in manifests)
-        provenance = next(filter(None, (each.provenance(path) for each in lineages)), ())
-        return [InputFile(path, listing.relative(path), provenance=provenance)]
+    if not listing.images:
+        return next((_faulty(each, listing) for each in listing.findings), None)
+    manifests = filter(os.path.isfile, (folder / MANIFEST_NAME for folder in path.parents))
+    lineages = (_lineage(each, each.stat().st_mtime_ns) for each in manifests)
+    provenance = next(filter(None, (each.provenance(path) for each in lineages)), ())
+    return InputFile(path, listing.relative(path), provenance=provenance)
+
+
+def _files_of(path: Path, root: Path, read: ReadOptions) -> list[InputFile]:
+    if (file := found_file(path, root, read)) and not file.known:
+        return [file]
     try:
         return list_inputs([path], read)
     except InputError:
-        return [_faulty(_advised(finding("image-missing", path, "it leads to no image")), listing)]
+        missing = _advised(finding("image-missing", path, "it leads to no image"))
+        return [_faulty(missing, Listing(root))]
 
 
 @functools.lru_cache(maxsize=4)

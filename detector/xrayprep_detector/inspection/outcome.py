@@ -14,6 +14,7 @@ from xrayprep.findings import Finding
 from xrayprep.images import Spacing
 from xrayprep_detector.inference.results import DetectionList
 from xrayprep_detector.inspection.acceptance import Verdict
+from xrayprep_detector.inspection.record import RecordedPart
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -92,6 +93,7 @@ class PartOutcome(msgspec.Struct, frozen=True):
         views: The paths of the images that came for it.
         number: Its number in the record, if one is kept.
         images: The answers for those images, if they came in one call to `Station.inspect_part`.
+        recorded: Likewise, the part as `read_parts` gives it.
     """
 
     name: str
@@ -99,6 +101,7 @@ class PartOutcome(msgspec.Struct, frozen=True):
     views: tuple[str, ...]
     number: int | None = None
     images: tuple[Outcome, ...] = ()
+    recorded: RecordedPart | None = None
 
     def __repr__(self) -> str:
         views = counted(len(self.views), "view")

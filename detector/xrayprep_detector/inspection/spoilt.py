@@ -11,7 +11,7 @@ from xrayprep_detector.inference.images import LoadedImage
 
 _EMPTY = "it is empty, nothing but noise: the tube was off, or no part was in the beam"
 _TUBE_OFF = "it is dark, nothing but noise: the tube was off"
-_UNWRITTEN = "it is partly written: lines are missing, repeated or from another frame"
+UNWRITTEN = "it is partly written: lines are missing, repeated or from another frame"
 _BURNT = "it is overexposed: too much of it is burnt out"
 _DARK = "it is dark or underexposed"
 _SCALE = "it is of another scale than the training frames"
@@ -20,7 +20,7 @@ _CAUSES = (
     ({"long_side low", "long_side high", "short_side low", "short_side high"}, _SCALE),
     ({"level low"}, _DARK),
     ({"burnt high"}, _BURNT),
-    ({"repeated high", "seam high"}, _UNWRITTEN),
+    ({"repeated high", "seam high"}, UNWRITTEN),
     ({"black high"}, _DARK),
     ({"level high"}, "it is overexposed: brighter than the training frames"),
     ({"contrast low"}, "it is empty or fogged: it has too little contrast"),
@@ -66,7 +66,7 @@ def _plainly_spoilt(pixels: Pixels) -> str | None:
     # A frame that was padded or collimated is blank at both ends.
     lines = max(1, round(_MOST_UNWRITTEN * len(pixels)))
     if pixels[:lines].any() != pixels[-lines:].any():
-        return _UNWRITTEN
+        return UNWRITTEN
     full = pixels.dtype.kind != "f" and pixels.max() == np.iinfo(pixels.dtype).max
     return _BURNT if full and frame.burnt > _MOST_BURNT else None
 

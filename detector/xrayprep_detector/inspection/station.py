@@ -40,6 +40,7 @@ from xrayprep_detector.inspection.record import (
     Entry,
     ImageEntry,
     PartEntry,
+    RecordedPart,
     Settings,
 )
 from xrayprep_detector.inspection.saving import Saver, To, kinds_to_write, open_saver, small_frame
@@ -182,7 +183,10 @@ class Station:
             answer = self.close_part(part, lines, by_path=False)
         if outcomes:
             outcomes[-1] = self.with_table_faults(outcomes[-1])
-        return replace(answer, images=tuple(outcomes))
+        last = lines[-1]
+        stated_part = last.part, last.number, last.time, last.verdict, last.reasons
+        recorded = RecordedPart(*stated_part, tuple(part.images))
+        return replace(answer, images=tuple(outcomes), recorded=recorded)
 
     @contextmanager
     def writing(
@@ -210,7 +214,7 @@ class Station:
         card, component, sha256 = self.detector.card, None, None
         try:
             data = file.contents(self._read)
-            sha256 = hashlib.sha256(data).hexdigest() if self._records else None
+            sha256 = hashlib.sha256(data).hexdigest() if self._records or file.stamp else None
             sample = file.sample(self._read, data)
             component = sample.header.component
             image = load_image(sample, card.preprocessing, None, training=card.training, data=data)

@@ -1,0 +1,253 @@
+"""A hot folder: taking each file once, when it is complete.
+
+No system says portably that a writer is done, and a file's size says nothing if its space was
+taken beforehand. So a file is complete when it has stopped changing and reads as a whole frame.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+from typing import NamedTuple, TypeAlias
+
+from msgspec.structs import replace
+
+from xrayprep.errors import FileError, InputError, UsageError
+from xrayprep.findings import Finding
+from xrayprep.formats import ReadOptions, absolute
+from xrayprep.parallel import map_ordered
+from xrayprep.text import StrPath
+from xrayprep_detector.inspection.inputs import found_file
+from xrayprep_detector.inspection.record import Entry, ImageEntry
+from xrayprep_detector.inspection.spoilt import UNWRITTEN
+from xrayprep_detector.inspection.station import Arrival
+
+Stamp: TypeAlias = tuple[int, int]
+"""A file's size, and its time of change in nanoseconds."""
+
+_QUIET_SECONDS = 0.15
+_TICK_MILLISECONDS = 50
+_SCAN_SECONDS = 2
+_SCAN_SHARE = 0.02
+"""The most of the time that goes to scanning, for changes that a network share does not report."""
+_TEMPORARY = (".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", "~")
+_ZERO_TAIL = 32
+"""The zero bytes with which a whole file may end, as a TIFF's last tags do."""
+_HOLE = bytes(256)
+_MOVES_KEPT = 1000
+
+
+@dataclass(frozen=True)
+class HotFolder:
+    """A source for `detect` that never ends: the files that are in a folder, and those to come.
+
+    Attributes:
+        path: The folder, with those below it.
+        wait: The seconds that a writer may pause. An unfinished file is then answered as it is.
+        ready: Called once the model is warm and the folder is being watched.
+
+    Raises:
+        UsageError: It is no folder, or `wait` is not above 0.
+    """
+
+    path: StrPath
+    wait: float = 15
+    ready: Callable[[], object] | None = None
+
+    def __post_init__(self) -> None:
+        if not os.path.isdir(self.path):
+            raise UsageError(f"--watch takes a folder, and {os.fspath(self.path)} is none")
+        if not 0 < self.wait < math.inf:
+            raise UsageError(f"--wait must be above 0, not {self.wait}")
+
+
+class _Version(NamedTuple):
+    stamp: Stamp | None
+    sha256: str | None
+
+
+@dataclass
+class _Pending:
+    stamp: Stamp
+    since: float
+    due: float
+
+
+class Watcher:
+    """Follows a hot folder. It remembers only the files that are still there.
+
+    Args:
+        folder: What to watch.
+        read: How to read its files.
+        load: A station's `load`.
+        record: The answers that were given before a restart.
+    """
+
+    def __init__(
+        self,
+        folder: HotFolder,
+        read: ReadOptions,
+        load: Callable[..., Arrival],
+        record: Iterable[Entry],
+    ) -> None:
+        self._folder, self._root, self._read, self._load = folder, absolute(folder.path), read, load
+        self._calibration = set(map(os.path.realpath, read.calibration_files))
+        self._pending: dict[str, _Pending] = {}
+        self._answered: dict[str, _Version] = {}
+        self._moved: dict[_Version, None] = {}
+        self._zero_tail = _ZERO_TAIL
+        present = {path: _stamp(path) for path in _walk(str(self._root))}
+        stamps = set(present.values())
+        for entry in record:
+            if isinstance(entry, ImageEntry) and entry.path in present:
+                self._answered[entry.path] = _Version(entry.stamp, entry.sha256)
+            elif isinstance(entry, ImageEntry) and entry.stamp in stamps:
+                self._moved[_Version(entry.stamp, entry.sha256)] = None
+
+    def arrivals(self, workers: int) -> Generator[Arrival | None, None, None]:
+        """Yield each file as it is complete, the oldest first, and None while there is none.
+
+        Raises:
+            InputError: The folder has gone.
+        """
+        import watchfiles
+
+        events = watchfiles.watch(
+            self._root,
+            watch_filter=None,
+            debounce=_TICK_MILLISECONDS,
+            step=_TICK_MILLISECONDS // 5,
+            rust_timeout=_TICK_MILLISECONDS,
+            yield_on_timeout=True,
+            ignore_permission_denied=True,
+        )
+        scan_due = 0.0
+        with closing(events):
+            # The first scan follows the start of watching, so that no file falls between them.
+            for tick, changes in enumerate(events):
+                for path in {path for _, path in changes}:
+                    self._changed(path)
+                if (start := monotonic()) >= scan_due:
+                    self._scan()
+                    scan_due = start + max(_SCAN_SECONDS, (monotonic() - start) / _SCAN_SHARE)
+                if tick == 0 and self._folder.ready:
+                    self._folder.ready()
+                yield from self._complete(workers)
+                yield None
+
+    def _changed(self, path: str) -> None:
+        relative = os.path.relpath(path, self._root)
+        if relative != os.curdir and not any(map(_is_hidden, Path(relative).parts)):
+            path = os.path.join(self._root, relative)
+            for each in _walk(path) if os.path.isdir(path) else ():
+                self._notice(each, reported=False)
+            self._notice(path, reported=True)
+
+    def _scan(self) -> None:
+        if not self._root.is_dir():
+            raise InputError(f"{self._root}: the watched folder has gone")
+        for path in {*_walk(str(self._root)), *self._answered}:
+            self._notice(path, reported=False)
+
+    def _notice(self, path: str, *, reported: bool) -> None:
+        """Note a file's state. A `reported` change counts even if a coarse clock hides it."""
+        stamp, pending, now = _stamp(path), self._pending.get(path), monotonic()
+        if stamp is None:
+            self._pending.pop(path, None)
+            if path in self._answered:
+                self._moved[self._answered.pop(path)] = None
+        elif pending and pending.stamp == stamp:
+            pending.due = now + _QUIET_SECONDS if reported else pending.due
+        elif reported or path not in self._answered or self._answered[path].stamp != stamp:
+            self._pending[path] = _Pending(stamp, now, now + _QUIET_SECONDS)
+
+    def _complete(self, workers: int) -> Iterator[Arrival]:
+        now = monotonic()
+        due = sorted(
+            (p.stamp[1], path, p.stamp) for path, p in self._pending.items() if p.due <= now
+        )
+        if not due:
+            # Those that a restart found moved have all been matched by now.
+            while len(self._moved) > _MOVES_KEPT and not self._pending:
+                del self._moved[next(iter(self._moved))]
+            return
+        attempts = map_ordered(
+            lambda job: self._attempt(*job[1:]), due, workers=workers, stream=True
+        )
+        with closing(attempts):
+            for (_, path, stamp), (unchanged, arrival) in zip(due, attempts, strict=True):
+                if not unchanged:
+                    self._notice(path, reported=True)
+                elif self._take(path, stamp, arrival, now) and arrival:
+                    yield arrival
+
+    def _attempt(self, path: str, stamp: Stamp) -> tuple[bool, Arrival | None]:
+        """Return whether a file stayed as it was while it was read, and its image if it is one."""
+        own = os.path.realpath(path) not in self._calibration
+        file = found_file(Path(path), self._root, self._read) if own else None
+        if file:
+            try:
+                file = replace(file, data=file.contents(self._read), stamp=stamp)
+            except FileError as error:  # On Windows, its writer may hold it.
+                file = replace(file, known=error.finding, stamp=stamp)
+        return _stamp(path) == stamp, file and self._load(file)
+
+    def _take(self, path: str, stamp: Stamp, arrival: Arrival | None, now: float) -> bool:
+        """Return whether a file is to be answered now. If it may be unfinished, try it later."""
+        pending, version = self._pending[path], _Version(stamp, arrival and arrival.sha256)
+        before = self._answered.get(path)
+        same = before and (before == version or (version.sha256 and before[1] == version.sha256))
+        moved = version.sha256 is not None and version in self._moved
+        new = arrival is not None and not (same or moved)
+        if arrival and new and self._is_unfinished(arrival):
+            if now < (deadline := pending.since + self._folder.wait):
+                # A lock can go, and a mapped file can change, without any report.
+                pending.due = min(deadline, now + max(_QUIET_SECONDS, now - pending.since))
+                return False
+            if not (isinstance(arrival.image, Finding) or arrival.image.doubts):
+                # These frames have a black border, so the next need not wait.
+                self._zero_tail = _zeros_at_end(arrival.file.data or b"")
+        del self._pending[path]
+        self._moved.pop(version, None)
+        self._answered[path] = version
+        return new
+
+    def _is_unfinished(self, arrival: Arrival) -> bool:
+        image, data = arrival.image, arrival.file.data or b""
+        if isinstance(image, Finding) or _zeros_at_end(data) > self._zero_tail:
+            return True
+        return UNWRITTEN in image.doubts or (bool(image.doubts) and _HOLE in data)
+
+
+def _zeros_at_end(data: bytes) -> int:
+    return len(data) - len(data.rstrip(b"\0"))
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".")
+
+
+def _stamp(path: str) -> Stamp | None:
+    """Return the stamp of a plain file, unless its name says that it is to be renamed when done."""
+    with suppress(OSError):
+        if not path.lower().endswith(_TEMPORARY) and os.path.isfile(path):
+            status = os.stat(path)
+            return status.st_size, status.st_mtime_ns
+    return None
+
+
+def _walk(root: str) -> Iterator[str]:
+    """Yield the files under a folder, following links but no loops, and skipping hidden names."""
+    seen = set()
+    for folder, folders, files in os.walk(root, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(each for each in folders if not _is_hidden(each))
+        yield from (os.path.join(folder, each) for each in files if not _is_hidden(each))
