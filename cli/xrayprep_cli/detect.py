@@ -74,8 +74,8 @@ def command(
         float | None,
         typer.Option(
             metavar="SECONDS",
-            help="How long a part waits for its next view, by default 300; and with --watch, a file "
-            "for its writer, by default 15.",
+            help="How long a part waits for its next view, by default 300; and with --watch, a "
+            "file for its writer, by default 15.",
         ),
     ] = None,
     detector: "xrayprep_detector.Detector",

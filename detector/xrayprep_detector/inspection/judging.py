@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 
+from msgspec.structs import replace
+
 from xrayprep.loading import sample_pixels
 from xrayprep_detector.boxes import Detections
 from xrayprep_detector.inference.detector import Detector
@@ -25,7 +27,7 @@ def judge_image(
     limits: Limits | None,
 ) -> Outcome:
     """Measure and judge what `Detector.find_by_class` found in an image that was `checked`."""
-    spacing, verdict = scale.spacing(image.sample.header), None
+    spacing, verdict, assessment = scale.spacing(image.sample.header), None, None
     detections = DetectionList(
         (measured(each, spacing) for each in detector.describe(found, threshold)),
         detector.card.classes,
@@ -33,14 +35,17 @@ def judge_image(
     )
     if limits is not None:
         doubts = cap_doubts(detector, found, threshold, image.prepared.original)
-        verdict = limits.assess(detections, image.pixels, spacing, doubts=doubts).verdict
+        assessment = limits.assess(detections, image.pixels, spacing, doubts=doubts)
+        verdict = assessment.verdict
         # What is found in a spoilt frame is no ground for scrapping a part either.
         if image.doubts:
             verdict = Verdict("undecided", (*image.doubts, *verdict.reasons))
+            assessment = replace(assessment, verdict=verdict)
     return Outcome(
         image.sample.path,
         detections,
         pixel_size=spacing,
         verdict=verdict,
         findings=tuple(image.findings),
+        assessment=assessment,
     )

@@ -13,7 +13,7 @@ from xrayprep.errors import counted
 from xrayprep.findings import Finding
 from xrayprep.images import Spacing
 from xrayprep_detector.inference.results import DetectionList
-from xrayprep_detector.inspection.acceptance import Verdict
+from xrayprep_detector.inspection.acceptance import Assessment, Verdict
 from xrayprep_detector.inspection.record import RecordedPart
 
 
@@ -32,6 +32,7 @@ class Outcome(msgspec.Struct, frozen=True):
         labels: The LabelMe file that holds them, if one was written.
         findings: The error, a file that could not be written, and any warnings.
         sent: The path as a stream spelt it, unless that was a folder or a label file.
+        assessment: The zones as they lie on it, and the limits that it breaks.
         part: The part that it shows, if its name or its DICONDE tags say.
         gathered: It is one view of a part, whose own verdict comes in a `PartOutcome`.
         drift: How the latest frames have moved away from the training frames, if they have.
@@ -47,6 +48,7 @@ class Outcome(msgspec.Struct, frozen=True):
     labels: Path | None = None
     findings: tuple[Finding, ...] = ()
     sent: str | None = None
+    assessment: Assessment | None = None
     part: str | None = None
     gathered: bool = False
     drift: tuple[str, ...] = ()
@@ -62,7 +64,7 @@ class Outcome(msgspec.Struct, frozen=True):
 
     def as_json(self, spell: Callable[[str], str] = str) -> dict[str, Any]:
         """Return its line in the output of `detect`, with each path as `spell` gives it."""
-        verdict = self.verdict
+        verdict, assessment = self.verdict, self.assessment
         # The first finding of an image that was not read is its error.
         findings = self.findings if self.error is None else self.findings[1:]
         # Whatever acts on `verdict` must not pass a part for one good view.
@@ -75,6 +77,9 @@ class Outcome(msgspec.Struct, frozen=True):
             "pixel_size": self.pixel_size,
             f"{whose}verdict": verdict and verdict.result,
             f"{whose}reasons": verdict and verdict.reasons,
+            "view": assessment and assessment.view,
+            "zones": (assessment and assessment.zones) or None,
+            "breaches": (assessment and assessment.breaches) or None,
             "drift": self.drift or None,
             "picture": self.picture and spell(str(self.picture)),
             "labels": self.labels and spell(str(self.labels)),

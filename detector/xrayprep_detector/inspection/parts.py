@@ -100,7 +100,8 @@ class OpenPart:
             own = [(kind, mark) for kind, mark in marks.items() if mark]
             if same := next((each for each in own if each in first), None):
                 remarks.append(f"{_name(image)} is the same {same[0]} as {_name(first[same])}")
-            for each in own:
+            # A repeat does not use up its name, under which the true view may yet come.
+            for each in own[:1] if same else own:
                 first.setdefault(each, image)
         return remarks
 

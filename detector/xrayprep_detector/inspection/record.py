@@ -20,6 +20,8 @@ from xrayprep.errors import InputError, OutputError
 from xrayprep.images import Spacing
 from xrayprep.text import StrPath, ascii_json
 from xrayprep_detector.inference.results import Detection
+from xrayprep_detector.inspection.breaches import Breach
+from xrayprep_detector.inspection.zones import PlacedZone
 
 RECORD_NAME = "record.jsonl"
 FORMAT_VERSION = 1
@@ -73,7 +75,7 @@ class ImageEntry(_Entry, frozen=True, kw_only=True, tag="image"):
         gathered: It is one view of a part, whose verdict is in a later `PartEntry`.
         path: The file's absolute path, or the name under which it was sent to `serve`.
         sha256: The hash of the file's bytes, unless they could not be read.
-        pixels: For a view, a hash of its pixels, by which a picture that comes twice is known.
+        pixels: A hash of its pixels, if a picture that comes twice is to be known by it.
         stamp: In a watched folder, the file's size and its time of change in nanoseconds.
         width: In pixels.
         height: In pixels.
@@ -99,6 +101,8 @@ class ImageEntry(_Entry, frozen=True, kw_only=True, tag="image"):
     error: str | None = None
     pixel_size: Spacing | None = None
     view: str | None = None
+    zones: tuple[PlacedZone, ...] = ()
+    breaches: tuple[Breach, ...] = ()
     drift: tuple[str, ...] = ()
     frame: str | None = None
     picture: str | None = None

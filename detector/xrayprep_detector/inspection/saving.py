@@ -16,7 +16,6 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from xrayprep.dataset import Record
-from xrayprep.drawing import draw_annotations
 from xrayprep.errors import FileError, OutputError, UsageError, near_match
 from xrayprep.findings import Finding, finding
 from xrayprep.formats import ReadOptions, Src, absolute
@@ -36,6 +35,7 @@ from xrayprep_detector.inference.preprocessing import Prepared
 from xrayprep_detector.inference.tiling import scaled
 from xrayprep_detector.inspection.inputs import InputFile
 from xrayprep_detector.inspection.outcome import Outcome
+from xrayprep_detector.inspection.pictures import draw_outcome
 from xrayprep_detector.inspection.prelabels import Prelabels, is_prelabel
 from xrayprep_detector.inspection.record import RECORD_NAME, Entry, Recorder
 from xrayprep_detector.inspection.tables import CocoResults, CsvTable, RecordTable
@@ -254,8 +254,7 @@ class Saver:
         heat: NDArray[np.float32] | None,
     ) -> Path:
         name, found = self._picture(file), outcome.detections or ()
-        boxes, captions = [each.as_annotation() for each in found], [each.caption for each in found]
-        picture = draw_annotations(image.pixels, boxes, self._classes, captions=captions, heat=heat)
+        picture = draw_outcome(image.pixels, found, self._classes, outcome.assessment, heat)
         data, root = encode_image(picture, ".png"), self._folder.root
         if self.recorder:
             stem = f"{name.removesuffix('.png')}~{outcome.number}"

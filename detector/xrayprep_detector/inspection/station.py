@@ -11,7 +11,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 from msgspec.structs import asdict, replace
 from numpy.typing import NDArray
@@ -133,7 +132,7 @@ class Station:
             xrayprep=xrayprep.__version__,
             model=self.detector.sha256,
             threshold=self.detector.card.threshold_or_own(threshold),
-            limits=msgspec.to_builtins(self._limits),
+            limits=None if self._limits is None else self._limits.as_json(),
         )
         self._scale, self._heatmap, self._read = scale or Scale(), heatmap, read or ReadOptions()
         self._network, self._answering = threading.Lock(), threading.Lock()
@@ -221,7 +220,8 @@ class Station:
             image = checked(image, card)
         except FileError as error:
             return Arrival(file, error.finding, component, sha256)
-        pixels = digest_of(np.ascontiguousarray(image.pixels).data) if self.parts else None
+        compared = self.parts or file.stamp
+        pixels = digest_of(np.ascontiguousarray(image.pixels).data) if compared else None
         frame = small_frame(image.prepared) if self._records else None
         return Arrival(file, image, component, sha256, pixels, frame)
 
@@ -278,7 +278,7 @@ class Station:
             frame = self.saver.keep_frame(arrival.frame) if arrival.frame else None
             outcome = self.saver.save(file, image, outcome, heat)
         size = image.prepared.original if isinstance(image, LoadedImage) else (None, None)
-        picture = outcome.picture
+        placed, picture = outcome.assessment, outcome.picture
         entry = ImageEntry(
             **head,
             gathered=outcome.gathered,
@@ -291,6 +291,9 @@ class Station:
             detections=None if outcome.detections is None else tuple(outcome.detections),
             error=outcome.error,
             pixel_size=outcome.pixel_size,
+            view=placed.view if placed else None,
+            zones=tuple(placed.zones) if placed else (),
+            breaches=tuple(placed.breaches) if placed else (),
             drift=outcome.drift,
             frame=frame,
             picture=self.saver.relative(picture) if self.saver and picture else None,
@@ -300,7 +303,7 @@ class Station:
 
     def close_part(self, part: OpenPart, lines: list[Entry], *, by_path: bool) -> PartOutcome:
         """Give a part its verdict, and add its line. With `by_path`, one path is one view."""
-        required = ()
+        required = self._limits.view_names if self._limits is not None else ()
         verdict = part.verdict(self.parts and self.parts.views, by_path, required)
         numbers = tuple(each.number for each in part.images)
         lines.append(entry := PartEntry(**self._head(part.name, verdict), images=numbers))

@@ -10,10 +10,10 @@ import math
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from msgspec.structs import replace
 
@@ -39,7 +39,6 @@ _TEMPORARY = (".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", 
 _ZERO_TAIL = 32
 """The zero bytes with which a whole file may end, as a TIFF's last tags do."""
 _HOLE = bytes(256)
-_MOVES_KEPT = 1000
 
 
 @dataclass(frozen=True)
@@ -66,9 +65,21 @@ class HotFolder:
             raise UsageError(f"--wait must be above 0, not {self.wait}")
 
 
-class _Version(NamedTuple):
+@dataclass(frozen=True)
+class _Version:
     stamp: Stamp | None
     sha256: str | None
+    shows: tuple[str, str | None] | None = field(default=None, compare=False)
+
+    @classmethod
+    def of(cls, stamp: Stamp, arrival: Arrival | None) -> _Version:
+        shows = (arrival.pixels, arrival.component) if arrival and arrival.pixels else None
+        return cls(stamp, arrival.sha256 if arrival else None, shows)
+
+    def is_like(self, other: _Version) -> bool:
+        """Return whether it was only touched since, or got the bytes that follow its picture."""
+        same_bytes = self.sha256 is not None and self.sha256 == other.sha256
+        return self == other or same_bytes or (self.shows is not None and self.shows == other.shows)
 
 
 @dataclass
@@ -99,15 +110,17 @@ class Watcher:
         self._calibration = set(map(os.path.realpath, read.calibration_files))
         self._pending: dict[str, _Pending] = {}
         self._answered: dict[str, _Version] = {}
-        self._moved: dict[_Version, None] = {}
-        self._zero_tail = _ZERO_TAIL
+        self._places: dict[_Version, str] = {}
+        self._zero_tail = 0
         present = {path: _stamp(path) for path in _walk(str(self._root))}
-        stamps = set(present.values())
+        stamps = set(filter(None, present.values()))
         for entry in record:
-            if isinstance(entry, ImageEntry) and entry.path in present:
-                self._answered[entry.path] = _Version(entry.stamp, entry.sha256)
-            elif isinstance(entry, ImageEntry) and entry.stamp in stamps:
-                self._moved[_Version(entry.stamp, entry.sha256)] = None
+            if isinstance(entry, ImageEntry):
+                version = _Version(entry.stamp, entry.sha256)
+                if entry.path in present:
+                    self._answered[entry.path] = version
+                if entry.stamp in stamps and entry.sha256:
+                    self._places[version] = entry.path
 
     def arrivals(self, workers: int) -> Generator[Arrival | None, None, None]:
         """Yield each file as it is complete, the oldest first, and None while there is none.
@@ -153,14 +166,16 @@ class Watcher:
             raise InputError(f"{self._root}: the watched folder has gone")
         for path in {*_walk(str(self._root)), *self._answered}:
             self._notice(path, reported=False)
+        # A file that was moved within the folder is now pending, and is known by its stamp.
+        stamps = {each.stamp for each in (*self._answered.values(), *self._pending.values())}
+        self._places = {key: path for key, path in self._places.items() if key.stamp in stamps}
 
     def _notice(self, path: str, *, reported: bool) -> None:
         """Note a file's state. A `reported` change counts even if a coarse clock hides it."""
         stamp, pending, now = _stamp(path), self._pending.get(path), monotonic()
         if stamp is None:
             self._pending.pop(path, None)
-            if path in self._answered:
-                self._moved[self._answered.pop(path)] = None
+            self._answered.pop(path, None)
         elif pending and pending.stamp == stamp:
             pending.due = now + _QUIET_SECONDS if reported else pending.due
         elif reported or path not in self._answered or self._answered[path].stamp != stamp:
@@ -172,9 +187,6 @@ class Watcher:
             (p.stamp[1], path, p.stamp) for path, p in self._pending.items() if p.due <= now
         )
         if not due:
-            # Those that a restart found moved have all been matched by now.
-            while len(self._moved) > _MOVES_KEPT and not self._pending:
-                del self._moved[next(iter(self._moved))]
             return
         attempts = map_ordered(
             lambda job: self._attempt(*job[1:]), due, workers=workers, stream=True
@@ -199,10 +211,9 @@ class Watcher:
 
     def _take(self, path: str, stamp: Stamp, arrival: Arrival | None, now: float) -> bool:
         """Return whether a file is to be answered now. If it may be unfinished, try it later."""
-        pending, version = self._pending[path], _Version(stamp, arrival and arrival.sha256)
-        before = self._answered.get(path)
-        same = before and (before == version or (version.sha256 and before[1] == version.sha256))
-        moved = version.sha256 is not None and version in self._moved
+        pending, version = self._pending[path], _Version.of(stamp, arrival)
+        same = path in self._answered and self._answered[path].is_like(version)
+        moved = version in self._places and _stamp(self._places[version]) != stamp
         new = arrival is not None and not (same or moved)
         if arrival and new and self._is_unfinished(arrival):
             if now < (deadline := pending.since + self._folder.wait):
@@ -213,13 +224,17 @@ class Watcher:
                 # These frames have a black border, so the next need not wait.
                 self._zero_tail = _zeros_at_end(arrival.file.data or b"")
         del self._pending[path]
-        self._moved.pop(version, None)
         self._answered[path] = version
+        if version.sha256:
+            self._places[version] = path
         return new
 
     def _is_unfinished(self, arrival: Arrival) -> bool:
         image, data = arrival.image, arrival.file.data or b""
-        if isinstance(image, Finding) or _zeros_at_end(data) > self._zero_tail:
+        if isinstance(image, Finding):
+            return True
+        zeros = _zeros_at_end(data)
+        if zeros > self._zero_tail and (zeros > _ZERO_TAIL or not image.pixels[-1, -1]):
             return True
         return UNWRITTEN in image.doubts or (bool(image.doubts) and _HOLE in data)
 

@@ -201,3 +201,22 @@ def test_a_table_in_a_spreadsheet_does_not_stop_the_line(tmp_path, monkeypatch, 
     assert [each.findings for each in outcomes] == [()]
     with open(table, newline="") as file:
         assert [row["path"] for row in csv.DictReader(file)] == list(map(str, paths))
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        "a.png\r\n".encode("utf-16"),
+        "/\n".encode("utf-16-le"),
+        b"\xe9.png",
+        b".\0.\0",
+        b"a" * 300_000,
+    ],
+    ids=["utf-16", "no mark", "latin-1", "nul", "long"],
+)
+def test_a_line_that_is_no_path_gets_an_error_and_the_stream_goes_on(spot, tmp_path, bad):
+    spotted(tmp_path / "a.png")
+    flags = "--fail-on-defect", "-o", "out", "--to", "csv"
+    result = spot("detect", "-", *flags, stdin=bad + b"\na.png\n")
+    assert [line["verdict"] for line in lines(result)] == ["undecided", "pass"]
+    assert result.code == 2 and "no path" in lines(result)[0]["error"]
