@@ -74,6 +74,16 @@ PAGES: dict[str, tuple[str, tuple[Panel, ...]]] = {
         (_TRAINING, _PLANTING, _NETWORK, _WEIGHTS, _CHECKS),
     ),
     "evaluate": ("dataset/ --weights run/best.safetensors -o scores/", (_SCORING, _DETECTION)),
+    "qualify": (
+        "dataset/ --weights run/best.safetensors -o evidence/ --max-a90-95 12px",
+        (
+            Panel("The test", "--weights --split --group-by --limits --measure --size-axis"),
+            Panel("Requirements", "--max-a90-95 --min-found --max-rejected --max-passed"),
+            _DETECTION,
+            _SIZES,
+            _PLANTING,
+        ),
+    ),
     "detect": ("new/ --weights run/best.safetensors -o marked/", (_DETECTION, _SIZES, _VERDICT)),
     "serve": (
         "--weights wheel.onnx --limits limits.toml --views 4",

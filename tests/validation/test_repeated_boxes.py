@@ -14,7 +14,9 @@ def repeats(*boxes):
     defects = tuple(
         annotate("pore", [make_shape("rectangle", box)], index=at) for at, box in enumerate(boxes)
     )
-    sample = Sample(name="a", path=Path("a"), header=Header("png", 400, 400, 8), annotations=defects)
+    sample = Sample(
+        name="a", path=Path("a"), header=Header("png", 400, 400, 8), annotations=defects
+    )
     return [each for each in check_shapes([sample], Rules()) if each.code == "box-repeated"]
 
 

@@ -1,0 +1,1 @@
+"""`qualify`: the evidence that a detector finds what it must."""

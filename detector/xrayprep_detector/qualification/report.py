@@ -1,0 +1,107 @@
+"""The report: one HTML file that needs no other, and runs no script."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from xrayprep import reporting
+from xrayprep_detector.qualification.pod import confidence_band
+from xrayprep_detector.qualification.rates import Rate, found_rate, percent
+from xrayprep_detector.qualification.result import Qualification
+from xrayprep_detector.qualification.trials import Trial
+from xrayprep_detector.qualification.units import with_unit
+
+_WIDTH, _HEIGHT = 860, 300
+_BINS = 10
+_MISSES_LISTED = 10
+
+
+class _Group(NamedTuple):
+    """Some trials: what they have in common, their median size, and their hits."""
+
+    name: str
+    size: float
+    found: Rate
+
+
+class _SizeAxis:
+    """Where sizes lie across the chart."""
+
+    def __init__(self, smallest: float, largest: float, *, log: bool) -> None:
+        self.log = log
+        self.low, self.high = smallest / 1.1 if log else 0.0, largest * (1.1 if log else 1.03)
+
+    def __call__(self, size: float) -> float:
+        if self.log:
+            return round(_WIDTH * math.log(size / self.low, self.high / self.low), 1)
+        return round(_WIDTH * size / self.high, 1)
+
+    def ticks(self) -> list[tuple[float, str]]:
+        from matplotlib.ticker import LogLocator, MaxNLocator
+
+        decades = math.log10(self.high / self.low) if self.log else 0
+        steps = (1, 2, 3, 5) if decades < 3 else (1,)
+        locator = LogLocator(subs=steps) if decades > 0.7 else MaxNLocator(8, steps=[1, 2, 5, 10])
+        sizes = locator.tick_values(self.low, self.high)
+        return [
+            (self(each), with_unit(each, "")) for each in sizes if self.low <= each <= self.high
+        ]
+
+    def line(self, points: Iterable[tuple[float, float]]) -> str:
+        """Return sizes and probabilities as the points of an SVG line."""
+        return " ".join(f"{self(size)},{_HEIGHT * (1 - share):.1f}" for size, share in points)
+
+
+def report_page(result: Qualification) -> bytes:
+    """Return the report."""
+    trials, curve = result.trials, result.curve
+    sizes = [each.size for each in trials] or [1.0]
+    axis = _SizeAxis(min(sizes), max(sizes), log=not curve or curve.axis == "log")
+    fitted = band = ""
+    if curve:
+        along = (np.geomspace if axis.log else np.linspace)(min(sizes), max(sizes), 200)
+        fitted = axis.line(zip(along.tolist(), curve.at(along).tolist(), strict=True))
+        band = axis.line(confidence_band(trials, curve))
+    classes = defaultdict(list)
+    for each in trials:
+        classes[each.label].append(each)
+    misses = sorted((each for each in trials if not each.hit), key=lambda each: -each.size)
+    page = reporting.template("qualification.html", __package__).render(
+        result=result,
+        width=_WIDTH,
+        height=_HEIGHT,
+        axis=axis,
+        fitted=fitted,
+        band=band,
+        marks={
+            hit: sorted({axis(t.size) for t in trials if t.hit == hit}) for hit in (True, False)
+        },
+        by_size=_by_size(trials, result.unit),
+        by_class=[_group(name, own) for name, own in sorted(classes.items()) if name],
+        misses=misses[:_MISSES_LISTED],
+        percent=percent,
+    )
+    return page.encode(errors="backslashreplace")
+
+
+def _group(name: str, trials: Sequence[Trial]) -> _Group:
+    return _Group(name, float(np.median([each.size for each in trials])), found_rate(trials))
+
+
+def _by_size(trials: Sequence[Trial], unit: str) -> list[_Group]:
+    """Return the trials in ranges of size that hold about as many each."""
+    sizes, bins = sorted(each.size for each in trials), defaultdict(list)
+    count = min(_BINS, max(1, len(sizes) // _BINS))
+    for each, rank in zip(trials, np.searchsorted(sizes, [t.size for t in trials]), strict=True):
+        bins[int(rank) * count // len(sizes)].append(each)
+    groups = []
+    for _, own in sorted(bins.items()):
+        least, most = min(each.size for each in own), max(each.size for each in own)
+        start = f"{with_unit(least, '')} to " if least < most else ""
+        groups.append(_group(f"{start}{with_unit(most, unit)}", own))
+    return groups
