@@ -22,6 +22,14 @@ Threshold = Annotated[
         metavar="SCORE", help="The lowest score that counts; by default the one the model carries."
     ),
 ]
+MaxDetections = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="The most detections per image; by default as in training."),
+]
+Flips = Annotated[
+    bool,
+    typer.Option("--flips", help="Also look at three mirror images; takes four times as long."),
+]
 
 
 def loading(
@@ -30,14 +38,8 @@ def loading(
     ],
     device: Device = "auto",
     precision: Precision = "auto",
-    max_detections: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="The most detections per image; by default as in training."),
-    ] = None,
-    flips: Annotated[
-        bool,
-        typer.Option("--flips", help="Also look at three mirror images; takes four times as long."),
-    ] = False,
+    max_detections: MaxDetections = None,
+    flips: Flips = False,
 ) -> "Detector":
     """Return the model, loaded."""
     from xrayprep_detector import Detector
