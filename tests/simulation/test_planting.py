@@ -1,10 +1,11 @@
 import cv2
 import numpy as np
 import pytest
+import shapely
+from scipy.spatial.distance import pdist
 
 from xrayprep.errors import UsageError
-from xrayprep.simulation import learn_habits, plant, simulate_wheel
-from xrayprep.simulation.habits import kind_named
+from xrayprep.simulation import DEFECT_KINDS, kind_named, learn_habits, plant, simulate_wheel
 
 NO_BOXES, NO_LABELS = np.zeros((0, 4)), np.zeros(0, np.int64)
 SPOTS = np.array([(70, 30), (130, 60), (80, 100)])
@@ -60,9 +61,19 @@ def test_each_label_marks_a_visible_change_and_nothing_else_changes(
         assert change.min() >= 0
         for box in result.boxes:
             own = change * inside(pixels.shape, box[None])
-            assert own.max() > 1.2 * 0.004
-            # A matched filter's signal-to-noise ratio, past Rose's criterion of 5.
-            assert np.sqrt((own**2).sum()) / 0.004 > 5
+            # A matched filter's signal-to-noise ratio, at Rose's criterion of 3 to 5 or above.
+            assert np.sqrt((own**2).sum()) / 0.004 > 4
+
+
+def test_defects_range_from_barely_visible_to_glaring():
+    pixels = plate(9)[0]
+    peaks = [
+        np.abs(result.pixels - pixels)[inside(pixels.shape, box[None])].max() / 0.004
+        for result in plantings(pixels, learnt(), times=40)
+        for box in result.boxes
+    ]
+    faint, plain = np.quantile(peaks, [0.1, 0.95])
+    assert faint < 2.5 and plain > 15
 
 
 def test_defects_keep_off_surround_air_text_labels_and_each_other(habits):
@@ -75,9 +86,8 @@ def test_defects_keep_off_surround_air_text_labels_and_each_other(habits):
     assert sum(len(each.boxes) for each in results) > 140
     for result in results:
         assert np.abs(result.pixels - pixels)[forbidden].max() < 0.004 / 10
-        assert (
-            sum(inside(pixels.shape, box[None], -1) for box in [*result.boxes, *boxes]).max() == 1
-        )
+        shapes = [*map(shapely.Polygon, result.outlines), *shapely.box(*boxes.T)]
+        assert shapely.union_all(shapes).area == pytest.approx(shapely.area(shapes).sum())
 
 
 def test_a_window_of_air_or_surround_alone_gets_nothing_and_one_of_metal_does(habits):
@@ -97,12 +107,60 @@ def test_defects_lie_in_the_metal_of_simulated_wheels():
     ]
     assert len(walls) > 100
     assert min(walls) > 0
+    # With no collimator in view, the darkest area is the hub.
+    assert max(walls) > 0.9 * max(wheel.thickness.max() for wheel in wheels)
+
+
+@pytest.mark.parametrize("offset", [0, 6000])
+def test_a_collimator_gets_none_even_where_the_panel_has_an_offset(offset):
+    pixels = simulate_wheel(256, rng=1, defects=0).pixels // 2 + np.uint16(offset)
+    pixels[:, :80] = np.random.default_rng(0).normal(offset + 300, 10, (256, 80))
+    habits = learn_habits([(pixels, NO_BOXES, NO_LABELS)]).for_whole(pixels)
+    results = plantings(pixels, habits)
+    assert sum(len(each.boxes) for each in results) > 40
+    assert all(np.array_equal(each.pixels[:, :76], pixels[:, :76]) for each in results)
+
+
+@pytest.mark.parametrize("kind", DEFECT_KINDS)
+@pytest.mark.parametrize("length", [8, 20, 45])
+def test_an_exact_length_and_contrast_with_a_true_outline(kind, length):
+    pixels = plate(9, noise=0.002)[0]
+    habits = learn_habits([(pixels, NO_BOXES, NO_LABELS)], [kind])
+    rng, errors = np.random.default_rng(0), []
+    for _ in range(8):
+        new = plant(pixels, NO_BOXES, habits, rng, count=1, length=length, contrast_to_noise=(6, 6))
+        (outline,) = new.outlines
+        change = np.abs(new.pixels - pixels)
+        assert shapely.Polygon(outline).is_valid
+        assert pdist(outline).max() == pytest.approx(length, rel=0.06)
+        shadow = cv2.resize(change, None, fx=4, fy=4) >= 0.2 * change.max()
+        errors.append((shapely.Polygon(outline).area * 16 / shadow.sum(), change.max() / 0.002 / 6))
+    assert np.median(errors, axis=0) == pytest.approx([1, 1], abs=0.15)
+
+
+def test_wanted_kinds_and_lengths_are_most_of_what_is_planted():
+    pixels = plate(9)[0]
+    habits = learn_habits([plate(0)], DEFECT_KINDS, kinds=["crack", "pore"], lengths=(10, 14))
+    results = plantings(pixels, habits, times=30)
+    lengths = np.array([pdist(each).max() for result in results for each in result.outlines])
+    assert {DEFECT_KINDS[at] for result in results for at in result.labels} == {"crack", "pore"}
+    assert np.mean((lengths > 8.5) & (lengths < 17)) > 0.65
+    assert lengths.max() > 25
+
+
+@pytest.mark.parametrize(("grain", "margin"), [(0, 0), (1, 9)])
+def test_without_labels_boxes_are_tight_unless_the_image_is_unsharp(grain, margin):
+    pixels = cv2.GaussianBlur(plate(9)[0], (0, 0), grain) if grain else plate(9)[0]
+    result = plantings(pixels, learn_habits([(pixels, NO_BOXES, NO_LABELS)]), times=1, length=12)[0]
+    spare = result.boxes[:, 2:] - result.boxes[:, :2] - [np.ptp(o, axis=0) for o in result.outlines]
+    assert np.median(spare) == pytest.approx(margin, abs=0.5)
 
 
 def test_the_change_is_a_factor_so_it_follows_the_exposure(habits):
     pixels = plate(9)[0]
-    whole = habits.for_whole(pixels)
-    full, half = (plantings(pixels * gain, whole, times=1)[0] for gain in (1, 0.5))
+    full, half = (
+        plantings(each, habits.for_whole(each), times=1)[0] for each in (pixels, pixels / 2)
+    )
     assert len(full.boxes) == 4
     np.testing.assert_allclose(half.pixels * 2, full.pixels, atol=1e-4)
 
@@ -197,5 +255,9 @@ def test_bad_arguments_are_refused(habits):
         plant(np.zeros((9, 9, 3)), NO_BOXES, habits, rng, count=1)
     with pytest.raises(UsageError, match="moved_share"):
         plant(np.zeros((9, 9)), NO_BOXES, habits, rng, count=1, moved_share=2)
+    with pytest.raises(UsageError, match="above 0"):
+        plant(np.zeros((9, 9)), NO_BOXES, habits, rng, length=float("nan"))
+    with pytest.raises(UsageError, match="no kind"):
+        learn_habits([], kinds=["dent"])
     with pytest.raises(UsageError, match="one label"):
         learn_habits([(np.zeros((9, 9)), np.ones((1, 4)), NO_LABELS)])

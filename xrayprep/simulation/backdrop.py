@@ -17,10 +17,12 @@ Mask: TypeAlias = NDArray[np.bool_]
 # An overview has at most this many cells a side, so that its cost is the same for any image.
 _OVERVIEW_CELLS = 64
 # The shares of the range, at the open beam's end and at the other, that are not taken for metal.
-_AIR_SHARE = 0.17
+_AIR_SHARE = 0.21
 _SURROUND_SHARE = 0.03
 # A beam that is cut off at one level does not dim, so thin metal can be told from it.
 _CLIPPED_AIR_SHARE = 0.06
+# Metal that passes this share of the open beam, and of its noise's variance, is no collimator.
+_PASSED_SHARE = 0.08
 _GRAIN_PIXELS = 1 << 15
 _PROFILE_KNOTS = 12
 _SQUARE = np.ones((3, 3), np.uint8)
@@ -87,6 +89,19 @@ def levels_of(cells: Field) -> Levels:
     dark, bright = float(cv2.dilate(cells, _SQUARE).min()), float(cv2.erode(cells, _SQUARE).max())
     level, above = np.count_nonzero(cells == bright), np.count_nonzero(cells > bright)
     return Levels(dark, bright, bool(level > 0.02 * cells.size + 10 * above))
+
+
+def has_surround(pixels: Pixels, levels: Levels) -> bool:
+    """Return whether a positive's darkest area may be a collimator, and not the thickest metal.
+
+    Behind metal there are photons, and so their noise. A display curve hides both.
+    """
+    if pixels.itemsize == 1 or levels.clipped or levels.dark < _PASSED_SHARE * levels.bright:
+        return True
+    rows = to_unit(pixels[:: max(1, pixels.size // _GRAIN_PIXELS)])
+    bends, near = np.diff(rows, 2) ** 2, _SURROUND_SHARE * (levels.bright - levels.dark)
+    dark, bright = (bends[abs(rows[:, 1:-1] - end) <= near] for end in (levels.dark, levels.bright))
+    return not (dark.size and bright.size and np.median(dark) > _PASSED_SHARE * np.median(bright))
 
 
 def step_of(cells: Field) -> float:

@@ -28,6 +28,8 @@ _GLARING_SHARE = 0.2
 # black. A defect changes that intensity by at most the second share.
 _PEDESTAL = 0.25
 _MOST_CHANGE = 0.7
+# Without a surround, black lies this share of the range below the thickest metal.
+_BELOW_THICKEST = 0.08
 # A place with less than this share of the image's roughness was not exposed: it is padding.
 _GRAINLESS = 0.05
 _ROW = np.ones((1, 6), np.uint8)
@@ -61,7 +63,10 @@ class Canvas:
         own = levels_of(cells)
         usual = habits.levels or own
         top_end = own if own.bright > usual.bright else usual
-        self._levels = Levels(min(own.dark, usual.dark), top_end.bright, top_end.clipped)
+        black = min(own.dark, usual.dark)
+        if not habits.surround:
+            black -= _BELOW_THICKEST * (top_end.bright - black)
+        self._levels = Levels(black, top_end.bright, top_end.clipped)
         low, high = self._metal = self._levels.metal(negative=habits.negative)
         sites = np.flatnonzero((cells > low) & (cells < high))
         self._sites = sites[cells.flat[sites].argsort(kind="stable")]
@@ -130,10 +135,11 @@ class Canvas:
         level = cv2.mean(smooth[here], covered)[0]
         darkest, brightest, _, _ = cv2.minMaxLoc(smooth[here], covered)
         (low, high), black, white = self._metal, self._levels.dark, self._levels.bright
-        # Its rim may come closer to the air and the surround than its middle: defects hug edges.
-        if not low < level < high or darkest <= (low + 3 * black) / 4:
+        # Its rim may come closer to the air than its middle, and far closer to the surround.
+        rim = 1 / 3 if self._habits.negative else 3
+        if not low < level < high or darkest <= (low + rim * black) / (1 + rim):
             return False
-        if brightest >= (high + white) / 2:
+        if brightest >= (rim * high + white) / (1 + rim):
             return False
         grain = np.abs(around - smooth)
         noise = 1.25 * cv2.mean(grain[here], covered)[0]
@@ -142,7 +148,8 @@ class Canvas:
 
         # No cavity lets more through than no metal at all.
         zero = black - _PEDESTAL * (white - black)
-        room = min(_MOST_CHANGE * (level - zero), level - black if dark else white - level)
+        lowest = black if self._habits.surround else max(black, 0)
+        room = min(_MOST_CHANGE * (level - zero), level - lowest if dark else white - level)
         contrast = self._contrast(around, depth, room)
         if not 0 < contrast <= room:
             return False
@@ -163,7 +170,7 @@ class Canvas:
         sort, share = self._rng.random(2).tolist()
         if self._contrast_to_noise:
             faint, plain = self._contrast_to_noise
-            noise = max(_deviation(around - blur(around, 2)) / 0.9, 0.3 * self._habits.step)
+            noise = max(_pixel_noise(around), 0.3 * self._habits.step)
             return float(noise * faint * (plain / faint) ** share)
         noise, slope = _masking(around, depth)
         noise = max(noise, _LEAST_STEPS * self._habits.step)
@@ -212,6 +219,15 @@ def _masking(around: Field, depth: Field) -> tuple[float, float]:
     pieces = max(1.0, volume / (0.6 * math.pi * radius**2))
     gain = pieces**0.15 * min(1.0, radius / _CELLS_PER_RADIUS) ** 0.7 / zoom**0.3
     return _OVER_NOISE * noise / gain, _OVER_SLOPE * slope * radius / zoom**1.3
+
+
+def _pixel_noise(patch: Field) -> float:
+    """Return the deviation of a pixel's noise, from the flatter half of a patch."""
+    smooth = blur(patch, 1.5)
+    rise = blur(np.abs(cv2.Sobel(smooth, -1, 1, 0)) + np.abs(cv2.Sobel(smooth, -1, 0, 1)), 2)
+    # The second pass takes out what edges left. Both take a little of the noise.
+    grain = patch - smooth
+    return _deviation((grain - blur(grain, 1.5))[rise <= _median(rise.ravel())]) / 0.9
 
 
 def _deviation(residue: Field) -> float:

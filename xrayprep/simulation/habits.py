@@ -12,7 +12,14 @@ from numpy.typing import NDArray
 
 from xrayprep.errors import UsageError
 from xrayprep.images.pixels import Pixels
-from xrayprep.simulation.backdrop import Levels, grain_of, levels_of, overview, step_of
+from xrayprep.simulation.backdrop import (
+    Levels,
+    grain_of,
+    has_surround,
+    levels_of,
+    overview,
+    step_of,
+)
 from xrayprep.simulation.outlines import Points
 from xrayprep.simulation.shapes import DEFECT_KINDS
 from xrayprep.simulation.specimens import Cutting, Specimen, cut_out
@@ -36,7 +43,9 @@ _NAMES = {
 }
 # Per kind: its length in pixels in an image of up to 1024 a side.
 _LENGTHS = {"crack": (16, 150), "inclusion": (5, 40), "pore": (5, 64), "shrinkage": (14, 130)}
-_COMMONNESS = {"crack": 0.1, "inclusion": 0.14, "pore": 0.61, "shrinkage": 0.15}
+_COMMONNESS = {"crack": 0.1, "inclusion": 0.11, "pore": 0.64, "shrinkage": 0.15}
+_SURROUNDED_SHARE = 0.2
+_OTHER_POLARITY = 0.1
 # The share of defects that may be longer than those that were asked for.
 _BEYOND_WANTED = 0.25
 # No defect is longer than this share of an image's side, unless that is asked for or seen.
@@ -99,6 +108,7 @@ class Habits:
         levels: Grey levels that most images reach at both ends, or None if none was seen.
         step: The distance between two grey levels, with white at 1.
         negative: Whether thick metal is bright, as on film.
+        surround: Whether the darkest area may be a collimator. If not, it is the thickest metal.
     """
 
     real: tuple[Specimen, ...]
@@ -108,6 +118,7 @@ class Habits:
     levels: Levels | None
     step: float
     negative: bool = False
+    surround: bool = True
 
     def for_whole(self, pixels: Pixels, *, resized: bool = False) -> "Habits":
         """Return the habits for a whole image and its windows: it shows its exposure and depth.
@@ -179,9 +190,11 @@ def learn_habits(
             if cutting := cut_out(pixels, boxes, index, label):
                 known[label].cuttings.add(cutting, rng)
 
-    levels, step, grain, side = None, 0.0, 0.0, 1024.0
+    levels, step, grain, side, surround = None, 0.0, 0.0, 1024.0, True
     if images.kept:
-        darks, brights, steps, grains, sides = np.array(images.kept).T
+        darks, brights, steps, grains, sides, surrounds = np.array(images.kept).T
+        # A collimator belongs to the station, so a few images that show one speak for all.
+        surround = negative or bool(surrounds.mean() > _SURROUNDED_SHARE)
         # The open beam of nearly every image must lie beyond its end.
         low, high = (0.9, 0.25) if negative else (0.75, 0.1)
         levels = Levels(float(np.quantile(darks, low)), float(np.quantile(brights, high)))
@@ -203,7 +216,9 @@ def learn_habits(
             if len(fitting):
                 drawn.append(Synthetic(label, kind, dark, odds * len(fitting), fitting))
     real = tuple(cutting.specimen for each in known.values() for cutting in each.typical())
-    return Habits(real, tuple(drawn), style, max(grain, _LEAST_BLUR), levels, step, negative)
+    return Habits(
+        real, tuple(drawn), style, max(grain, _LEAST_BLUR), levels, step, negative, surround
+    )
 
 
 @dataclass
@@ -246,11 +261,12 @@ class _Class:
 
 
 def _measure(pixels: Pixels, negative: bool) -> tuple[float, ...]:
-    """Return an image's dark and bright levels, its grey step, its grain and its mean side."""
+    """Return an image's dark and bright levels, grey step, grain, mean side and surround."""
     cells, _ = overview(pixels)
     levels = levels_of(cells)
     grain = grain_of(pixels, *levels.metal(negative=negative))
-    return levels.dark, levels.bright, step_of(cells), grain or 0, math.sqrt(pixels.size)
+    side, surround = math.sqrt(pixels.size), has_surround(pixels, levels)
+    return levels.dark, levels.bright, step_of(cells), grain or 0, side, surround
 
 
 def _fit_style(cuttings: Sequence[Cutting], all_sides: Sequence[Points], grain: float) -> BoxStyle:
@@ -275,16 +291,29 @@ def _sorts(
     kinds: Sequence[str], dark_share: float | None, negative: bool, *, named: bool
 ) -> list[tuple[str, bool, float]]:
     """Return each kind of a class with its polarity and odds, given the share seen to be dark."""
+    if named:
+        # The square root evens out the classes, each of which has to be learnt.
+        return [
+            (
+                kind,
+                (kind == "inclusion") != negative if dark_share is None else dark_share > 0.5,
+                math.sqrt(_COMMONNESS[kind]),
+            )
+            for kind in kinds
+        ]
     if dark_share is None:
-        # The square root evens out classes, each of which has to be learnt.
-        power = 0.5 if named else 1
-        return [(k, (k == "inclusion") != negative, _COMMONNESS[k] ** power) for k in kinds]
-    common, rare = dark_share > 0.5, min(dark_share, 1 - dark_share)
-    if named or len(kinds) == 1:
-        return [(kind, common, math.sqrt(_COMMONNESS[kind])) for kind in kinds]
+        # Few files say whether they are negatives, so every kind comes at both polarities.
+        return [
+            (kind, ((kind == "inclusion") != negative) != other, _COMMONNESS[kind] * share)
+            for kind in kinds
+            for other, share in ((False, 1 - _OTHER_POLARITY), (True, _OTHER_POLARITY))
+        ]
     # Most defects are cavities, so the rarer sign is that of the inclusions.
+    common, rare = dark_share > 0.5, min(dark_share, 1 - dark_share)
     sorts = [(k, common, _COMMONNESS[k] * (1 - rare)) for k in kinds if k != "inclusion"]
-    return [*sorts, ("inclusion", not common, rare)] if rare and "inclusion" in kinds else sorts
+    if "inclusion" in kinds and (rare or len(kinds) < len(DEFECT_KINDS)):
+        sorts.append(("inclusion", not common, rare or _COMMONNESS["inclusion"]))
+    return sorts
 
 
 def _lengths(

@@ -16,6 +16,7 @@ from xrayprep.simulation.outlines import TAIL, Points, length_of, trace
 _CELLS = 56
 _SUBPIXEL_BITS = 4
 _LEAST_EXTENT = 1.5
+_RESIZES = 5
 _TOLERANCE = 0.02
 
 
@@ -39,21 +40,22 @@ def draw_exactly(
     kind: str, length: float, sigma: float, rng: np.random.Generator
 ) -> tuple[Field, Points]:
     """Like `draw_defect`, but resize the shape until its length is right, if the blur allows."""
-    shape = _PAINTERS[kind](max(length, 8), rng)
-    factor = length / max(length, 8)
-    for _ in range(6):
-        columns, rows = (math.ceil(side * factor) + 2 for side in shape.shape[::-1])
+    extent, tried = max(length, 8), []
+    for attempt in range(_RESIZES * 2):
+        # A faint tip may come and go with the size, so a shape that does not settle is replaced.
+        if attempt % _RESIZES == 0:
+            shape, factor = _PAINTERS[kind](extent, rng), length / extent
+        size = [math.ceil(side * factor) + 2 for side in shape.shape[::-1]]
         smooth = blur(shape, 0.4 / factor) if factor < 0.8 else shape
-        resized = cv2.warpAffine(
-            smooth, np.array([[factor, 0, 1], [0, factor, 1]]), (columns, rows)
-        )
+        resized = cv2.warpAffine(smooth, np.array([[factor, 0, 1], [0, factor, 1]]), size)
         depth = finish(np.asarray(resized, np.float32), sigma)
         outline = trace(depth)
         ratio = length / length_of(outline)
+        tried.append((abs(ratio - 1), depth, outline))
         if abs(ratio - 1) < _TOLERANCE:
             break
-        factor = max(factor * ratio, _LEAST_EXTENT / max(length, 8))
-    return depth, outline
+        factor = max(factor * ratio, _LEAST_EXTENT / extent)
+    return min(tried, key=lambda each: each[0])[1:]
 
 
 def finish(shape: Field, sigma: float) -> Field:
