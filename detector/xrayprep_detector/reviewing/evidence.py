@@ -23,6 +23,8 @@ SAME_DEFECT_IOU = 0.3
 _IOU_POWERS = (0.25, 1, 3)
 """From the overlap that any touch satisfies to the one that only a close fit does."""
 _FLOOR = 0.003
+_NEAR = 0.4
+"""The nearness from which a detection beside a label may be the defect that was meant."""
 _PRIOR_COUNT = 3.0
 """A group's mean is taken as if it also had this many members at the mean of all."""
 _CELLS_AT_ONCE = 1 << 18
@@ -118,7 +120,7 @@ class Evidence:
             support[asked] = np.column_stack(
                 [fits.max(1), (fits * same[..., None]).max(1), near.max(1), (near * same).max(1)]
             )
-            about = fits[..., 0] + near
+            about = fits[..., 0] + near * (near > _NEAR * chance)
             views[asked] = np.where(about.max(1) > _FLOOR, there[about.argmax(1)], -1)
         return support, views
 
@@ -154,28 +156,39 @@ class Evidence:
                 self.chance[there],
             )
             voices[asked] = np.column_stack([same @ chance, ~same @ chance])
-        sizes = self._size_oddness(labels)
+        sizes = self.oddness(labels, _size_and_shape(labels.boxes), _size_and_shape(own.boxes))
         return np.column_stack([overlaps, np.log(0.5 + neighbours), np.log(0.1 + voices), sizes])
 
-    def _size_oddness(self, labels: Labels) -> Floats:
-        """Return how unusual each box's size and shape are: in all, in its class and in its part."""
-        own, distances = self.labels, []
-        theirs, ours = _size_and_shape(own.boxes), _size_and_shape(labels.boxes)
-        for groups, asked in (
-            (np.zeros_like(own.classes), np.zeros_like(labels.classes)),
-            (own.classes, labels.classes),
-            (self._parts[own.images], self._parts[labels.images]),
-        ):
-            for known, value in zip(theirs.T, ours.T, strict=True):
-                mean, square = (
-                    _mean_of_others(each, groups, self._real, asked, labels.replaces)
-                    for each in (known, known**2)
+    def oddness(self, labels: Labels, traits: Floats, known: Floats) -> Floats:
+        """Return how unusual each of a label's traits is in its class, and all are in its part.
+
+        Args:
+            labels: Those to measure.
+            traits: A row for each of them.
+            known: The same for each row of the truth.
+        """
+        own = self.labels
+
+        def distances(groups: Indices, asked: Indices) -> Floats:
+            mean, square = (
+                np.column_stack(
+                    [
+                        _mean_of_others(each, groups, self._real, asked, labels.replaces)
+                        for each in of
+                    ]
                 )
-                variance = square - mean**2 + 0.01
-                distances.append(
-                    np.log(variance) / 2 + 2 * np.log1p((value - mean) ** 2 / 3 / variance)
-                )
-        return np.column_stack(distances)
+                for of in (known.T, known.T**2)
+            )
+            variance = square - mean**2 + 0.01
+            # Student's t, so that one wild trait does not outweigh all else.
+            return np.asarray(
+                np.log(variance) / 2 + 2 * np.log1p((traits - mean) ** 2 / 3 / variance)
+            )
+
+        overall = distances(np.zeros_like(own.classes), np.zeros_like(labels.classes))
+        in_class = distances(own.classes, labels.classes)
+        in_part = distances(self._parts[own.images], self._parts[labels.images])
+        return np.column_stack([in_class, (in_class - overall).sum(1), (in_part - overall).sum(1)])
 
 
 def _by_image(asked: Indices, present: Indices) -> Iterator[tuple[Indices, Indices]]:

@@ -9,7 +9,7 @@ loose, needs stronger evidence than one on which it is sure, and no score has a 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,8 @@ from xrayprep_detector.reviewing.evidence import Evidence
 from xrayprep_detector.reviewing.logistic import Floats, fit_log_odds
 from xrayprep_detector.reviewing.mistakes import Labels, invented, misnamed, misplaced
 from xrayprep_detector.reviewing.result import Kind
+
+Look = Callable[[Labels], Floats]
 
 LEAST_SCORE = 0.01
 """What scores less is no suspect."""
@@ -48,13 +50,16 @@ class Doubt(NamedTuple):
     detection: int
 
 
-def rank_errors(matching: Matching, frames: Boxes, parts: Sequence[str], seed: int) -> list[Doubt]:
+def rank_errors(
+    matching: Matching, frames: Boxes, parts: Sequence[str], look: Look, seed: int
+) -> list[Doubt]:
     """Return the likely errors, worst first.
 
     Args:
         matching: Labels, and the detections of a model that did not train on them.
         frames: Each image's width and height.
         parts: Each image's part.
+        look: Measures the pixels at some labels.
         seed: Decides the mistakes that serve as examples.
     """
     if matching.truth.ignored.all():
@@ -64,7 +69,7 @@ def rank_errors(matching: Matching, frames: Boxes, parts: Sequence[str], seed: i
     else:
         evidence = Evidence(matching, parts)
         missing = _missing(evidence, matching)
-        doubts = _wrong(evidence, matching, frames, np.random.default_rng(seed))
+        doubts = _wrong(evidence, matching, frames, look, np.random.default_rng(seed))
         for at, doubt in enumerate(doubts):
             # The defect beside a misplaced box has no label either, but that is one error.
             if doubt.kind == "box" and doubt.score >= LEAST_SCORE and doubt.detection in missing:
@@ -80,10 +85,11 @@ def usual_threshold(matching: Matching) -> float:
 
 
 def _wrong(
-    evidence: Evidence, matching: Matching, frames: Boxes, rng: np.random.Generator
+    evidence: Evidence, matching: Matching, frames: Boxes, look: Look, rng: np.random.Generator
 ) -> list[Doubt]:
     """Return a doubt for each label."""
-    labels = evidence.labels.where(~matching.truth.ignored)
+    real = ~matching.truth.ignored
+    labels = evidence.labels.where(real)
     count, classes = len(labels.images), np.unique(labels.classes)
     drawn = labels.where(rng.integers(0, count, min(_EXAMPLES, 50 * count)))
     mistakes: dict[Kind, Labels] = {
@@ -92,18 +98,17 @@ def _wrong(
     }
     if len(classes) > 1:
         mistakes["class"] = misnamed(drawn, classes, rng)
-    features, views = evidence.of_labels(labels)
+    groups = [evidence.labels, *mistakes.values()]
+    every = Labels(*map(np.concatenate, zip(*groups, strict=True)))
+    (features, views), traits = evidence.of_labels(every), look(every)
+    features = np.hstack([features, traits, evidence.oddness(every, traits, traits[: len(real)])])
+    actual, *examples = np.split(features, np.cumsum([len(each.images) for each in groups[:-1]]))
     expected = _ERRORS_PER_IMAGE * matching.images
-    odds = np.column_stack(
-        [
-            _odds(evidence.of_labels(each)[0], features, count, expected)
-            for each in mistakes.values()
-        ]
-    )
+    odds = np.column_stack([_odds(each, actual[real], count, expected) for each in examples])
     kinds = list(mistakes)
     return [
         Doubt(float(own.sum() / (1 + own.sum())), kinds[own.argmax()], int(row), int(view))
-        for own, row, view in zip(odds, labels.replaces, views, strict=True)
+        for own, row, view in zip(odds, labels.replaces, views[labels.replaces], strict=True)
     ]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -27,6 +28,7 @@ from xrayprep_detector.evaluation.selection import classes_to_score, parts_of
 from xrayprep_detector.reviewing.cross_validation import Folds, cross_validate
 from xrayprep_detector.reviewing.next_images import choose_next, uncertainty
 from xrayprep_detector.reviewing.page import review_page
+from xrayprep_detector.reviewing.patches import patch_traits
 from xrayprep_detector.reviewing.ranking import rank_errors, usual_threshold
 from xrayprep_detector.reviewing.result import Predicted, Review, Suspect
 
@@ -119,7 +121,7 @@ def review(
     if not (fair or pool):
         advice = "leave out --weights to train models that have not seen them"
         raise InputError(f"{dataset.root}: no labelled image is new to the model; {advice}")
-    judged = _judge(dataset, fair, found.classes, group_by, seed, findings)
+    judged = _judge(dataset, fair, found.classes, group_by, seed, run, findings)
     threshold = found.detector.card.threshold if found.detector else judged.threshold or 0.5
     doubts = [uncertainty(each and each.found, threshold) for each in found.images[len(wanted) :]]
     chosen = choose_next(pool, doubts, labelled, next_count, dataset.encoding, run, findings)
@@ -204,6 +206,7 @@ def _judge(
     known: Sequence[str],
     group_by: str | None,
     seed: int,
+    run: RunOptions,
     findings: list[Finding],
 ) -> _Judged:
     if not images:
@@ -219,9 +222,12 @@ def _judge(
             raise
         parts = [str(each.path) for each in samples]  # They only sharpen the ranking.
     frames = np.array([(each.width, each.height) for each in samples], np.float64)
+    look = functools.partial(
+        patch_traits, samples=samples, encoding=dataset.encoding, runner=run.runner_for(samples)
+    )
     labels = [each for truth in truths for each in truth.annotations]
     suspects = []
-    for score, kind, row, at in rank_errors(matching, frames, parts, seed):
+    for score, kind, row, at in rank_errors(matching, frames, parts, look, seed):
         seen = _predicted(matching.found, at, classes) if at >= 0 else None
         if row < 0:
             assert seen
