@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from statistics import median_low
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,8 +98,8 @@ def _cost(output: ModelOutput, trial: Trial) -> dict[str, Any]:
     """Return what is known of a model's size and speed."""
     cost: dict[str, Any] = dict.fromkeys(("engine", "parameters", "gflops", "max_detections"))
     # The median passes over the first image, which pays for compiling.
-    times = [each.seconds for each in output.images if each and each.seconds]
-    cost["fps"] = 1 / median_low(times) if times else None
+    times = sorted(each.seconds for each in output.images if each and each.seconds)
+    cost["fps"] = 1 / times[(len(times) - 1) // 2] if times else None
     if detector := output.detector:
         from xrayprep_detector.inference.tiling import views_of
 

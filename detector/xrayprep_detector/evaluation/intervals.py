@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+import random
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -57,7 +58,8 @@ class Jackknife:
         self._parts = int(self._part.max()) + 1
         self.groups = min(self._parts, MAX_GROUPS)
         # Shuffled, lest a pattern in the names put like parts together or deal them out evenly.
-        self.group = np.random.default_rng(0).permutation(self._parts)[self._part] % self.groups
+        order = np.array(random.Random(0).sample(range(self._parts), self._parts))
+        self.group = order[self._part] % self.groups
 
     def totals(self, images: NDArray[np.intp], weights: NDArray[Any] | None = None) -> NDArray[Any]:
         """Count items, given by their images: in all parts, and then without each group."""

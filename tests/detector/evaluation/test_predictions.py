@@ -1,0 +1,199 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+import xrayprep
+from detector import spots
+from detector.spots import CRACK, PORE, SIZE, spotted, spotter
+from xrayprep_detector import Predictions, evaluate
+
+spot = spots.spot
+
+FIGURES = "ap50", "ap", "recall", "precision", "on_defect", "intervals", "curves", "recall_by_size"
+LOOSE = ("crack", (40, 10, 6, 12), 0.7)
+SEEN = {"a": [PORE, CRACK], "b": [LOOSE], "c": [("pore", (60, 30, 9, 9), 0.6)], "d": []}
+LABELS = {"a": [PORE, CRACK], "b": [CRACK], "c": [], "d": [PORE]}
+CATEGORY = {"crack": 1, "pore": 2}
+
+
+@pytest.fixture
+def data(tmp_path, monkeypatch):
+    """LabelMe files in `data`, and their COCO copy."""
+    monkeypatch.chdir(tmp_path)
+    for name in SEEN:
+        spotted(tmp_path / f"data/{name}.png", *SEEN[name], labels=LABELS[name])
+    xrayprep.convert_labelme_to_coco("data", "coco.json")
+    return tmp_path
+
+
+def results(**changes):
+    return [
+        {"image_id": image, "category_id": CATEGORY[label], "bbox": box, "score": score} | changes
+        for image, name in enumerate(SEEN, 1)
+        for label, box, score in SEEN[name]
+    ]
+
+
+def lines(folder="data", **changes):
+    def line(name):
+        found = [{"label": a, "bbox": b, "score": c} | changes for a, b, c in SEEN[name]]
+        return json.dumps({"path": f"{folder}/{name}.png", "detections": found})
+
+    return list(map(line, SEEN))
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    is_lines = path.suffix != ".json"
+    path.write_text("\n".join(content) if is_lines else json.dumps(content))
+    return path
+
+
+def write_yolo(folder, ids=None):
+    (width, height), ids = SIZE, ids or {"crack": 0, "pore": 1}
+    for name in "abc":
+        rows = [
+            f"{ids[label]} {(x + w / 2) / width} {(y + h / 2) / height} {w / width} {h / height} {s}"
+            for label, (x, y, w, h), s in SEEN[name]
+        ]
+        write(folder / f"labels/{name}.txt", rows)
+    return folder
+
+
+def figures(result):
+    assert result.code == 0, result.err
+    return [result.json[key] for key in FIGURES]
+
+
+def test_every_form_gives_the_figures_of_the_weights(cli, spot, data):
+    (data / "ours.jsonl").write_text(spot("detect", "data", "--threshold", 0).out)
+    spot("detect", "data", "-o", "listed", "--to", "coco", "--threshold", 0)
+    spot("detect", "coco.json", "-o", "by-id", "--to", "coco", "--threshold", 0)
+    expected = figures(spot("evaluate", "data", "--json"))
+    for source, path in (
+        ("data", "ours.jsonl"),
+        ("data", "listed/coco-images.results.json"),
+        ("coco.json", "by-id/coco.results.json"),
+    ):
+        flags = "--predictions", path, "--threshold", 0.5, "--json"
+        assert figures(cli("evaluate", source, *flags)) == expected
+    called = evaluate("data", lambda pixels: spotter().detect(pixels, threshold=0), threshold=0.5)
+    assert [called.ap50, called.ap, called.recall, called.precision] == expected[:4]
+
+
+def test_other_programs_files_agree(cli, data):
+    named = [each | {"image_id": "abcd"[each["image_id"] - 1]} for each in results()]
+    reordered = write_yolo(data / "reordered", {"pore": 0, "crack": 1})
+    write(reordered / "classes.txt", ["pore", "crack"])
+    scored = [
+        figures(cli("evaluate", source, "--predictions", path, "--json"))
+        for source, path in (
+            ("coco.json", write(data / "results.json", results()[::-1])),
+            ("data", write(data / "stems.json", named)),
+            ("data", write(data / "windows.jsonl", lines("D:\\\\scans"))),
+            ("data", write_yolo(data / "yolo")),
+            ("data", reordered),
+        )
+    ]
+    assert all(each == scored[0] for each in scored)
+    assert scored[0][2:5] == [0.5, 0.5, {"recall": 0.75, "precision": 0.75, "false_calls_per_image": 0.25}]
+
+
+def test_iou_changes_the_counts_but_not_ap(cli, data):
+    command = "evaluate", "data", "--predictions", write(data / "p.jsonl", lines()), "--json"
+    usual, loose = cli(*command).json, cli(*command, "--iou", 0.3).json
+    assert (usual["recall"], loose["recall"], loose["ap50"]) == (0.5, 0.75, usual["ap50"])
+    assert cli(*command, "--iou", 50).code == 2
+
+
+@pytest.mark.parametrize(
+    ("source", "name", "content", "words"),
+    [
+        ("coco.json", "p.json", results(image_id=0), "no image_id 0"),
+        ("coco.json", "p.json", results(category_id=0), "no category_id 0"),
+        ("coco.json", "p.json", results(score=87), "not from 0 to 1"),
+        ("coco.json", "p.json", results(bbox=[0.1, 0.2, 0.3, 0.1]), "in pixels"),
+        ("coco.json", "p.json", results(bbox=[80, 50, 90, 60]), "outside their images"),
+        ("coco.json", "p.json", results(bbox=[9, 9, -3, 4]), "negative"),
+        ("coco.json", "p.json", results(bbox=[9, 9, 3]), "bbox"),
+        ("coco.json", "p.json", {"images": [], "annotations": []}, "neither"),
+        ("data", "p.json", results(), "not in COCO's format"),
+        ("data", "p.jsonl", lines(label="Pore"), "did you mean 'pore'"),
+        ("data", "p.jsonl", lines()[1:], "no line for it"),
+        ("data", "p.jsonl", [*lines(), lines("other")[0]], "would be the image a.png"),
+        ("data", "p.jsonl", [each.replace("/a.", "/x.") for each in lines()], "no image for"),
+        ("data", "p.jsonl", [*lines()[1:], '{"path": "a.png", "error": "blank"}'], "blank"),
+        ("data", "p.jsonl", [], "empty"),
+        ("data", "p/a.txt", ["0 0.5 0.5 0.1 0.1"], "save_conf"),
+        ("data", "p/a.txt", ["2 0.5 0.5 0.1 0.1 0.9"], "no class 2"),
+        ("data", "p/a.txt", ["0 nan 0.5 0.1 0.1 0.9"], "not finite"),
+        ("data", "p/x.txt", ["0 0.5 0.5 0.1 0.1 0.9"], "no image for"),
+    ],
+)
+def test_predictions_that_do_not_fit_are_refused(cli, data, source, name, content, words):
+    write(data / name, content)
+    given = name.partition("/")[0]
+    result = cli("evaluate", source, "--predictions", given)
+    assert (result.code, result.out) == (2, "") and words in result.err and given in result.err
+
+
+def test_the_same_names_in_two_splits_are_told_apart_by_folder(cli, tmp_path):
+    for split in ("val", "test"):
+        spotted(tmp_path / f"data/{split}/a.png", labels=[PORE])
+    row = [f"0 {14 / 96} {22 / 64} {8 / 96} {4 / 64} 0.9"]
+
+    def scored(folder):
+        write(tmp_path / folder / "labels/a.txt", row)
+        return cli("evaluate", tmp_path / "data", "--predictions", tmp_path / folder, "--json")
+
+    assert "may be val/a.png or test/a.png" in scored("run").err
+    assert "for other images" in scored("val").err
+    assert scored("test").json["recall"] == 1
+
+
+def test_a_class_that_the_labels_lack_gives_false_calls_and_renaming_applies(data):
+    extra = json.dumps({"path": "data/d.png", "detections": [{"label": "chip", "score": 1, "bbox": PORE[1]}]})
+    predictions = Predictions(write(data / "p.jsonl", [*lines(), extra]))
+    result = evaluate("data", predictions)
+    assert result.classes["chip"].false_calls == 1 and result.findings[0].code == "class-unknown"
+    merged = evaluate("data", predictions, read=xrayprep.ReadOptions(rename={"*": "defect"}))
+    assert list(merged.classes) == ["defect"] and merged.recall == 0.75
+
+
+@pytest.mark.parametrize(
+    ("label", "x", "words"),
+    [("pore", 10, None), ("crack", 10, "class ids may differ"), ("pore", 70, "other images")],
+)
+def test_ids_that_exist_but_mean_something_else_are_suspected(tmp_path, label, x, words):
+    for at in range(10):
+        spotted(tmp_path / f"{at}.png", labels=[PORE, CRACK])
+    result = evaluate(tmp_path, lambda _: [{"label": label, "score": 1, "bbox": (x, 20, 8, 4)}])
+    assert [words in each.message for each in result.findings] == ([True] if words else [])
+
+
+def test_a_function_that_returns_something_else_is_named(data):
+    def my_model(pixels):
+        return pixels[:2, :4]
+
+    with pytest.raises(xrayprep.InputError, match=r"my_model: for a\.png it must return"):
+        evaluate("data", my_model)
+
+
+def test_no_detection_and_odd_boxes_still_give_a_gallery(cli, data):
+    odd = [*results() * 3, *results(bbox=[200, 9, 5, 5])[:1], *results(bbox=[9, 9, 0, 0])[:1]]
+    assert cli("evaluate", "coco.json", "--predictions", write(data / "p.json", []), "--json").json["ap50"] == 0
+    assert cli("evaluate", "coco.json", "--predictions", write(data / "p.json", odd), "-o", "out").code == 0
+    assert (data / "out/gallery.html").read_text("utf-8").count("<figure>") == 2 + 12
+
+
+def test_a_plain_install_scores_predictions(data):
+    script = """
+import sys
+sys.modules.update(dict.fromkeys(["torch", "numba", "safetensors", "scipy", "onnxruntime"]))
+from xrayprep_cli.main import run
+sys.exit(run(["evaluate", "coco.json", "--predictions", "p.json", "--json"]))
+"""
+    write(data / "p.json", results())
+    assert json.loads(subprocess.check_output([sys.executable, "-c", script]))["recall"] == 0.5
