@@ -13,6 +13,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+
 from timing import claim, compile_sources, measure, ours, print_table
 
 SIDE = 640

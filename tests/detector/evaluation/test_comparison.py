@@ -43,7 +43,10 @@ def test_weights_are_compared_with_predictions(spot, wheels, tmp_path):
 
 def test_a_second_weights_is_compared_and_a_third_refused(spot, wheels):
     report = spot("evaluate", "data", "--weights", "old.onnx", "--json").json
-    assert [report[key]["name"] for key in ("first", "second")] == ["old.onnx", "run/best.safetensors"]
+    assert [report[key]["name"] for key in ("first", "second")] == [
+        "old.onnx",
+        "run/best.safetensors",
+    ]
     low, high = report["differences"]["ap50"]["interval"]
     assert low < 0 < high and not report["only_first"]
     assert spot("evaluate", "data", "--weights", "a", "--weights", "b").code == 2

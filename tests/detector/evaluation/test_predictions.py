@@ -98,7 +98,11 @@ def test_other_programs_files_agree(cli, data):
         )
     ]
     assert all(each == scored[0] for each in scored)
-    assert scored[0][2:5] == [0.5, 0.5, {"recall": 0.75, "precision": 0.75, "false_calls_per_image": 0.25}]
+    assert scored[0][2:5] == [
+        0.5,
+        0.5,
+        {"recall": 0.75, "precision": 0.75, "false_calls_per_image": 0.25},
+    ]
 
 
 def test_iou_changes_the_counts_but_not_ap(cli, data):
@@ -154,7 +158,9 @@ def test_the_same_names_in_two_splits_are_told_apart_by_folder(cli, tmp_path):
 
 
 def test_a_class_that_the_labels_lack_gives_false_calls_and_renaming_applies(data):
-    extra = json.dumps({"path": "data/d.png", "detections": [{"label": "chip", "score": 1, "bbox": PORE[1]}]})
+    extra = json.dumps(
+        {"path": "data/d.png", "detections": [{"label": "chip", "score": 1, "bbox": PORE[1]}]}
+    )
     predictions = Predictions(write(data / "p.jsonl", [*lines(), extra]))
     result = evaluate("data", predictions)
     assert result.classes["chip"].false_calls == 1 and result.findings[0].code == "class-unknown"
@@ -183,8 +189,16 @@ def test_a_function_that_returns_something_else_is_named(data):
 
 def test_no_detection_and_odd_boxes_still_give_a_gallery(cli, data):
     odd = [*results() * 3, *results(bbox=[200, 9, 5, 5])[:1], *results(bbox=[9, 9, 0, 0])[:1]]
-    assert cli("evaluate", "coco.json", "--predictions", write(data / "p.json", []), "--json").json["ap50"] == 0
-    assert cli("evaluate", "coco.json", "--predictions", write(data / "p.json", odd), "-o", "out").code == 0
+    assert (
+        cli("evaluate", "coco.json", "--predictions", write(data / "p.json", []), "--json").json[
+            "ap50"
+        ]
+        == 0
+    )
+    assert (
+        cli("evaluate", "coco.json", "--predictions", write(data / "p.json", odd), "-o", "out").code
+        == 0
+    )
     assert (data / "out/gallery.html").read_text("utf-8").count("<figure>") == 2 + 12
 
 
