@@ -18,7 +18,7 @@ from xrayprep_detector.evaluation.outputs import ModelOutput
 from xrayprep_detector.evaluation.result import Evaluation, OnDefect
 from xrayprep_detector.evaluation.trial import Trial
 
-_ENOUGH_TO_SUSPECT = 10
+_ENOUGH_TO_SUSPECT = 5
 _SUSPECT_SHARE = 0.1
 
 

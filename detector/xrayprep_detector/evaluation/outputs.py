@@ -101,17 +101,19 @@ def run_model(
     Raises:
         InputError: The model or the predictions cannot be read, or do not fit the dataset.
     """
+    read = read or ReadOptions()
     origin: Path | str
     times: list[float | None] = [None] * len(samples)
     if isinstance(model, Predictions):
         origin = Path(model.path)
-        name, rows = absolute(origin).name, read_predictions(origin, dataset, samples, findings)
+        name = absolute(origin).name
+        rows = read_predictions(origin, dataset, samples, read, findings)
     elif callable(model):
         origin = name = getattr(model, "__name__", type(model).__name__)
         rows, times = _call(model, name, samples, dataset.encoding, runner, findings)
     else:
         return _detect(loaded(model), samples, dataset.encoding, runner, findings)
-    classes, answers = checked(origin, rows, dataset, samples, read or ReadOptions(), findings)
+    classes, answers = checked(origin, rows, dataset, samples, read, findings)
     images = [
         None if found is None else ImageOutput(found, seconds)
         for found, seconds in zip(answers, times, strict=True)

@@ -16,7 +16,7 @@ import numpy as np
 from xrayprep.dataset import Dataset, Sample
 from xrayprep.errors import FileError, InputError, counted, near_match
 from xrayprep.findings import Finding, finding
-from xrayprep.formats import absolute, fold, in_split, take_split
+from xrayprep.formats import ReadOptions, absolute, fold, in_split, take_split
 from xrayprep.images import split_suffix
 from xrayprep.text import StrPath, malformed, parse_json, read_text
 from xrayprep_detector.boxes import Detections, Outline
@@ -80,7 +80,11 @@ class _ImageList(_Categories):
 
 
 def read_predictions(
-    path: Path, dataset: Dataset, samples: Sequence[Sample], findings: list[Finding]
+    path: Path,
+    dataset: Dataset,
+    samples: Sequence[Sample],
+    read: ReadOptions,
+    findings: list[Finding],
 ) -> Rows:
     """Return the predictions for some of a dataset's images.
 
@@ -88,14 +92,16 @@ def read_predictions(
         InputError: They cannot be read, or speak of images or classes that the dataset lacks.
     """
     images = _Images(path, dataset, samples)
+    # Renaming and dropping move the classes, so that a number no longer tells one.
+    in_order = None if read.rename or read.drop else dataset.classes
     try:
         if path.is_dir():
-            return _read_yolo(path, images)
+            return _read_yolo(path, images, in_order)
         if path.suffix == ".txt":
             raise misfit(path, "for YOLO prediction files, give their folder")
         text = read_text(path, dataset.encoding)
         if re.match(r"\s*\[", text):
-            return _read_coco(path, text, images)
+            return _read_coco(path, text, images, in_order)
         return _read_lines(path, text, images, findings)
     except FileError as error:
         raise InputError(f"cannot use the predictions: {error}") from None
@@ -191,14 +197,14 @@ def _read_lines(path: Path, text: str, images: _Images, findings: list[Finding])
     return named_rows(answers)
 
 
-def _read_coco(path: Path, text: str, images: _Images) -> Rows:
+def _read_coco(path: Path, text: str, images: _Images, classes: Sequence[str] | None) -> Rows:
     results = parse_json(text, path, msgspec.json.Decoder(list[_Result]))
     file_names = {each.image_id: each.file_name for each in results}
     samples, categories = _coco_tables(path, file_names, images)
     position = dict(zip(samples, images.positions(list(samples.values())), strict=True))
     results = [each for each in results if position[each.image_id] >= 0]
     used = dict.fromkeys(each.category_id for each in results)
-    categories = categories or _numbered_classes(path, list(used), images.dataset)
+    categories = categories or _numbered_classes(path, list(used), classes or ())
     for unknown in (each for each in used if str(each) not in categories):
         known = ", ".join(f"{number} is {name}" for number, name in categories.items())
         raise misfit(path, f"the labels have no category_id {unknown!r}; in them {known}")
@@ -215,10 +221,12 @@ def _read_coco(path: Path, text: str, images: _Images) -> Rows:
 
 
 def _ring(result: _Result) -> Outline | None:
-    """Return the outline of a result that has one polygon."""
-    rings = result.segmentation
-    whole = isinstance(rings, list) and len(rings) == 1 and len(rings[0]) % 2 == 0
-    return drawn(rings) if whole and isinstance(rings, list) else None
+    """Return a result's polygons as one ring, which reaches each by a bridge without width."""
+    rings = result.segmentation if isinstance(result.segmentation, list) else []
+    rings = [each for each in rings if len(each) >= 6 and len(each) % 2 == 0]
+    if not rings[1:]:
+        return drawn(rings)
+    return drawn([value for each in rings for value in (*each, *each[:2], *rings[0][:2])])
 
 
 def _coco_tables(
@@ -285,24 +293,25 @@ def _categories(origin: Path, files: Sequence[Path], encoding: str | None) -> di
     return names
 
 
-def _numbered_classes(origin: Path, used: Sequence[Id], dataset: Dataset) -> dict[str, str]:
+def _numbered_classes(origin: Path, used: Sequence[Id], classes: Sequence[str]) -> dict[str, str]:
     """Return the class names by id for labels without ids, which programs count from 0 or 1."""
-    classes = dataset.classes
     firsts = [first for first, sign in ((0, 0), (1, len(classes))) if sign in used]
-    if used and len(firsts) != 1:
-        doubt = f"cannot tell which of {', '.join(classes)} each category_id is"
+    if used and not (classes and len(firsts) == 1):
+        doubt = "cannot tell which class each category_id is"
         raise misfit(origin, f"{doubt}; give the labels as the COCO file that the model was run on")
     return {str(number): name for first in firsts for number, name in enumerate(classes, first)}
 
 
-def _read_yolo(folder: Path, images: _Images) -> Rows:
+def _read_yolo(folder: Path, images: _Images, classes: Sequence[str] | None) -> Rows:
     files = sorted(each for each in absolute(folder).rglob("*.txt") if each.is_file())
-    classes: Sequence[str] = images.dataset.classes
     for listed in (each for each in files if each.name == _YOLO_CLASSES):
         classes = list(map(str.strip, read_text(listed, images.dataset.encoding).splitlines()))
     by_stem = {str(each.with_suffix("")): each for each in files if each.name != _YOLO_CLASSES}
     if not by_stem:
         raise misfit(folder, "it holds no YOLO prediction file (.txt)")
+    if classes is None:
+        advice = f"list the model's classes in order, one per line, in a {_YOLO_CLASSES} there"
+        raise misfit(folder, f"with --rename or --drop, {advice}")
     samples = list(images.named(by_stem, stems=True).values())
     answers: list[list[NamedDetection] | None] = [[] for _ in images.wanted]
     for file, sample, at in zip(by_stem.values(), samples, images.positions(samples), strict=True):

@@ -2,11 +2,13 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import xrayprep
 from detector import spots
 from detector.spots import CRACK, PORE, SIZE, spotted, spotter
+from helpers import shape, write_labelme
 from xrayprep_detector import Predictions, evaluate
 
 spot = spots.spot
@@ -52,10 +54,10 @@ def write(path, content):
 
 
 def write_yolo(folder, ids=None):
-    (width, height), ids = SIZE, ids or {"crack": 0, "pore": 1}
+    (across, down), ids = SIZE, ids or {"crack": 0, "pore": 1}
     for name in "abc":
         rows = [
-            f"{ids[label]} {(x + w / 2) / width} {(y + h / 2) / height} {w / width} {h / height} {s}"
+            f"{ids[label]} {(x + w / 2) / across} {(y + h / 2) / down} {w / across} {h / down} {s}"
             for label, (x, y, w, h), s in SEEN[name]
         ]
         write(folder / f"labels/{name}.txt", rows)
@@ -211,3 +213,23 @@ sys.exit(run(["evaluate", "coco.json", "--predictions", "p.json", "--json"]))
 """
     write(data / "p.json", results())
     assert json.loads(subprocess.check_output([sys.executable, "-c", script]))["recall"] == 0.5
+
+
+def test_dropping_a_class_does_not_shift_yolos_numbers(cli, data):
+    command = "evaluate", "data", "--predictions", write_yolo(data / "p"), "--drop", "crack"
+    assert "classes.txt" in cli(*command).err
+    write(data / "p/classes.txt", ["crack", "pore"])
+    report = cli(*command, "--json").json
+    assert (report["recall"], report["classes"]["pore"]["false_calls"]) == (0.5, 1)
+
+
+def test_outlines_are_read_from_each_format(tmp_path):
+    halves = [[10, 10, 30, 10, 10, 26], [50, 30, 70, 30, 70, 46]]
+    pieces = [shape("pore", "polygon", points=np.reshape(h, (3, 2)).tolist()) for h in halves]
+    path = spotted(tmp_path / "data/a.png")
+    write_labelme(path.with_suffix(".json"), path.name, pieces, SIZE)
+    coco = {"image_id": "a", "category_id": 0, "bbox": [10, 10, 60, 36], "score": 1}
+    yolo = [" ".join(map(str, [0, *np.divide(each, SIZE * 3), 1])) for each in halves]
+    write(tmp_path / "yolo/a.txt", yolo)
+    for given in (write(tmp_path / "p.json", [coco | {"segmentation": halves}]), tmp_path / "yolo"):
+        assert evaluate(tmp_path / "data", Predictions(given)).outlines.dice == 1
