@@ -14,3 +14,4 @@ from .review_copy import check_unsaved as check_unsaved
 from .review_copy import write_review_copy as write_review_copy
 from .run_options import RunOptions as RunOptions
 from .writing import check_apart as check_apart
+from .writing import write_results as write_results

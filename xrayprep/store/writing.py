@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -54,6 +54,22 @@ def write_plan(plan: Plan, output: StrPath, run: RunOptions) -> Result:
         result = write_into(folder, plan, run)
         folder.finish()
     return result
+
+
+def write_results(
+    output: StrPath, files: Mapping[str, bytes], inputs: Collection[Path], run: RunOptions
+) -> None:
+    """Write some reports into a folder, by name. Whatever else it holds is left alone.
+
+    Raises:
+        OutputError: One would replace an input, or without `run.force` a file that is not ours.
+    """
+    with open_folder(absolute(output), force=run.force) as folder:
+        folder.claim(files.keys(), inputs)
+        folder.begin(folder.head, ())
+        for name, data in files.items():
+            folder.write(Record(name, "result"), data)
+        folder.finish()
 
 
 def write_into(folder: OutputFolder, plan: Plan, run: RunOptions) -> Result:

@@ -71,9 +71,10 @@ class Evidence:
         named = self._naming(labels, views) * support[:, 0]
         return np.column_stack([support, seen, *scaled, named, context]), views
 
-    def of_detections(self, detections: Indices, without: Indices) -> Floats:
-        """Return the features of some detections, each without one row of the truth, or -1."""
+    def of_detections(self, detections: Indices) -> Floats:
+        """Return the features of some detections, as if none of them had its label."""
         found, images = self._found, self._matching.found_image
+        without = self.claimed_by[detections]
         asked = Labels(
             images[detections], found.boxes[detections], found.labels[detections], without
         )

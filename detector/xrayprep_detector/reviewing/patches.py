@@ -37,7 +37,7 @@ _SAMPLED_SIDE = 256
 def patch_traits(
     labels: Labels, samples: Sequence[Sample], encoding: str | None, runner: Runner
 ) -> Floats:
-    """Return a row for each label, decoding each image once. One that cannot be read gives zeros."""
+    """Return a row for each label, decoding each image once; zeros if it cannot be read."""
     order = np.argsort(labels.images, kind="stable")
     images, starts = np.unique(labels.images[order], return_index=True)
     rows = dict(zip((samples[at].path for at in images), np.split(order, starts[1:]), strict=True))

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xrayprep.geometry import Boxes
-from xrayprep_detector.evaluation.matching import Matching
+from xrayprep_detector.evaluation.matching import Indices, Marks, Matching
 from xrayprep_detector.reviewing.evidence import Evidence
 from xrayprep_detector.reviewing.logistic import Floats, fit_log_odds
 from xrayprep_detector.reviewing.mistakes import Labels, invented, misnamed, misplaced
@@ -32,6 +32,9 @@ _EXAMPLES = 6000
 _EXAMPLE_WEIGHT = 0.25
 """Of all the examples of one kind, beside the dataset's labels."""
 _RIDGE = 0.3
+_FOLDS = 5
+_LEAST_CHANCE = 0.005
+"""Most detections are below this, and none of those could become a suspect."""
 
 
 class Doubt(NamedTuple):
@@ -48,6 +51,14 @@ class Doubt(NamedTuple):
     kind: Kind
     label: int
     detection: int
+
+
+class _Rows(NamedTuple):
+    features: Floats
+    images: Indices
+
+    def where(self, kept: Marks) -> _Rows:
+        return _Rows(self.features[kept], self.images[kept])
 
 
 def rank_errors(
@@ -102,33 +113,47 @@ def _wrong(
     every = Labels(*map(np.concatenate, zip(*groups, strict=True)))
     (features, views), traits = evidence.of_labels(every), look(every)
     features = np.hstack([features, traits, evidence.oddness(every, traits, traits[: len(real)])])
-    actual, *examples = np.split(features, np.cumsum([len(each.images) for each in groups[:-1]]))
-    expected = _ERRORS_PER_IMAGE * matching.images
-    odds = np.column_stack([_odds(each, actual[real], count, expected) for each in examples])
-    kinds = list(mistakes)
+    ends = np.cumsum([len(each.images) for each in groups[:-1]])
+    rows, *examples = map(_Rows, np.split(features, ends), (each.images for each in groups))
+    expected, views = _ERRORS_PER_IMAGE * matching.images, views[labels.replaces]
+    odds = np.column_stack([_odds(each, rows.where(real), count, expected) for each in examples])
+    scores, kinds = odds.sum(1) / (1 + odds.sum(1)), list(mistakes)
+    if "class" in kinds:  # That is only a help with another class to offer.
+        odds[:, -1] *= (views >= 0) & (np.append(matching.found.labels, 0)[views] != labels.classes)
     return [
-        Doubt(float(own.sum() / (1 + own.sum())), kinds[own.argmax()], int(row), int(view))
-        for own, row, view in zip(odds, labels.replaces, views[labels.replaces], strict=True)
+        Doubt(float(score), kinds[kind], int(row), int(view))
+        for score, kind, row, view in zip(
+            scores, odds.argmax(1), labels.replaces, views, strict=True
+        )
     ]
 
 
 def _missing(evidence: Evidence, matching: Matching) -> dict[int, float]:
     """Return the score of each detection that has no label."""
-    (bare,), (labelled,) = np.nonzero(evidence.unlabelled), np.nonzero(evidence.claimed_by >= 0)
-    if not (bare.size and labelled.size):
-        return {}
+    likely = evidence.chance > _LEAST_CHANCE
+    bare = np.flatnonzero(likely & evidence.unlabelled)
+    labelled = np.flatnonzero(likely & (evidence.claimed_by >= 0))
     count = np.count_nonzero(~matching.truth.ignored)
     # A label that the model does not find would go unnoticed.
     expected = _ERRORS_PER_IMAGE * matching.images * len(labelled) / count
-    examples = evidence.of_detections(labelled, evidence.claimed_by[labelled])
-    odds = _odds(examples, evidence.of_detections(bare, np.full(len(bare), -1)), count, expected)
+    examples, actual = (
+        _Rows(evidence.of_detections(each), matching.found_image[each]) for each in (labelled, bare)
+    )
+    odds = _odds(examples, actual, count, expected)
     return dict(zip(bare.tolist(), (odds / (1 + odds)).tolist(), strict=True))
 
 
-def _odds(examples: Floats, actual: Floats, labels: int, expected: float) -> Floats:
-    """Return the odds that each of `actual` is a mistake like `examples`, if so many are."""
-    if not len(examples):
-        return np.zeros(len(actual))
-    total = _EXAMPLE_WEIGHT * labels
-    log_odds = fit_log_odds(examples, actual, weight=total / len(examples), ridge=_RIDGE)(actual)
-    return np.asarray(np.exp(log_odds.clip(max=30)) * expected / total)
+def _odds(examples: _Rows, actual: _Rows, labels: int, expected: float) -> Floats:
+    """Return the odds that each of `actual` is a mistake like `examples`, if so many are.
+
+    An image is scored by a regression that was fitted without it. In a small dataset, it would
+    otherwise learn the few real errors by heart, as labels that are as they should be.
+    """
+    odds, total = np.zeros(len(actual.images)), _EXAMPLE_WEIGHT * labels
+    for fold in np.unique(actual.images % _FOLDS):
+        scored = actual.images % _FOLDS == fold
+        yes, no = examples.features[examples.images % _FOLDS != fold], actual.features[~scored]
+        if len(yes):
+            fitted = fit_log_odds(yes, no, weight=total / len(examples.images), ridge=_RIDGE)
+            odds[scored] = np.exp(fitted(actual.features[scored]).clip(max=30)) * expected / total
+    return odds

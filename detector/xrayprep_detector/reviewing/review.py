@@ -13,12 +13,19 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from xrayprep.dataset import BoxXYWH, Dataset, Record, Sample
+from xrayprep.dataset import BoxXYWH, Dataset, Sample
 from xrayprep.errors import InputError, UsageError
 from xrayprep.findings import Finding, finding
 from xrayprep.formats import ReadOptions, Src, absolute
 from xrayprep.loading import load, refuse_bad
-from xrayprep.store import RunOptions, check_apart, check_unsaved, open_folder, write_review_copy
+from xrayprep.store import (
+    RunOptions,
+    check_apart,
+    check_unsaved,
+    open_folder,
+    write_results,
+    write_review_copy,
+)
 from xrayprep.text import StrPath, ascii_json
 from xrayprep_detector.boxes import Detections
 from xrayprep_detector.evaluation.matching import Matching, ground_truth
@@ -111,7 +118,8 @@ def review(
     both, samples, folds = replace(dataset, samples=(*dataset, *more)), [*wanted, *pool], 0
     if isinstance(model, Folds):
         found, folds = cross_validate(both, samples, model, group_by, seed, run, findings)
-        _write({PREDICTIONS: _lines(samples[: len(samples) - len(more)], found)}, root, inputs, run)
+        lines = _lines(samples[: len(samples) - len(more)], found)
+        write_results(root, {PREDICTIONS: lines}, inputs, run)
     else:
         found = _given(model, both, wanted, pool, read, run, findings)
     refuse_bad(findings, skip_bad=run.skip_bad)
@@ -144,7 +152,7 @@ def review(
         PAGE: review_page(result, dataset, run),
         NEXT: b"".join(os.fsencode(each) + b"\n" for each in result.next),
     }
-    _write(files, root, inputs, run)
+    write_results(root, files, inputs, run)
     return result
 
 
@@ -279,12 +287,3 @@ def _with_copy(
     files, losses = write_review_copy(replace(dataset, samples=tuple(ordered)), hints, root, run)
     findings += losses
     return [replace(each, labelme=files.get(each.path)) for each in suspects]
-
-
-def _write(files: dict[str, bytes], root: Path, inputs: Sequence[Path], run: RunOptions) -> None:
-    with open_folder(root, force=run.force) as folder:
-        folder.claim(list(files), inputs)
-        folder.begin(folder.head, ())
-        for name, data in files.items():
-            folder.write(Record(name, "result"), data)
-        folder.finish()
