@@ -99,7 +99,7 @@ def running(weights, folder, *flags, main=MAIN):
 
 
 def send(port, frames, numbers, clients, on_answer=lambda count: None):
-    """Send each frame once, and return the answers by number. A client ends at its first failure."""
+    """Send each frame once, and return the answers by number. A failure ends its client."""
     waiting, answers, lock = iter(numbers), {}, threading.Lock()
 
     def client(_):

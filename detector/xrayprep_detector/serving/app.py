@@ -94,10 +94,12 @@ class _Routes:
         async with self._reporting:
             try:
                 return HTMLResponse(await asyncio.to_thread(self._report, query))
-            except XrayprepError as error:
-                raise HTTPException(
-                    400 if isinstance(error, UsageError) else 500, str(error)
-                ) from None
+            except UsageError as error:
+                raise HTTPException(400, str(error)) from None
+            except HTTPException:
+                raise
+            except Exception as error:
+                raise _failure("there is no report", error) from error
 
     async def _answer(self, request: Request) -> PartOutcome:
         """Return a part's recorded answer. It holds a place in the queue from its first byte."""
@@ -113,10 +115,8 @@ class _Routes:
         except HTTPException:
             raise
         except Exception as error:
-            known = isinstance(error, XrayprepError)
-            self._fault = str(error) if known else f"{type(error).__name__}: {error}"
-            log.error("a part got no verdict: %s", self._fault)
-            raise HTTPException(500, f"there is no verdict: {self._fault}") from error
+            self._fault = (failure := _failure("there is no verdict", error)).detail
+            raise failure from error
         finally:
             self._queued -= 1
         self._fault = None
@@ -137,3 +137,10 @@ class _Routes:
         if len(chosen) > MAX_PAGES:
             raise UsageError(f"over {MAX_PAGES} parts match; give a time, or use xrayprep report")
         return parts_page(chosen, self._folder)
+
+
+def _failure(consequence: str, error: Exception) -> HTTPException:
+    """Log a fault that is the station's and not the client's, and return it as a refusal."""
+    cause = str(error) if isinstance(error, XrayprepError) else f"{type(error).__name__}: {error}"
+    log.error("%s: %s", consequence, cause)
+    return HTTPException(500, f"{consequence}: {cause}")
