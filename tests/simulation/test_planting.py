@@ -234,6 +234,16 @@ def test_without_examples_cavities_let_more_through_and_inclusions_less(negative
     assert signs == ({(0, -1), (1, 1)} if negative else {(0, 1), (1, -1)})
 
 
+def test_dark_defects_in_the_brightest_metal_show_a_film():
+    def examples(turned):
+        for seed in range(8):
+            pixels, boxes, labels = plate(seed, spots=-0.15)
+            pixels[:, 160:] = 0.1 if turned else 0.9
+            yield pixels, boxes, labels
+
+    assert [learn_habits(examples(each)).negative for each in (False, True)] == [False, True]
+
+
 def test_the_bank_is_bounded():
     example = plate(0, spots=0.15)
     assert len(learn_habits(example for _ in range(100)).real) == 256

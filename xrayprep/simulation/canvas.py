@@ -13,7 +13,7 @@ from xrayprep.simulation.fields import Field, blur
 from xrayprep.simulation.habits import Habits
 from xrayprep.simulation.outlines import OUTLINE_LEVEL, Points
 
-_PLACE_TRIES = 6
+_PLACE_TRIES = 8
 # The background of a defect is judged on cells of which this many make its radius.
 _CELLS_PER_RADIUS = 4.0
 # The faintest defect is this many deviations of that background's band-passed noise, which is
@@ -97,8 +97,10 @@ class Canvas:
         x0, y0 = math.floor(min(x0, 0)), math.floor(min(y0, 0))
         x1, y1 = math.ceil(max(x1, width)), math.ceil(max(y1, height))
         for x, y in self._centres(beside, max(x1 - x0, y1 - y0)):
-            left = min(max(int(x - width / 2), 0), columns - width)
-            top = min(max(int(y - height / 2), 0), rows - height)
+            left, top = math.floor(x - width / 2), math.floor(y - height / 2)
+            # Pushing it inside would heap defects up along the border.
+            if not (0 <= left <= columns - width and 0 <= top <= rows - height):
+                continue
             claim = self._taken[max(top + y0, 0) : top + y1, max(left + x0, 0) : left + x1]
             if not claim.any() and self._cast(depth, left, top, dark=dark):
                 # Only the shadow is taken, so the loose boxes of a cluster may overlap.

@@ -44,6 +44,7 @@ _NAMES = {
 # Per kind: its length in pixels in an image of up to 1024 a side.
 _LENGTHS = {"crack": (16, 150), "inclusion": (5, 40), "pore": (5, 64), "shrinkage": (14, 130)}
 _COMMONNESS = {"crack": 0.1, "inclusion": 0.11, "pore": 0.64, "shrinkage": 0.15}
+_FILM_SHARE = 0.25
 _SURROUNDED_SHARE = 0.2
 _OTHER_POLARITY = 0.1
 # The share of defects that may be longer than those that were asked for.
@@ -162,7 +163,8 @@ def learn_habits(
         classes: The names that the labels index. A class whose name means one of `DEFECT_KINDS`
             gets synthetic defects of that kind, and an only class of another name gets all kinds.
             Other classes get only their own real defects.
-        negative: Thick metal is bright and the open beam dark, as on film.
+        negative: Thick metal is bright and the open beam dark, as on film. Labelled defects may
+            show that too.
         kinds: The kinds of synthetic defects.
         lengths: The least and greatest length in pixels of the defects that must be found. Most
             synthetic ones are in this range, and the rest are longer.
@@ -179,16 +181,23 @@ def learn_habits(
     rng = np.random.default_rng(0)
     images: _Reservoir[tuple[float, ...]] = _Reservoir(_KEPT_IMAGES)
     known: dict[int, _Class] = defaultdict(_Class)
+    brightest = 0
     for pixels, given, labels in examples:
         boxes = np.asarray(given, np.float64).reshape(-1, 4)
         if len(boxes) != len(labels) or not np.isfinite(boxes).all():
             raise UsageError("each box needs four finite numbers and one label")
-        images.add(_measure(pixels, negative), rng)
+        measured = _measure(pixels, negative)
+        images.add(measured, rng)
+        _, air = Levels(*measured[:2]).metal(negative=False)
         for index in rng.permutation(len(boxes))[:_CUTS_PER_IMAGE].tolist():
             label = int(labels[index])
             known[label].sides.add(boxes[index, 2:] - boxes[index, :2], rng)
             if cutting := cut_out(pixels, boxes, index, label):
                 known[label].cuttings.add(cutting, rng)
+                brightest += cutting.specimen.dark and cutting.background > air
+    # Dark defects where a positive would show the open beam are the cavities of a film.
+    cut = sum(each.cuttings.seen for each in known.values())
+    negative = negative or brightest > max(_ENOUGH, _FILM_SHARE * cut)
 
     levels, step, grain, side, surround = None, 0.0, 0.0, 1024.0, True
     if images.kept:

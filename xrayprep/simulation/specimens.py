@@ -45,14 +45,12 @@ class Cutting:
     Attributes:
         specimen: Its shadow.
         sides: The width and height of the box that the dataset drew round it, in pixels.
-        exponent: The logarithm of its peak ratio to the background, without the sign.
-        visibility: Its peak, in deviations of its surroundings at its own scale.
+        background: The grey level behind it, with white at 1.
     """
 
     specimen: Specimen
     sides: Points
-    exponent: float
-    visibility: float
+    background: float
 
     @property
     def extent(self) -> Points:
@@ -90,7 +88,7 @@ def cut_out(pixels: Pixels, boxes: Points, index: int, label: int) -> Cutting | 
         found = _spot(patch - background, inside, sound)
         if found is None:
             return None
-        signal, support, dark, visibility = found
+        signal, support, dark = found
         sound = ~others & (_distance(support) > 3)
     level = float(background[support].mean())
     distance = _distance(support)
@@ -107,7 +105,7 @@ def cut_out(pixels: Pixels, boxes: Points, index: int, label: int) -> Cutting | 
     rows, columns = np.nonzero(depth >= OUTLINE_LEVEL)
     corners = [np.column_stack([columns + dx, rows + dy]) for dx in (0, 1) for dy in (0, 1)]
     outline = cv2.convexHull(np.concatenate(corners).astype(np.int32))[:, 0].astype(np.float64)
-    return Cutting(Specimen(depth, zoom, outline, dark, label), sides, exponent, visibility)
+    return Cutting(Specimen(depth, zoom, outline, dark, label), sides, level)
 
 
 def pose(specimen: Specimen, scale: float, rng: np.random.Generator) -> Field:
@@ -148,8 +146,8 @@ def _distance(mask: Mask) -> Field:
     return np.asarray(cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, 5), np.float32)
 
 
-def _spot(residue: Field, inside: Mask, sound: Mask) -> tuple[Field, Mask, bool, float] | None:
-    """Return a spot's smoothed signal, its support, whether it is dark, and its visibility."""
+def _spot(residue: Field, inside: Mask, sound: Mask) -> tuple[Field, Mask, bool] | None:
+    """Return a spot's smoothed signal, its support, and whether it is dark."""
     if sound.sum() < 40:
         return None
     best = 0.0, residue, False, 0.0
@@ -172,4 +170,4 @@ def _spot(residue: Field, inside: Mask, sound: Mask) -> tuple[Field, Mask, bool,
     above = signal > max(OUTLINE_LEVEL * peak, 1.5 * spread)
     _, pieces = cv2.connectedComponents(above.astype(np.uint8))
     seeds = inside & (signal > max(0.45 * peak, 3.5 * spread))
-    return signal, np.isin(pieces, pieces[seeds]), dark, visibility
+    return signal, np.isin(pieces, pieces[seeds]), dark
