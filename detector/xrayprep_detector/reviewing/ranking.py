@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xrayprep.geometry import Boxes
+from xrayprep_detector.boxes import Detections, box_iou
 from xrayprep_detector.evaluation.matching import Indices, Marks, Matching
 from xrayprep_detector.reviewing.evidence import Evidence
 from xrayprep_detector.reviewing.logistic import Floats, fit_log_odds
@@ -33,6 +34,7 @@ _EXAMPLE_WEIGHT = 0.25
 """Of all the examples of one kind, beside the dataset's labels."""
 _RIDGE = 0.3
 _FOLDS = 5
+_FITS_IOU = 0.7
 _LEAST_CHANCE = 0.005
 """Most detections are below this, and none of those could become a suspect."""
 
@@ -83,7 +85,7 @@ def rank_errors(
         doubts = _wrong(evidence, matching, frames, look, np.random.default_rng(seed))
         for at, doubt in enumerate(doubts):
             # The defect beside a misplaced box has no label either, but that is one error.
-            if doubt.kind == "box" and doubt.score >= LEAST_SCORE and doubt.detection in missing:
+            if doubt.kind == "box" and doubt.detection in missing:
                 doubts[at] = doubt._replace(score=max(doubt.score, missing.pop(doubt.detection)))
         doubts += [Doubt(score, "missing", -1, at) for at, score in missing.items()]
     return sorted((each for each in doubts if each.score >= LEAST_SCORE), key=lambda d: -d.score)
@@ -98,7 +100,7 @@ def usual_threshold(matching: Matching) -> float:
 def _wrong(
     evidence: Evidence, matching: Matching, frames: Boxes, look: Look, rng: np.random.Generator
 ) -> list[Doubt]:
-    """Return a doubt for each label."""
+    """Return the doubts about labels."""
     real = ~matching.truth.ignored
     labels = evidence.labels.where(real)
     count, classes = len(labels.images), np.unique(labels.classes)
@@ -117,15 +119,21 @@ def _wrong(
     rows, *examples = map(_Rows, np.split(features, ends), (each.images for each in groups))
     expected, views = _ERRORS_PER_IMAGE * matching.images, views[labels.replaces]
     odds = np.column_stack([_odds(each, rows.where(real), count, expected) for each in examples])
-    scores, kinds = odds.sum(1) / (1 + odds.sum(1)), list(mistakes)
-    if "class" in kinds:  # That is only a help with another class to offer.
-        odds[:, -1] *= (views >= 0) & (np.append(matching.found.labels, 0)[views] != labels.classes)
-    return [
-        Doubt(float(score), kinds[kind], int(row), int(view))
-        for score, kind, row, view in zip(
-            scores, odds.argmax(1), labels.replaces, views, strict=True
-        )
-    ]
+    scores, doubts = odds.sum(1) / (1 + odds.sum(1)), []
+    for at in np.flatnonzero(scores >= LEAST_SCORE):
+        by_kind, view = dict(zip(mistakes, odds[at], strict=True)), int(views[at])
+        kind = _kind(by_kind, labels.boxes[at], labels.classes[at], matching.found, view)
+        doubts.append(Doubt(float(scores[at]), kind, int(labels.replaces[at]), view))
+    return doubts
+
+
+def _kind(odds: dict[Kind, float], box: Boxes, label: int, found: Detections, view: int) -> Kind:
+    """Return the likeliest kind of those that the model's view can show."""
+    if view < 0:
+        return "spurious"
+    renamed, fits = found.labels[view] != label, box_iou(box, found.boxes[view]) >= _FITS_IOU
+    shown: dict[Kind, bool] = {"class": renamed, "box": not fits, "spurious": True}
+    return max((kind for kind in odds if shown[kind]), key=odds.__getitem__)
 
 
 def _missing(evidence: Evidence, matching: Matching) -> dict[int, float]:
