@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, ndtr
 
-from xrayprep_detector.qualification.pod import probability_of_detection
+from xrayprep_detector.qualification.pod import RESAMPLES, probability_of_detection
 from xrayprep_detector.qualification.rates import found_rate
-from xrayprep_detector.qualification.trials import RESAMPLES, Trial
+from xrayprep_detector.qualification.trials import Trial
 
 A50, A90 = 1.2, 2.5
 SMALLEST, LARGEST = 0.3, 8.0

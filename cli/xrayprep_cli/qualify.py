@@ -22,10 +22,8 @@ def _model(
     ] = None,
     device: detector_options.Device = "auto",
     precision: detector_options.Precision = "auto",
-    max_detections: Annotated[
-        int | None, typer.Option(metavar="N", help="The most detections per image.")
-    ] = None,
-    flips: Annotated[bool, typer.Option("--flips", help="Also look at mirror images.")] = False,
+    max_detections: detector_options.MaxDetections = None,
+    flips: detector_options.Flips = False,
 ) -> "Detector | None":
     if weights is None:
         return None

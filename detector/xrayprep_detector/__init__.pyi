@@ -19,6 +19,7 @@ from .inspection.breaches import Breach as Breach
 from .inspection.detect import detect as detect
 from .inspection.measuring import Scale as Scale
 from .inspection.outcome import Outcome as Outcome
+from .inspection.watching import HotFolder as HotFolder
 from .inspection.zones import PlacedZone as PlacedZone
 from .pages.report import report as report
 from .qualification.planting import Planting as Planting

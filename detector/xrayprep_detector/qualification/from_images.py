@@ -31,6 +31,8 @@ from xrayprep_detector.qualification.planting import Planting
 from xrayprep_detector.qualification.rates import error_rate
 from xrayprep_detector.qualification.result import Basis, Subject, checksum_list
 
+_COPIES = frozenset(("augmented", "planted"))
+
 
 class ImageStudy:
     """The images on which a detector is to be qualified, checked to be a fair test.
@@ -71,7 +73,12 @@ class ImageStudy:
         self._root = dataset.root
         self._samples = real_and_checked(labelled, dataset.root, self._findings)
         self._parts = parts_of(dataset, self._samples, group_by)
-        self._flawed = {part for each, part in self._pairs() if not _is_sound(each)}
+        exposures = [
+            each
+            for each in dataset
+            if self._split in (each.split, "all") and not _COPIES.intersection(each.provenance)
+        ]
+        self._views_of = Counter(parts_of(dataset, exposures, group_by))
         if planting:
             self._keep([_is_sound(each) for each in self._samples], "no sound image to plant into")
         self._runner = run.runner_for(self._samples)
@@ -122,8 +129,9 @@ class ImageStudy:
         by_part = defaultdict(list)
         for view in views:
             by_part[view.part].append(view)
-        # Sound views of a defective part are all that planting keeps of it.
-        judged = (own for p, own in by_part.items() if not (self._planting and p in self._flawed))
+        # A view that was left out may have shown a defect, or decided the verdict.
+        whole = [own for part, own in by_part.items() if len(own) == self._views_of[part]]
+        judged = [] if errors_in(self._findings) else whole
         verdicts = Counter(
             (_is_defective(own), combine(each.verdict for each in own).result) for own in judged
         )
@@ -230,11 +238,13 @@ class ImageStudy:
                 f"The station left {counted(count, 'part')} undecided, of which "
                 f"{undecided_sound:,} were sound and count as rejected."
             )
-        left_out = {
-            each.path for each in self._findings if each.code in ("not-a-test", "unlabelled")
-        }
-        if left_out := left_out | {each.path for each in errors_in(self._findings)}:
-            yield f"Left out as bad, unlabelled or no fair test: {counted(len(left_out), 'file')}."
+        if unfit := {e.path for e in self._findings if e.code in ("not-a-test", "unlabelled")}:
+            yield f"Left out as unlabelled or no fair test: {counted(len(unfit), 'image')}."
+        if bad := {each.path for each in errors_in(self._findings)}:
+            yield (
+                f"Left out as bad: {counted(len(bad), 'file')}. Any part may thus lack a view, so "
+                "the verdicts on parts are not counted."
+            )
 
 
 def _hash_and_seen(

@@ -135,7 +135,7 @@ def _layout(
                 if given and _is_trial(cells, given):
                     header = rows[at - 1][1] if at else []
                     return header if len(header) >= len(cells) else [], given, rows[at:]
-                if not given and (named := _named_columns(cells, rows[at + 1 : at + 2], path)):
+                if not given and (named := _named_columns(cells, rows[at + 1 : at + 3], path)):
                     return cells, named, rows[at + 1 :]
     advice = "no header names a size and a hit; give their order, such as --columns size,hit"
     message = "no row has a size and a hit where --columns says" if given else advice
@@ -186,8 +186,11 @@ def _named_columns(header: list[str], below: list[_Row], path: Path) -> _Columns
     where = _Columns(
         found["size"][0], found["hit"], *(next(iter(found[key]), None) for key in ("part", "flaw"))
     )
-    if below and not _is_trial(below[0][1], where) and not _is_units(below[0][1], where):
-        return None  # A title
+    if below and (
+        not any(_is_trial(cells, where) for _, cells in below)
+        or _named_columns(below[0][1], below[1:], path)
+    ):
+        return None  # It is a title.
     for meaning in ("size", "part", "flaw"):
         if len(names := [repr(header[at]) for at in found[meaning]]) > 1:
             message = f"{' and '.join(names)} could each be the {meaning}; choose with --columns"

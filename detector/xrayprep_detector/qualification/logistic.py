@@ -7,13 +7,15 @@ at some x = t and fitted again. The bound is the t at which that costs too much 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from xrayprep_detector.qualification.trials import Floats
+from xrayprep_detector.evaluation.resampling import bootstrap
+
+Floats = NDArray[np.float64]
 
 LOGIT_90 = math.log(9)
 CRITICAL = 3.841459
@@ -24,6 +26,7 @@ _MAX_STEPS = 60
 _MAX_HALVINGS = 30
 _TOLERANCE = 1e-9
 _RIDGE = 1e-12
+_CELLS_AT_ONCE = 2**18
 
 
 class Logistic:
@@ -61,7 +64,9 @@ class Logistic:
 
     def loss(self, t: float, logit: float = LOGIT_90) -> float:
         """Return twice the log-likelihood that is lost by pinning the curve to `logit` at `t`."""
-        return 2 * (self.log_likelihood - float(self._pinned(t, logit, self._once)[0]))
+        design = self._design[:, 1:] - (t - self._mean) / self._deviation
+        _, [pinned], _ = _maximise(design, logit, self._hits, self._once, np.zeros(1))
+        return 2 * (self.log_likelihood - float(pinned))
 
     def bound(self, critical: float, largest: float, logit: float = LOGIT_90) -> float | None:
         """Return the upper bound on `reaches(logit)`, or None if it lies beyond `largest`."""
@@ -72,28 +77,28 @@ class Logistic:
         root = brentq(lambda t: self.loss(t, logit) - critical, estimate, largest, xtol=tolerance)
         return float(root)
 
-    def critical_from(self, resamples: Iterable[Floats]) -> float:
-        """Return the loss that plays the part of `CRITICAL` when trials are not independent.
+    def critical_from(self, parts: NDArray[np.intp], resamples: int, seed: int) -> float:
+        """Return the loss that plays the part of `CRITICAL` when whole parts are resampled.
 
         In a resample, this curve's x90 is the truth. So the losses of pinning resamples there show
-        how large a loss chance alone brings about. That is far steadier than the resamples' own
-        x90, whose percentiles give too low a bound.
-
-        Args:
-            resamples: Blocks of rows, each with a weight for every trial.
+        how large a loss chance alone brings about.
         """
-        x90, losses = self.reaches(LOGIT_90), []
-        there = np.array([1, (x90 - self._mean) / self._deviation])
-        for weights in resamples:
-            best, most, _ = _maximise(self._design, 0.0, self._hits, weights, self._best)
-            loss = 2 * (most - self._pinned(x90, LOGIT_90, weights))
+        table = np.column_stack([parts, self._z, self._hits])
+        _, rows, repeats = np.unique(table, axis=0, return_index=True, return_counts=True)
+        design, hits = self._design[rows], self._hits[rows]
+        z90, losses = (LOGIT_90 - self._best[0]) / self._best[1], []
+        rng, at_once = np.random.default_rng(seed), max(1, _CELLS_AT_ONCE // len(rows))
+        for done in range(0, resamples, at_once):
+            count, own_seed = min(at_once, resamples - done), int(rng.integers(2**63))
+            weights = bootstrap(parts[rows].tolist(), count, own_seed) * repeats.astype(np.float64)
+            free, most, _ = _maximise(design, 0.0, hits, weights, self._best)
             # Only a resample that flatters the detector can put the bound too low.
-            losses.append(np.where(best @ there > LOGIT_90, loss, 0))
-        return float(np.quantile(np.concatenate(losses), 0.975, method="higher"))
-
-    def _pinned(self, t: float, logit: float, weights: Floats) -> Floats:
-        design = (self._z - (t - self._mean) / self._deviation)[:, None]
-        return _maximise(design, logit, self._hits, weights, np.zeros(1))[1]
+            flatters = free @ (1, z90) > LOGIT_90
+            _, pinned, _ = _maximise(
+                design[:, 1:] - z90, LOGIT_90, hits, weights[flatters], self._best[1:]
+            )
+            losses += [*(2 * (most[flatters] - pinned)), *np.zeros(count - len(pinned))]
+        return float(np.quantile(losses, 0.975, method="higher"))
 
 
 def _maximise(
@@ -115,7 +120,10 @@ def _maximise(
     products = (design[:, :, None] * design[:, None, :]).reshape(len(design), -1)
 
     def likelihood(betas: Floats, own: Floats) -> Floats:
-        return np.asarray(-(own * np.logaddexp(0, signs * (offset + betas @ design.T))).sum(1))
+        against = signs * (offset + betas @ design.T)
+        # This is logaddexp(0, against), several times as fast.
+        surprise = np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against)))
+        return np.asarray(-(own * surprise).sum(1))
 
     betas = np.tile(start, (len(weights), 1))
     values, rows = likelihood(betas, weights), np.arange(len(weights))

@@ -12,18 +12,13 @@ from scipy.special import bdtr, expit, logit, ndtri, stdtrit
 
 from xrayprep.errors import counted
 from xrayprep_detector.evaluation.resampling import numbered
-from xrayprep_detector.qualification.logistic import CRITICAL, LOGIT_90, Logistic
-from xrayprep_detector.qualification.trials import (
-    RESAMPLES,
-    Floats,
-    Trial,
-    resampled,
-    views_per_flaw,
-)
+from xrayprep_detector.qualification.logistic import CRITICAL, LOGIT_90, Floats, Logistic
+from xrayprep_detector.qualification.trials import Trial, views_per_flaw
 from xrayprep_detector.qualification.units import with_unit
 
 Axis: TypeAlias = Literal["linear", "log"]
 
+RESAMPLES = 999
 MIN_FLAWS = 60
 MIN_PARTS = 10
 """Resampling fewer says too little of how parts differ."""
@@ -202,7 +197,7 @@ class _Study:
             )
         critical = CRITICAL
         if self.dependent:
-            by_parts = fit.critical_from(resampled(self.part_of, resamples, seed))
+            by_parts = fit.critical_from(self.part_of, resamples, seed)
             # The parts' spread is itself estimated, which Student's t allows for.
             allowance = float(stdtrit(self.parts - 1, 0.975) / ndtri(0.975)) ** 2
             critical = max(critical, by_parts * allowance)
