@@ -12,10 +12,9 @@ from typing import NamedTuple
 from xrayprep_detector.inspection.record import ImageEntry, RecordedPart, Settings
 
 MAX_LISTED = 200
-CELLS = 64
+CELLS = 40
 """Along the longer side of a map."""
 
-_MAX_MAPS = 12
 _MAX_BARS = 48
 _BAR_MINUTES = (1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720)
 _DAY_MINUTES = 24 * 60
@@ -42,11 +41,13 @@ class DefectMap:
     """Where the defects of one view lie.
 
     Attributes:
-        backdrop: An image of that view, if possible of a part that passed.
+        name: Its reference picture, or else its place among a part's views.
+        backdrop: The image of that view with the fewest defects.
         images: How many were counted.
         cells: The number of defects by column, row, and whether they break a limit.
     """
 
+    name: str
     backdrop: ImageEntry
     images: int = 0
     cells: Counter[tuple[int, int, bool]] = field(default_factory=Counter)
@@ -89,7 +90,7 @@ class Summary:
         self.drift: dict[str, Run] = {}
         self.settings: list[tuple[Settings, Run]] = []
         self.held: deque[RecordedPart] = deque(maxlen=MAX_LISTED)
-        self._maps: dict[tuple[str | None, int, int], DefectMap] = {}
+        self._maps: dict[tuple[str, int | None, int | None], DefectMap] = {}
         self._minutes: dict[datetime, Counter[str]] = defaultdict(Counter)
 
     @property
@@ -113,8 +114,11 @@ class Summary:
             _note(self.doubts, _causes(part), part.time)
         if verdict in ("reject", "undecided"):
             self.held.append(part._replace(images=()))
-        for image in part.images:
+        for place, image in enumerate(part.images, 1):
             self._add_image(image)
+            # A spoilt frame says nothing about the castings, and a lost one puts views out of place.
+            if "undecided" not in (verdict, image.verdict):
+                self._add_defects(image, image.view or f"View {place}")
 
     def _add_image(self, image: ImageEntry) -> None:
         self.images += 1
@@ -123,10 +127,11 @@ class Summary:
         if run is None:
             self.settings.append((settings, run := Run(image.time, image.time)))
         run.add(image.time)
-        # What is found in a spoilt frame says nothing about the castings.
-        if image.verdict == "undecided" or not (image.width and image.height):
+
+    def _add_defects(self, image: ImageEntry, view: str) -> None:
+        if not (image.width and image.height):
             return
-        chart = self._maps.setdefault((image.view, image.width, image.height), DefectMap(image))
+        chart = self._maps.setdefault((view, image.width, image.height), DefectMap(view, image))
         chart.images += 1
         if len(image.detections or ()) < len(chart.backdrop.detections or ()):
             chart.backdrop = image
@@ -139,9 +144,9 @@ class Summary:
             self.classes[defect.label] += 1
 
     def maps(self) -> list[DefectMap]:
-        """Return the maps of the views with the most defects."""
-        charts = sorted(self._maps.values(), key=lambda each: -each.cells.total())
-        return [each for each in charts[:_MAX_MAPS] if each.cells]
+        """Return the maps of the views that have defects, those with the most first."""
+        charts = (each for each in self._maps.values() if each.cells)
+        return sorted(charts, key=lambda each: -each.cells.total())
 
     def bars(self) -> tuple[int, list[Bar]]:
         """Return a bar's length in minutes, and the bars from the first part to the last."""

@@ -86,7 +86,7 @@ def test_a_part_has_its_views_measures_reasons_hashes_and_limits(line, cli):
     assert all(each.sha256 in page.text for each in part.images) and len(page.all("image")) == 2
     assert "Part B" in page.text and "max-size = 2mm" in page.text
     # A box of 0.6 by 3 mm: its area, its diagonal, and the circle of that area.
-    assert "2 ✕ crack 0.80 1.51 3.06 1.8" in page.text and "1 pore" in page.text
+    assert "2 crack breaks a limit 0.80 1.51 3.06 1.8" in page.text and "1 pore" in page.text
     outlines = {each["d"] for each in page.all("path")}
     assert "M40.0,10.0 46.0,10.0 46.0,40.0 40.0,40.0Z" in outlines
 
@@ -95,7 +95,7 @@ def test_a_summary_counts_parts_and_not_views(line, cli):
     assert "3 parts" in cli("report", line, "-o", "shift.html").err
     text = Page("shift.html").text
     assert "Parts 3 Passed 1 Rejected 1 Undecided 1 Reject rate 50.00% of 2 decided" in text
-    assert "a view is missing" in text and "3 defects in 5 images" in text
+    assert "a view is missing" in text and "View 1 2 defects in 2 images" in text
 
 
 def test_a_picture_that_was_changed_is_not_shown(line):
@@ -163,7 +163,7 @@ def test_a_random_shift_adds_up(tmp_path, minutes):
     assert summary.reject_rate == pytest.approx((verdicts[judged] == "reject").mean())
     assert len(summary.held) == MAX_LISTED and summary.held[-1].number > count - 9
 
-    expected, *_ = np.histogram2d(*places[judged].T, (64, 32), ((0, 640), (0, 320)))
+    expected, *_ = np.histogram2d(*places[judged].T, (40, 20), ((0, 640), (0, 320)))
     [chart] = summary.maps()
     assert {key[:2]: n for key, n in chart.cells.items()} == {
         (x, y): expected[x, y] for x, y in np.argwhere(expected).tolist()
