@@ -73,7 +73,11 @@ def judging(
     ] = None,
     limits_file: Annotated[
         Path | None,
-        typer.Option("--limits", metavar="FILE.toml", help="The same limits; flags override them."),
+        typer.Option(
+            "--limits",
+            metavar="FILE.toml",
+            help="These and more: diameter, length, area, porosity, spacing and zones. Flags win.",
+        ),
     ] = None,
 ) -> "Limits | None":
     """Return the limits, or None if no verdict was asked for."""
@@ -100,6 +104,8 @@ def judging(
                 raise UsageError(f"{flag} takes a whole number, not {text!r}")
             own[key] = int(value) if key == "max_count" else value
     base = load_limits(limits_file) if limits_file else Limits()
+    if not changes:
+        return base
     general, classes = changes.pop(None, {}), dict(base.classes)
     for label, own in changes.items():
         settings: dict[str, Any] = asdict(classes.get(str(label), ClassLimits()))

@@ -76,9 +76,8 @@ class Limits(Rule, frozen=True, kw_only=True, dict=True):
         max_turn: The degrees by which a part may be turned against its reference picture.
 
     Raises:
-        UsageError: A setting is out of range or lacks another, or the zones that are drawn are
-            not those that have limits.
-        InputError: A reference picture or its LabelMe file cannot be read.
+        UsageError: A setting is out of range or lacks another, the references cannot be read, or
+            the zones that are drawn are not those that have limits.
     """
 
     zones: dict[str, ZoneLimits] = msgspec.field(default_factory=dict)
@@ -90,9 +89,7 @@ class Limits(Rule, frozen=True, kw_only=True, dict=True):
         if not 0 <= self.max_turn <= 180:
             raise UsageError(f"max-turn is from 0 to 180 degrees, not {self.max_turn}")
         for rule in (self, *self.zones.values()):
-            shared = rule.reference_square or self.reference_square
-            if not shared and any(t.max_porosity and not t.reference_square for t in rule.tables()):
-                raise UsageError('max-porosity needs a reference-square, such as "10mm"')
+            self._check_needs(rule)
         if self.references is not None:
             force_setattr(self, "references", os.fspath(self.references))
         elif self.zones:
@@ -107,6 +104,16 @@ class Limits(Rule, frozen=True, kw_only=True, dict=True):
     def view_names(self) -> tuple[str, ...]:
         """The names of the reference pictures."""
         return tuple(view.name for view in self._views)
+
+    def _check_needs(self, rule: Rule) -> None:
+        """Refuse a limit that lacks the setting by which it is measured."""
+        for label, table in {None: rule, **rule.classes}.items():
+            tables = table, rule, self.classes.get(label or "", self), self
+            if table.max_porosity and not any(each.reference_square for each in tables):
+                raise UsageError('max-porosity needs a reference-square, such as "10mm"')
+            spaced = (*rule.tables(), *self.tables()) if label is None else tables
+            if table.max_clusters is not None and not any(each.min_spacing for each in spaced):
+                raise UsageError("max-clusters needs a min-spacing, which says what a cluster is")
 
     def _check_zones(self) -> None:
         drawn = {name: view for view in self._views for name in view.zones}
@@ -201,19 +208,11 @@ class Limits(Rule, frozen=True, kw_only=True, dict=True):
                 zones[name] = {defects[number].at for number in touching}
         heeded = set().union(*zones.values())
         defects = [each for each in defects if each.at in heeded]
-        whole = Check(self, None, heeded, spacing, None)
-        breaches = list(whole.breaches(defects))
-        unprovided = [each for each in defects if not whole.provides_for(each.detection)]
+        breaches = list(Check(self, heeded, spacing).breaches(defects))
         for name, inside in zones.items():
             shown = name if layout.view else None
-            check = Check(self._zone(name), shown, inside, spacing, self.reference_square)
-            breaches += check.breaches(defects) if name in self.zones else ()
-            by_class: dict[str, list[list[Defect]]] = {}
-            for each in unprovided:
-                if each.at in inside and not check.provides_for(each.detection):
-                    by_class.setdefault(each.detection.label, []).append([each])
-            for label, own in by_class.items():
-                breaches += check.too_many(label, own, 0)
+            if inside:
+                breaches += Check(self._zone(name), inside, spacing, shown, self).breaches(defects)
         return breaches
 
 

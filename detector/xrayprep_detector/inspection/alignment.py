@@ -28,15 +28,20 @@ Matrix: TypeAlias = NDArray[np.float64]
 _FINE, _COARSE = 160, 48
 """The side of a square with as many pixels as each level has."""
 _KEPT = 512
+_DARK = 0.25
+"""Of the range of levels: what lies beyond a round field is darker."""
 _MAX_SHIFT = 0.2
 """Of each side of the image."""
 _TURN_STEP = 3.0
-_MAX_STARTS = 16
+_MAX_STARTS = 48
 _START_MARGIN = 0.15
-_APART = 0.04
+_LEAST_START = 0.5
+_SLIDES = 1, 2, 4, 6, 9, 12, 16, 20, 26, 32
+_APART = 0.08
 """Of the image's side: two starts that move no corner further than this are one."""
 _MAX_MISFIT = 0.1
 _MAX_LOCAL_MISFIT = 0.6
+"""In any square of `_LOCAL_SIDE` fine pixels. An edge that only one image has gives about 1."""
 _LOCAL_SIDE = 20
 _STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 20, 2e-5)
 
@@ -59,7 +64,7 @@ class Fit(NamedTuple):
 
 def as_good(fit: Fit, best: Fit) -> bool:
     """Return whether noise could be all that makes one fit worse than the best."""
-    return fit.misfit <= 1.5 * best.misfit + 0.003
+    return fit.misfit <= 2 * best.misfit + 0.006
 
 
 class _Level(NamedTuple):
@@ -79,7 +84,8 @@ class Template:
 
     def __init__(self, pixels: Pixels, fixed: BaseGeometry) -> None:
         self.size = pixels.shape[1], pixels.shape[0]
-        self._pixels, self._fixed = _reduced(pixels, _shape(pixels, 1, _KEPT)), fixed
+        self._pixels = _reduced(pixels, _shape(pixels, 1, _KEPT))
+        self._fixed = fixed.union(_beyond_field(self._pixels, self.size))
         self._prepared: dict[tuple[tuple[int, int], float], _Search] = {}
 
     @property
@@ -132,6 +138,9 @@ class _Search:
     def __init__(self, picture: Plane, moving: NDArray[np.uint8], max_turn: float) -> None:
         self._moving, self._max_turn = moving, max_turn
         self._fine, self._coarse = _levels(picture, moving)
+        self._scale = np.diag([*np.divide(picture.shape, self._coarse.edges.shape)[::-1], 1])
+        # Noise resists any motion, and the coarse level has less of it.
+        self._slide = self._enlarged(_freest_motion(self._coarse, _COARSE / _FINE))
         height, width = self._coarse.edges.shape
         self._reach = math.ceil(_MAX_SHIFT * height), math.ceil(_MAX_SHIFT * width)
         self._padded = tuple(
@@ -139,9 +148,10 @@ class _Search:
             for side, reach in zip((height, width), self._reach, strict=True)
         )
         # The ends of a long film move far in a small turn.
-        step = _TURN_STEP * _COARSE / max(height, width)
-        angles = np.linspace(-max_turn, max_turn, 2 * math.ceil(max_turn / step) + 1)
-        self._turns = [_turn(angle, width / 2, height / 2) for angle in angles]
+        steps = math.ceil(180 / _TURN_STEP * max(height, width) / _COARSE)
+        angles = np.arange(-steps, steps) * 180 / steps
+        self._near = abs(angles) <= max_turn + 90 / steps
+        self._turns = np.array([_turn(angle, width / 2, height / 2) for angle in angles])
         edges, valid = self._coarse
         turned = [
             [_moved(plane, turn) for plane in (edges, edges**2, valid.astype(np.float32))]
@@ -150,56 +160,106 @@ class _Search:
         self._spectra = np.conj(np.fft.rfft2(np.array(turned), self._padded))
 
     def fits(self, image: Plane) -> list[Fit]:
-        """Return the positions in which a reduced image fits, in its pixels."""
-        fine, coarse = _levels(image, self._moving)
-        scale = np.diag([*np.divide(fine.edges.shape, coarse.edges.shape)[::-1], 1])
-        rough = [_refined(self._coarse, coarse, start) for start in self._starts(coarse)]
-        rough = sorted(filter(None, rough), key=lambda each: each.misfit)  # type: ignore
-        fits: list[Fit] = []
-        tried: list[Matrix] = []
-        for matrix, misfit in rough:
-            start = scale @ matrix @ np.linalg.inv(scale)
-            if misfit > min(2 * _MAX_MISFIT, 2 * rough[0].misfit + 0.01):
-                break
-            if any(_distance(start, each, image.shape) < 2 for each in tried):
-                continue
-            tried.append(start)
-            fit = _refined(self._fine, fine, start)
-            if fit and self._holds(fit, fine):
-                fits.append(fit)
-        return fits
+        """Return the positions in which a reduced image fits, in its pixels, the best first."""
+        levels = _levels(image, self._moving)
+        fits = [each for each in self._among(self._near, *levels) if self._allowed(each)]
+        if not fits:
+            return []
+        # Only a valve hole may tell that a wheel is a spoke further on, and it costs little fit.
+        if not (self._near.all() or as_good(fits[0], Fit(np.eye(3), 0))):
+            far = self._among(~self._near, *levels)
+            if far and not as_good(fits[0], far[0]):
+                return []
+        fits = sorted([*fits, *self._slid(fits[0], levels[0])], key=lambda each: each.misfit)
+        return [each for each in fits if as_good(each, fits[0])]
 
-    def _starts(self, image: _Level) -> Iterator[Matrix]:
+    def _slid(self, best: Fit, image: _Level) -> Iterator[Fit]:
+        """Yield the positions to which the part slides, either way, and fits as well."""
+        for motion in (self._slide, np.linalg.inv(self._slide)):
+            for steps in _SLIDES:
+                fit = self._rated(best.matrix @ np.linalg.matrix_power(motion, steps), image)
+                if not (fit and self._allowed(fit) and as_good(fit, best)):
+                    break
+                yield fit
+
+    def _enlarged(self, coarse: Matrix) -> Matrix:
+        return np.asarray(self._scale @ coarse @ np.linalg.inv(self._scale))
+
+    def _allowed(self, fit: Fit) -> bool:
+        angle = math.degrees(math.atan2(fit.matrix[1, 0], fit.matrix[0, 0]))
+        return abs(angle) <= self._max_turn + 1
+
+    def _among(self, turns: NDArray[np.bool_], fine: _Level, coarse: _Level) -> list[Fit]:
+        """Return the fits that start from some of the turns, the best first."""
+        refined = (_refined(self._coarse, coarse, start) for start in self._starts(turns, coarse))
+        rough = sorted((each for each in refined if each), key=lambda each: each.misfit)
+        starts: list[Matrix] = []
+        for matrix, misfit in rough:
+            start = self._enlarged(matrix)
+            known = any(_distance(start, each, fine.edges.shape) < 2 for each in starts)
+            if not known and misfit <= min(2 * _MAX_MISFIT, 3 * rough[0].misfit + 0.02):
+                starts.append(start)
+        refined = (_refined(self._fine, fine, start) for start in starts)
+        fits = (self._rated(each.matrix, fine) for each in refined if each)
+        return sorted((each for each in fits if each), key=lambda each: each.misfit)
+
+    def _starts(self, turns: NDArray[np.bool_], image: _Level) -> Iterator[Matrix]:
         """Yield the best turns and whole-pixel shifts, by their correlation where both overlap."""
         planes = np.array([image.edges, image.valid, image.edges**2], np.float32)
-        sums = np.fft.irfft2(self._spectra * np.fft.rfft2(planes, self._padded), self._padded)
+        sums = np.fft.irfft2(
+            self._spectra[turns] * np.fft.rfft2(planes, self._padded), self._padded
+        )
         downs, rights = (np.arange(-reach, reach + 1) for reach in self._reach)
         shared, theirs, ours = sums[:, :, downs[:, None], rights].swapaxes(0, 1)
         scores = shared / np.sqrt((theirs * ours).clip(min=1))
-        (good,) = np.nonzero(scores.ravel() >= max(scores.max() - _START_MARGIN, 0.5))
+        (good,) = np.nonzero(scores.ravel() >= max(scores.max() - _START_MARGIN, _LEAST_START))
         turn, down, right = np.unravel_index(good[np.argsort(-scores.flat[good])], scores.shape)
-        starts = np.array(self._turns)[turn]
+        starts = self._turns[turns][turn]
         starts[:, :2, 2] += np.column_stack([rights[right], downs[down]])
         for _ in range(_MAX_STARTS):
             if len(starts):
                 yield starts[0]
-                starts = starts[
-                    _distance(starts, starts[0], image.edges.shape) > _APART * _COARSE * 2
-                ]
+                starts = starts[_distance(starts, starts[0], image.edges.shape) > _APART * _COARSE]
 
-    def _holds(self, fit: Fit, image: _Level) -> bool:
-        """Return whether a fit is allowed, and good all over: a missing bolt hole is small."""
-        angle = math.degrees(math.atan2(fit.matrix[1, 0], fit.matrix[0, 0]))
-        back = np.linalg.inv(fit.matrix)
-        both = self._fine.valid * (_moved(image.valid.astype(np.float32), back) > 0.99)
-        if abs(angle) > self._max_turn + 1 or both.sum() < self._fine.valid.sum() / 2:
-            return False
-        ours, theirs = _moved(image.edges, back) * both, self._fine.edges * both
+    def _rated(self, matrix: Matrix, image: _Level) -> Fit | None:
+        """Return a position's fit if it is good all over: one hole hardly lowers the mean."""
+        edges, valid = _moved_back(image, matrix)
+        both = self._fine.valid * valid
+        if both.sum() < self._fine.valid.sum() / 2:
+            return None
+        ours, theirs = edges * both, self._fine.edges * both
+        misfit = 1 - np.sum(ours * theirs) / math.sqrt(np.sum(ours**2) * np.sum(theirs**2) or 1)
         mean = functools.partial(cv2.blur, ksize=(_LOCAL_SIDE, _LOCAL_SIDE))
         energy = mean(ours**2 + theirs**2)
-        local = mean((ours - theirs) ** 2) / (energy + energy.mean() / 2)
-        self.debug = fit.misfit, float(local.max())
-        return fit.misfit <= _MAX_MISFIT and local.max() <= _MAX_LOCAL_MISFIT
+        odd = mean((ours - theirs) ** 2) > _MAX_LOCAL_MISFIT * (energy + energy.mean() / 2)
+        return None if misfit > _MAX_MISFIT or odd.any() else Fit(matrix, float(misfit))
+
+
+def _freest_motion(level: _Level, step: float) -> Matrix:
+    """Return the motion of about `step` pixels that changes an image least, as along a rim."""
+    height, width = level.edges.shape
+    radius, (down, across) = math.hypot(width, height) / 2, np.gradient(level.edges)
+    x, y = (np.arange(width) + 0.5 - width / 2), (np.c_[:height] + 0.5 - height / 2)
+    inner = cv2.erode(level.valid, np.ones((3, 3))) > 0
+    changes = np.array([across, down, (y * across - x * down) / radius])[:, inner]
+    *shift, turn = step * np.linalg.eigh(changes @ changes.T).eigenvectors[:, 0]
+    motion = _turn(math.degrees(turn / radius), width / 2, height / 2)
+    motion[:2, 2] += shift
+    return motion
+
+
+def _beyond_field(picture: Plane, size: tuple[int, int]) -> BaseGeometry:
+    """Return the dark surround of an image intensifier's round field, whose edge stays put."""
+    height, width = picture.shape
+    radii = np.hypot(np.arange(width) + 0.5 - width / 2, np.c_[:height] + 0.5 - height / 2)
+    low, high = np.percentile(picture, (1, 99))
+    lit = radii[picture > low + _DARK * (high - low)]
+    radius = max(float(np.percentile(lit, 99.7)) if lit.size else 0, min(height, width) / 2)
+    if radius > 0.96 * radii.max():
+        return shapely.Polygon()
+    # The field is seldom quite in the middle.
+    field = shapely.Point(np.divide(size, 2)).buffer(0.94 * radius * size[0] / width)
+    return shapely.box(0, 0, *size).difference(field)
 
 
 def _shape(pixels: Pixels, aspect: float, side: int) -> tuple[int, int]:
@@ -209,7 +269,7 @@ def _shape(pixels: Pixels, aspect: float, side: int) -> tuple[int, int]:
 
 
 def _reduced(pixels: Pixels, shape: tuple[int, int]) -> Plane:
-    # Whole steps are much quicker than OpenCV's general average.
+    # Halving is much quicker than OpenCV's general average.
     plane = pixels if pixels.dtype in (np.uint8, np.uint16) else _finite(pixels)
     while plane.shape[1] >= 4 * shape[0] and plane.shape[0] >= 4 * shape[1]:
         plane = cv2.resize(
@@ -226,7 +286,8 @@ def _levels(image: Plane, moving: NDArray[np.uint8]) -> tuple[_Level, _Level]:
     """Return a reduced image's fine and coarse edges."""
     low, high = np.percentile(image[moving > 0] if moving.any() else image, (1, 99))
     # The root lifts the thick, dark metal, whose edges are as telling as those against the air.
-    levels = np.sqrt(((image - low) / (high - low or 1)).clip(0, 1) + 0.05).astype(np.float32)
+    span = high - low if high - low > 1e-5 * abs(high) else math.inf
+    levels = np.sqrt(((image - low) / span).clip(0, 1) + 0.05).astype(np.float32)
     shape = tuple(round(side * _COARSE / _FINE) for side in image.shape[::-1])
     mask = moving.astype(np.float32)
     small = (cv2.resize(each, shape, interpolation=cv2.INTER_AREA) for each in (levels, mask))
@@ -255,27 +316,32 @@ def _edges(levels: Plane, moving: Plane, narrow: float, wide: float) -> _Level:
 
 
 def _refined(template: _Level, image: _Level, start: Matrix) -> Fit | None:
+    # OpenCV reads the angle off its sine, and so cannot start from a turn of over 90 degrees.
+    edges, valid = _moved_back(image, start)
     try:
         correlation, warp = cv2.findTransformECCWithMask(
-            template.edges, image.edges, template.valid, image.valid,
-            _on_centres(start).astype(np.float32), cv2.MOTION_EUCLIDEAN, _STOP, 1,
+            template.edges, edges, template.valid, valid,
+            np.eye(2, 3, dtype=np.float32), cv2.MOTION_EUCLIDEAN, _STOP, 1,
         )  # fmt: skip
     except cv2.error:  # It did not converge.
         return None
     matrix = np.vstack([warp, (0, 0, 1)]).astype(np.float64)
     matrix[:2, 2] += 0.5 - matrix[:2, :2].sum(1) / 2
-    return Fit(matrix, 1 - correlation)
+    return Fit(start @ matrix, 1 - correlation)
 
 
-def _on_centres(matrix: Matrix) -> Matrix:
-    """Return a transform as OpenCV takes it, to which pixel centres are whole numbers."""
-    warp = matrix[:2].copy()
-    warp[:, 2] += warp[:, :2].sum(1) / 2 - 0.5
-    return warp
+def _moved_back(image: _Level, matrix: Matrix) -> _Level:
+    """Return an image in the reference picture's pixels."""
+    back = np.linalg.inv(matrix)
+    valid = _moved(image.valid.astype(np.float32), back) > 0.99
+    return _Level(_moved(image.edges, back), valid.astype(np.uint8))
 
 
 def _moved(plane: Plane, matrix: Matrix) -> Plane:
-    return np.asarray(cv2.warpAffine(plane, _on_centres(matrix), plane.shape[::-1]), np.float32)
+    # Pixel centres are whole numbers to OpenCV.
+    warp = matrix[:2].copy()
+    warp[:, 2] += warp[:, :2].sum(1) / 2 - 0.5
+    return np.asarray(cv2.warpAffine(plane, warp, plane.shape[::-1]), np.float32)
 
 
 def _turn(degrees: float, x: float, y: float) -> Matrix:

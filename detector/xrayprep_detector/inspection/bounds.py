@@ -130,15 +130,6 @@ class Rule(Bounds, frozen=True, kw_only=True):
 
     classes: dict[str, ClassLimits] = {}
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        tables = self.classes.values()
-        alone = [self] if all(each.min_spacing is None for each in tables) else []
-        if self.min_spacing is None and any(
-            each.max_clusters is not None and each.min_spacing is None for each in (*alone, *tables)
-        ):
-            raise UsageError("max-clusters needs a min-spacing, which says what a cluster is")
-
     def tables(self) -> Iterator[Bounds]:
         """Yield itself and its classes' limits."""
         yield self
@@ -147,6 +138,9 @@ class Rule(Bounds, frozen=True, kw_only=True):
 
 class ZoneLimits(Rule, frozen=True, kw_only=True):
     """The limits of one zone, with the settings of `Limits`. They hold beside the image's.
+
+    What the image's limits ignore, their `min_spacing` and their `reference_square` hold in the
+    zone too, unless it has its own.
 
     Attributes:
         classes: Further limits by class name.
@@ -183,7 +177,7 @@ def from_table(table: dict[str, Any], kind: type[_B], heading: str = "") -> _B:
     try:
         for key, value in table.items():
             if key not in known:
-                hint = near_match(key, known)
+                hint = near_match(key, list(inner) if isinstance(value, dict) else known)
                 if not hint and isinstance(value, dict) and "classes" in known:
                     hint = f" (did you mean [{heading}classes.{key}]?)"
                 raise UsageError(f"unknown setting {key!r}{hint}; there are {', '.join(known)}")

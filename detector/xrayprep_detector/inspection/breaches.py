@@ -61,30 +61,27 @@ class Check:
 
     Args:
         rule: The limits.
-        zone: Their zone's name, or None if they are the whole image's.
-        inside: The positions of the defects that touch the zone. The others may join its clusters.
+        inside: The positions of the defects that it concerns. The others may join their clusters.
         spacing: The pixel size, which must be known if a limit is in millimetres.
-        square: The reference square for a table that names none.
+        zone: The name that reasons give.
+        outer: For a zone, the whole image's rule. Its limits are checked apart, but what it ignores
+            and what it calls a cluster or a square hold here too, unless the zone says otherwise.
     """
 
     def __init__(
         self,
         rule: Rule,
-        zone: str | None,
         inside: Collection[int],
         spacing: Spacing | None,
-        square: str | None,
+        zone: str | None = None,
+        outer: Rule | None = None,
     ) -> None:
-        self._rule, self._zone, self.inside = rule, zone, inside
-        self._spacing, self._square = spacing, rule.reference_square or square
-
-    def provides_for(self, detection: Detection) -> bool:
-        """Return whether the rule limits a defect or ignores it; if not, it is silent on it."""
-        tables = self._rule, self._own(detection.label)
-        return any(table.limits_defects for table in tables) or not self._counts(detection)
+        self._rule, self._inside, self._spacing = rule, inside, spacing
+        self._zone, self._outer = zone, outer
 
     def breaches(self, defects: Sequence[Defect]) -> Iterator[Breach]:
         """Yield the limits that are broken."""
+        defects = [each for each in defects if not self._ignores(each.detection.label)]
         groups = self._grouped([each for each in defects if self._counts(each.detection)])
         by_class: dict[str, list[list[Defect]]] = {}
         for group in groups:
@@ -93,40 +90,54 @@ class Check:
         for label, own in by_class.items():
             yield from self._too_large(label, own)
         for label, own in by_class.items():
-            table = self._own(label)
-            # Without a limit on its size, a cluster of any extent would pass as one defect.
-            free = self._sizes(label) or self._rule.max_clusters is not None
-            most = 0 if table.max_clusters is None and not free else table.max_clusters
-            yield from self.too_many(label, own, table.max_count)
-            yield from self._too_close(label, own, most)
-        yield from self.too_many(_ALL, groups, self._rule.max_count)
+            yield from self._too_many(label, own, self._max_count(label))
+            yield from self._too_close(label, own, self._max_clusters(label))
+        yield from self._too_many(_ALL, groups, self._rule.max_count)
         yield from self._too_close(_ALL, groups, self._rule.max_clusters)
 
         # Defects that are too small to count still take the place of metal.
-        here = [each for each in defects if each.at in self.inside]
+        here = [each for each in defects if each.at in self._inside]
         for label, table in self._rule.classes.items():
             yield from self._porous(label, table, [d for d in here if d.detection.label == label])
-        heeded = [each for each in here if not self._own(each.detection.label).ignore]
-        yield from self._porous(_ALL, self._rule, heeded)
-
-    def too_many(
-        self, label: str, groups: Sequence[Sequence[Defect]], most: int | None
-    ) -> Iterator[Breach]:
-        """Yield the breach if there are more than `most` defects, of which a cluster is one."""
-        if most is not None and len(groups) > most:
-            reason = self._about(label, f"{len(groups)} found, {most} allowed")
-            yield Breach(reason, self._zone, "count", str(most), str(len(groups)), _places(groups))
+        yield from self._porous(_ALL, self._rule, here)
 
     def _own(self, label: str) -> ClassLimits:
         return self._rule.classes.get(label, _NO_LIMITS)
 
+    def _tables(self, label: str) -> list[Bounds]:
+        """Return the tables that speak of a class, the most particular first."""
+        rules = filter(None, (self._rule, self._outer))
+        return [table for rule in rules for table in (rule.classes.get(label, _NO_LIMITS), rule)]
+
     def _sizes(self, label: str) -> dict[SizeKind, Quantity]:
         return self._rule.sizes | self._own(label).sizes
 
+    def _min_spacing(self, label: str) -> float:
+        return next((each.min_spacing for each in self._tables(label) if each.min_spacing), 0)
+
+    def _max_count(self, label: str) -> int | None:
+        """Return a class's own count, or 0 in a zone where nothing limits the class."""
+        if self._outer and not any(table.limits_defects for table in self._tables(label)):
+            return 0
+        return self._own(label).max_count
+
+    def _max_clusters(self, label: str) -> int | None:
+        """Likewise. Without a limit on its size, a cluster of any extent would pass as one."""
+        tables = self._tables(label)
+        if any(table.min_spacing for table in tables[:2]):
+            tables = tables[:2]  # The image's limits never meet the zone's own clusters.
+        if self._outer and not any(t.sizes or t.max_clusters is not None for t in tables):
+            return 0
+        return self._own(label).max_clusters
+
+    def _ignores(self, label: str) -> bool:
+        named = self._outer if self._outer and label not in self._rule.classes else self._rule
+        return named.classes.get(label, _NO_LIMITS).ignore
+
     def _counts(self, detection: Detection) -> bool:
-        own = self._own(detection.label)
-        if own.ignore or not (text := own.ignore_below or self._rule.ignore_below):
-            return not own.ignore
+        own, tables = self._own(detection.label), self._tables(detection.label)
+        if not (text := next((each.ignore_below for each in tables if each.ignore_below), None)):
+            return True
         # Only a class's own exemption outranks the general limits on size.
         limits = own.sizes if own.ignore_below else self._sizes(detection.label)
         least = quantity(text)
@@ -139,25 +150,30 @@ class Check:
         by_place: dict[int, list[Defect]] = {}
         for each in defects:
             by_place.setdefault(each.at, []).append(each)
-        links = []
-        if defects and (reach := max(table.min_spacing or 0 for table in self._rule.tables())):
+        least = {label: self._min_spacing(label) for label in {d.detection.label for d in defects}}
+        mixed, links = self._min_spacing(_ALL), []
+        if defects and (reach := max(mixed, *least.values())):
             regions = [self._on_part(each.detection.region) for each in defects]
             for one, other, gap in gaps(regions, reach):
                 first, second = defects[one], defects[other]
                 label = first.detection.label
-                if gap < self._min_spacing(label if label == second.detection.label else _ALL):
+                if gap < (least[label] if label == second.detection.label else mixed):
                     links.append((first.at, second.at))
         return [
             [each for at in places for each in by_place[at]]
             for places in clusters(by_place, links)
-            if any(at in self.inside for at in places)
+            if any(at in self._inside for at in places)
         ]
-
-    def _min_spacing(self, label: str) -> float:
-        return self._own(label).min_spacing or self._rule.min_spacing or 0
 
     def _on_part(self, region: BaseGeometry) -> BaseGeometry:
         return in_millimetres(region, self._spacing) if self._spacing else region
+
+    def _too_many(
+        self, label: str, groups: Sequence[Sequence[Defect]], most: int | None
+    ) -> Iterator[Breach]:
+        if most is not None and len(groups) > most:
+            reason = self._about(label, f"{len(groups)} found, {most} allowed")
+            yield Breach(reason, self._zone, "count", str(most), str(len(groups)), _places(groups))
 
     def _too_large(self, label: str, groups: Sequence[Sequence[Defect]]) -> Iterator[Breach]:
         for kind, most in self._sizes(label).items():
@@ -197,7 +213,7 @@ class Check:
         if not (defects and table.max_porosity):
             return
         most = quantity(table.max_porosity, "a share")
-        side = quantity(table.reference_square or self._square or "")
+        side = quantity(next(t.reference_square for t in self._tables(label) if t.reference_square))
         regions = [each.detection.region for each in defects]
         share, square = worst_square(
             [self._on_part(each) for each in regions] if side.in_mm else regions, side.value

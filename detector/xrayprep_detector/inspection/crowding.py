@@ -12,6 +12,7 @@ from shapely.geometry.base import BaseGeometry
 
 from xrayprep_detector.measures import pieces
 
+_TINY = 1e-12
 _STEPS = 256
 """Positions that are tried for the square along each of its sides."""
 
@@ -22,7 +23,7 @@ def gaps(regions: Sequence[BaseGeometry], reach: float) -> list[tuple[int, int, 
     Both are multiples of the diameter of the smaller region of the pair.
     """
     shapes = np.array(regions, object)
-    diameters = 2 * np.sqrt(shapely.area(shapes) / math.pi)
+    diameters = 2 * np.sqrt(shapely.area(shapes).clip(min=_TINY) / math.pi)
     tree = shapely.STRtree(shapes)
     first, second = tree.query(shapes, "dwithin", reach * diameters)
     first, second = first[first < second], second[first < second]
@@ -50,6 +51,8 @@ def worst_square(regions: Sequence[BaseGeometry], side: float) -> tuple[float, s
     block holds bounds what its squares do, so only the fullest few blocks are searched.
     """
     parts = np.array(pieces(shapely.union_all(regions)), object)
+    if not len(parts):
+        return 0, shapely.Polygon()
     tree = shapely.STRtree(parts)
     corners = {
         (column * side, row * side)

@@ -13,7 +13,7 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from xrayprep.dataset import Sample, digest_of, outlines
-from xrayprep.errors import InputError, UsageError, XrayprepError
+from xrayprep.errors import FileError, InputError, UsageError, XrayprepError
 from xrayprep.images import Pixels, Spacing
 from xrayprep.loading import decode_sample, load, sample_bytes
 from xrayprep.text import StrPath
@@ -99,15 +99,15 @@ def load_references(source: StrPath) -> tuple[Reference, ...]:
     """Read a LabelMe file, or a folder of them; each is a view, named after its picture.
 
     Raises:
-        InputError: A file cannot be read.
-        UsageError: A picture has no label file, or cannot serve.
+        UsageError: A file cannot be read, or a picture has no label file or cannot serve.
     """
     try:
-        samples = load(source).samples
+        references = tuple(map(_reference, load(source).samples))
+    except FileError as error:
+        raise UsageError(f"the references cannot be read: {error}") from None
     except InputError as error:
         faults = "; ".join(f"{each.path}: {each.message}" for each in error.findings[:3])
         raise UsageError(f"the references cannot be read: {faults or error.summary}") from None
-    references = tuple(map(_reference, samples))
     names = [each.name for each in references]
     for each in references:
         if names.count(each.name) > 1:
