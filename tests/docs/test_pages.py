@@ -70,6 +70,19 @@ def test_fine_tune(tutorial):
 
 
 @after_tutorial
+def test_improve_a_model(tutorial):
+    before = {each.name: each.split for each in xrayprep.load("dataset")}
+    how_to("improve-a-model")
+    dataset = xrayprep.load("dataset")
+    assert before.items() <= {each.name: each.split for each in dataset}.items()
+    review = json.loads(Path("review/review.json").read_text())
+    originals = [each for each in dataset if "augmented" not in each.provenance]
+    assert review["images"] == len(originals) == len(list(Path("review/labelme").glob("*.json")))
+    assert len(Path("choice/next.txt").read_text().splitlines()) == 12
+    assert review["folds"] == 3 and any(Path("qualification").glob("*.html"))
+
+
+@after_tutorial
 def test_run_without_pytorch(tutorial):
     _, (_, of_folder), (_, of_stream) = how_to("run-without-pytorch")
     assert of_folder == of_stream
