@@ -100,7 +100,8 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Score a model on labelled images, or compare two."""
-    weights, predictions, thresholds = weights or [], predictions or [], [*(threshold or [None])]
+    weights, predictions = weights or [], predictions or []
+    thresholds: list[float | None] = [*threshold] if threshold else [None]
     names = [str(each) for each in (*weights, *predictions)]
     if not 1 <= len(names) <= 2:
         raise UsageError("give one model, or two to compare, with --weights or --predictions")

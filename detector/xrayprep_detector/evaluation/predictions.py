@@ -97,7 +97,7 @@ def read_predictions(
     try:
         if path.is_dir():
             return _read_yolo(path, images, in_order)
-        if path.suffix == ".txt":
+        if fold(path.suffix) == ".txt":
             raise misfit(path, "for YOLO prediction files, give their folder")
         text = read_text(path, dataset.encoding)
         if re.match(r"\s*\[", text):
@@ -174,7 +174,7 @@ def _steps(path: str) -> tuple[str, ...]:
 
 
 def _read_lines(path: Path, text: str, images: _Images, findings: list[Finding]) -> Rows:
-    decoder, lines = msgspec.json.Decoder(_Line), {}
+    decoder, lines = msgspec.json.Decoder(_Line, strict=False), {}
     for number, row in enumerate(text.split("\n"), 1):
         try:
             if row.strip():
@@ -198,7 +198,7 @@ def _read_lines(path: Path, text: str, images: _Images, findings: list[Finding])
 
 
 def _read_coco(path: Path, text: str, images: _Images, classes: Sequence[str] | None) -> Rows:
-    results = parse_json(text, path, msgspec.json.Decoder(list[_Result]))
+    results = parse_json(text, path, msgspec.json.Decoder(list[_Result], strict=False))
     file_names = {each.image_id: each.file_name for each in results}
     samples, categories = _coco_tables(path, file_names, images)
     position = dict(zip(samples, images.positions(list(samples.values())), strict=True))
@@ -303,10 +303,12 @@ def _numbered_classes(origin: Path, used: Sequence[Id], classes: Sequence[str]) 
 
 
 def _read_yolo(folder: Path, images: _Images, classes: Sequence[str] | None) -> Rows:
-    files = sorted(each for each in absolute(folder).rglob("*.txt") if each.is_file())
-    for listed in (each for each in files if each.name == _YOLO_CLASSES):
+    files = sorted(each for each in absolute(folder).rglob("*.[tT][xX][tT]") if each.is_file())
+    for listed in (each for each in files if fold(each.name) == _YOLO_CLASSES):
         classes = list(map(str.strip, read_text(listed, images.dataset.encoding).splitlines()))
-    by_stem = {str(each.with_suffix("")): each for each in files if each.name != _YOLO_CLASSES}
+    by_stem = {
+        str(each.with_suffix("")): each for each in files if fold(each.name) != _YOLO_CLASSES
+    }
     if not by_stem:
         raise misfit(folder, "it holds no YOLO prediction file (.txt)")
     if classes is None:

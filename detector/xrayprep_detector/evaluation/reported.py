@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from xrayprep.dataset import Dataset, Sample
 from xrayprep.errors import InputError, near_match
 from xrayprep.findings import Finding, finding
-from xrayprep.formats import ReadOptions, in_split, settle_classes
+from xrayprep.formats import ReadOptions, fold, in_split, settle_classes
 from xrayprep.geometry import Boxes
 from xrayprep_detector.boxes import Detections, Outline, area, intersection, sides
 
@@ -83,7 +83,7 @@ def named_rows(answers: Sequence[Sequence[NamedDetection] | None]) -> Rows:
         corners([each.bbox for each in every]),
         np.array([each.score for each in every], np.float64),
         np.array([classes[each.label] for each in every], np.int64),
-        tuple(each.outline and drawn(each.outline) for each in every),
+        tuple(drawn(each.outline) if each.outline else None for each in every),
     )
     images = np.arange(len(answers)).repeat([len(answer or ()) for answer in answers])
     unanswered = frozenset(at for at, answer in enumerate(answers) if answer is None)
@@ -112,19 +112,17 @@ def checked(
     """Return rows by image and under the dataset's classes, or raise `InputError`."""
     _check_numbers(origin, rows, samples)
     new_names = _new_names(rows.classes, read)
-    used = {new_names[at] for at in np.flatnonzero(np.bincount(rows.found.labels))} - {None}
-    unknown = sorted(name for name in used if name and name not in dataset.classes)
-    labelled = {each.label for sample in samples for each in sample.defects}
-    if unknown and (unmet := sorted(labelled - used)):
-        raise misfit(
-            origin,
-            f"the labels have no class {unknown[0]!r}{near_match(unknown[0], unmet)}, and nothing "
-            f"is predicted as {', '.join(unmet)}; map the labels' classes with --rename OLD=NEW, "
-            "or leave them out with --drop",
-        )
+    kept = (new_names[at] for at in np.flatnonzero(np.bincount(rows.found.labels)))
+    used = {name for name in kept if name is not None}
+    unknown = sorted(used.difference(dataset.classes))
+    unmet = sorted({each.label for sample in samples for each in sample.defects} - used)
     for name in unknown:
-        message = f"the labels have no class {name!r}; its detections count as false calls"
-        item = finding("class-unknown", origin, message)
+        lack = f"the labels have no class {name!r}{near_match(name, dataset.classes)}"
+        if unmet or _plain(name) in {"", *map(_plain, dataset.classes)}:
+            also = f", and nothing is predicted as {', '.join(unmet)}" if unmet else ""
+            advice = "map the labels' classes with --rename OLD=NEW, or leave them out with --drop"
+            raise misfit(origin, f"{lack}{also}; {advice}")
+        item = finding("class-unknown", origin, f"{lack}; its detections count as false calls")
         findings.append(replace(item, severity="warning", fix="Check the class names."))
 
     classes = (*dataset.classes, *unknown)
@@ -145,6 +143,10 @@ def checked(
     return Reported(classes, images)
 
 
+def _plain(name: str) -> str:
+    return "".join(filter(str.isalnum, fold(name)))
+
+
 def _new_names(names: Sequence[str], read: ReadOptions) -> list[str | None]:
     """Return what `--rename` and `--drop` make of each class, though they may match none."""
     options = ReadOptions(rename=read.rename, drop=read.drop)
@@ -157,10 +159,10 @@ def _check_numbers(origin: Path | str, rows: Rows, samples: Sequence[Sample]) ->
     if not scores.size:
         return
 
-    def refuse(faulty: NDArray[np.bool_], fault: str) -> None:
+    def refuse(faulty: NDArray[np.bool_] | np.bool_, fault: str) -> None:
         if faulty.any():
             name = in_split(samples[rows.images[faulty.argmax()]])
-            raise misfit(origin, f"{fault} ({faulty.sum():,} of {len(faulty):,}, as in {name})")
+            raise misfit(origin, f"{fault} ({faulty.sum():,} of {faulty.size:,}, as in {name})")
 
     refuse(~((scores >= 0) & (scores <= 1)), "a score is not from 0 to 1")
     refuse(~np.isfinite(boxes).all(1), "a box is not finite")

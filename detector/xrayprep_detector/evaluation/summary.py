@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from xrayprep.errors import counted
@@ -14,7 +14,7 @@ class Table(NamedTuple):
     """Cells of text; the first column names the rows."""
 
     header: tuple[str, ...]
-    rows: list[tuple[str, ...]]
+    rows: Sequence[tuple[str, ...]]
 
 
 def images_line(result: Evaluation) -> str:

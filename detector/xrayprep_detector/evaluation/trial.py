@@ -96,7 +96,8 @@ def run_trial(
     parts = _parts(dataset, samples, group_by, findings)
 
     runner = run.runner_for(samples)
-    outputs, classes = [], {}
+    outputs: list[ModelOutput] = []
+    classes: dict[str, None] = {}
     for model in models:
         outputs.append(output := run_model(model, dataset, samples, runner, findings, read))
         classes |= dict.fromkeys(classes_to_score(samples, output.classes, dataset.root, findings))

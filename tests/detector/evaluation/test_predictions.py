@@ -87,12 +87,15 @@ def test_every_form_gives_the_figures_of_the_weights(cli, spot, data):
 
 def test_other_programs_files_agree(cli, data):
     named = [each | {"image_id": "abcd"[each["image_id"] - 1]} for each in results()]
+    floats = [each | {key: float(each[key]) for key in list(each)[:2]} for each in results()]
     reordered = write_yolo(data / "reordered", {"pore": 0, "crack": 1})
     write(reordered / "classes.txt", ["pore", "crack"])
+    (reordered / "labels/a.txt").rename(reordered / "labels/a.TXT")
     scored = [
         figures(cli("evaluate", source, "--predictions", path, "--json"))
         for source, path in (
             ("coco.json", write(data / "results.json", results()[::-1])),
+            ("coco.json", write(data / "floats.json", floats)),
             ("data", write(data / "stems.json", named)),
             ("data", write(data / "windows.jsonl", lines("D:\\\\scans"))),
             ("data", write_yolo(data / "yolo")),
@@ -127,6 +130,8 @@ def test_iou_changes_the_counts_but_not_ap(cli, data):
         ("coco.json", "p.json", {"images": [], "annotations": []}, "neither"),
         ("data", "p.json", results(), "not in COCO's format"),
         ("data", "p.jsonl", lines(label="Pore"), "did you mean 'pore'"),
+        ("data", "p.jsonl", [*lines()[:2], *lines(label="pore ")[2:]], "no class 'pore '"),
+        ("data", "p.jsonl", [*lines()[:2], *lines(label="")[2:]], "no class ''"),
         ("data", "p.jsonl", lines()[1:], "no line for it"),
         ("data", "p.jsonl", [*lines(), lines("other")[0]], "would be the image a.png"),
         ("data", "p.jsonl", [each.replace("/a.", "/x.") for each in lines()], "no image for"),
