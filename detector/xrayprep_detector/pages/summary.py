@@ -116,7 +116,7 @@ class Summary:
             self.held.append(part._replace(images=()))
         for place, image in enumerate(part.images, 1):
             self._add_image(image)
-            # A spoilt frame says nothing about the castings, and a lost one puts views out of place.
+            # A spoilt frame says nothing about the part, and a lost one puts views out of place.
             if "undecided" not in (verdict, image.verdict):
                 self._add_defects(image, image.view or f"View {place}")
 
