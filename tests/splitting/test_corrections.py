@@ -113,6 +113,16 @@ def test_augmented_copies_get_the_correction_where_their_pixels_show_it():
     assert all(inside(each) == inside(family[0]) for each in family)
 
 
+def test_copies_that_came_ready_made_are_named_since_they_cannot_follow():
+    xrayprep.augment("raw", "larger", augmentation=Augmentation(1), run=RunOptions(1))
+    prepare("larger", recipe=None)
+    stem = one_in("train")
+    copy("data")
+    edit(stem, [CRACK])
+    named = [Path(each.path).stem for each in prepare("copy").findings if "old labels" in str(each)]
+    assert named == [f"{stem}_aug1"]
+
+
 def test_a_new_recipe_keeps_corrections_made_before_or_after_it():
     prepare("raw")
     before = state()

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -56,8 +56,10 @@ def take_corrections(
     _refuse(conflicts, folder, force=force)
     taken = {sample.path for sample in pairs.values()}
     rest = tuple(each for each in source.samples if each.path not in taken)
+    findings = (*source.findings, *_left_behind(corrected, stored))
     # What the copy lacks is not gone from the dataset's sources.
-    return replace(source, samples=rest, scanned=None), [corrected.get(s, s) for s in stored]
+    source = replace(source, samples=rest, scanned=None, findings=findings)
+    return source, [corrected.get(each, each) for each in stored]
 
 
 def keep_corrections(
@@ -116,8 +118,8 @@ def _reviewed_images(samples: Sequence[Sample], stored: Sequence[Stored]) -> dic
     waiting = {each.path: (each, candidates(each)) for each in samples if each.reviewed}
     for step in range(4):
         for sample, choices in list(waiting.values()):
-            if old := next((each for each in choices[step] if each not in pairs), None):
-                pairs[old] = waiting.pop(sample.path)[0]
+            if free := [each for each in choices[step] if each not in pairs]:
+                pairs[free[0]] = waiting.pop(sample.path)[0]
     return pairs
 
 
@@ -159,6 +161,16 @@ def _relabelled(old: Stored, corrected: Sample, folder: OutputFolder) -> list[Sa
         transform = msgspec.convert(steps.get("transform", {}), Transform)
         samples.append(_with_labels(copy, transform_sample(corrected, transform)))
     return samples
+
+
+def _left_behind(corrected: Iterable[Stored], stored: Sequence[Stored]) -> Iterator[Finding]:
+    """Name the copies of corrected images that came ready-made, whose moves are not known."""
+    originals = {each.record.source: each.record.path for each in corrected}
+    fix = "Delete it, or build a new dataset from the review's copy, which has no such images."
+    for each in stored:
+        if "augmented" in each.record.provenance and each.record.source in originals:
+            message = f"it is a copy of {originals[each.record.source]}, but keeps its old labels"
+            yield replace(finding("not-kept", each.file, message), fix=fix)
 
 
 def _conflict(sample: Sample, message: str, remedy: str) -> Finding:

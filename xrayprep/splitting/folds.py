@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from xrayprep.dataset.model import Dataset, Sample
 from xrayprep.findings import Finding
-from xrayprep.splitting.assigning import assign
+from xrayprep.splitting.assigning import Counts, assign
 from xrayprep.splitting.ties import History, find_ties
 from xrayprep.store.run_options import RunOptions
 
@@ -33,7 +33,7 @@ def make_folds(
         ]
         for number, members in enumerate(ties.groups()[0])
     }
-    contents = {
+    contents: dict[str, Counts] = {
         name: (len(own), Counter(c for s in own for c in {d.label for d in s.defects} or {""}))
         for name, own in groups.items()
     }

@@ -88,6 +88,32 @@ class Evidence:
         log_odds = np.log((chance + _FLOOR) / (1 - chance + _FLOOR))
         return np.column_stack([chance, log_odds, *trust, self._context(asked)])
 
+    def oddness(self, labels: Labels, traits: Floats, known: Floats) -> Floats:
+        """Return how unusual each of a label's traits is in its class, and all are in its part.
+
+        Args:
+            labels: Those to measure.
+            traits: A row for each of them.
+            known: The same for each row of the truth.
+        """
+        own = self.labels
+
+        def distances(groups: Indices, asked: Indices) -> Floats:
+            means = [
+                _mean_of_others(each, groups, self._real, asked, labels.replaces)
+                for each in (*known.T, *known.T**2)
+            ]
+            mean, square = np.hsplit(np.column_stack(means), 2)
+            variance = square - mean**2 + 0.01
+            # Student's t, so that one wild trait does not outweigh all else.
+            tails = 2 * np.log1p((traits - mean) ** 2 / (3 * variance))
+            return np.asarray(np.log(variance) / 2 + tails)
+
+        overall = distances(np.zeros_like(own.classes), np.zeros_like(labels.classes))
+        in_class = distances(own.classes, labels.classes)
+        in_part = distances(self._parts[own.images], self._parts[labels.images])
+        return np.column_stack([in_class, (in_class - overall).sum(1), (in_part - overall).sum(1)])
+
     def _calibrated(self) -> Floats:
         scores, hit = self._found.scores.clip(1e-4, 1 - 1e-4), self.claimed_by >= 0
         if not scores.size:
@@ -109,11 +135,8 @@ class Evidence:
         support = np.zeros((len(labels.images), 2 * len(powers) + 2))
         views = np.full(len(labels.images), -1)
         for asked, there in _by_image(labels.images, self._matching.found_image):
-            boxes, theirs, owner = (
-                labels.boxes[asked, None],
-                found.boxes[there],
-                self.claimed_by[there],
-            )
+            boxes, theirs = labels.boxes[asked, None], found.boxes[there]
+            owner = self.claimed_by[there]  # A detection of another label says nothing of this one.
             chance = self.chance[there] * ((owner < 0) | (owner == labels.replaces[asked, None]))
             iou, same = box_iou(boxes, theirs), found.labels[there] == labels.classes[asked, None]
             fits = chance[..., None] * iou[..., None] ** powers
@@ -133,16 +156,12 @@ class Evidence:
         np.add.at(counts, pairs, self.chance[hits])
         counts += _PRIOR_COUNT * (np.eye(self._classes) + 1 / self._classes) / 2
         shares = counts / counts.sum(1, keepdims=True)
-        return np.log(shares[labels.classes, np.append(self._found.labels, 0)[views]])
+        return np.asarray(np.log(shares[labels.classes, np.append(self._found.labels, 0)[views]]))
 
     def _context(self, labels: Labels) -> Floats:
-        """Return how each label sits among the others of its image, and how usual its size is."""
-        own, count = self.labels, len(labels.images)
-        overlaps, neighbours, voices = (
-            np.zeros((count, 2)),
-            np.zeros((count, 2)),
-            np.zeros((count, 2)),
-        )
+        """Return how each label fits its image's other labels and detections, and usual sizes."""
+        own = self.labels
+        overlaps, neighbours, detected = np.zeros((3, len(labels.images), 2))
         for asked, there in _by_image(labels.images, own.images):
             boxes, theirs = labels.boxes[asked, None], own.boxes[there]
             other = (there != labels.replaces[asked, None]) & self._real[there]
@@ -152,44 +171,10 @@ class Evidence:
             same = own.classes[there] == labels.classes[asked, None]
             neighbours[asked] = np.column_stack([(other & same).sum(1), (other & ~same).sum(1)])
         for asked, there in _by_image(labels.images, self._matching.found_image):
-            same, chance = (
-                self._found.labels[there] == labels.classes[asked, None],
-                self.chance[there],
-            )
-            voices[asked] = np.column_stack([same @ chance, ~same @ chance])
+            same = self._found.labels[there] == labels.classes[asked, None]
+            detected[asked] = (np.stack([same, ~same]) @ self.chance[there]).T
         sizes = self.oddness(labels, _size_and_shape(labels.boxes), _size_and_shape(own.boxes))
-        return np.column_stack([overlaps, np.log(0.5 + neighbours), np.log(0.1 + voices), sizes])
-
-    def oddness(self, labels: Labels, traits: Floats, known: Floats) -> Floats:
-        """Return how unusual each of a label's traits is in its class, and all are in its part.
-
-        Args:
-            labels: Those to measure.
-            traits: A row for each of them.
-            known: The same for each row of the truth.
-        """
-        own = self.labels
-
-        def distances(groups: Indices, asked: Indices) -> Floats:
-            mean, square = (
-                np.column_stack(
-                    [
-                        _mean_of_others(each, groups, self._real, asked, labels.replaces)
-                        for each in of
-                    ]
-                )
-                for of in (known.T, known.T**2)
-            )
-            variance = square - mean**2 + 0.01
-            # Student's t, so that one wild trait does not outweigh all else.
-            return np.asarray(
-                np.log(variance) / 2 + 2 * np.log1p((traits - mean) ** 2 / 3 / variance)
-            )
-
-        overall = distances(np.zeros_like(own.classes), np.zeros_like(labels.classes))
-        in_class = distances(own.classes, labels.classes)
-        in_part = distances(self._parts[own.images], self._parts[labels.images])
-        return np.column_stack([in_class, (in_class - overall).sum(1), (in_part - overall).sum(1)])
+        return np.column_stack([overlaps, np.log(0.5 + neighbours), np.log(0.1 + detected), sizes])
 
 
 def _by_image(asked: Indices, present: Indices) -> Iterator[tuple[Indices, Indices]]:

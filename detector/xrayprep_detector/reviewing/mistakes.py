@@ -34,7 +34,7 @@ class Labels(NamedTuple):
 
     def where(self, kept: NDArray[np.bool_] | NDArray[np.intp]) -> Labels:
         """Return those that `kept` marks or lists."""
-        return Labels(*(column[kept] for column in self))
+        return Labels(self.images[kept], self.boxes[kept], self.classes[kept], self.replaces[kept])
 
 
 def misnamed(labels: Labels, classes: NDArray[np.int64], rng: np.random.Generator) -> Labels:

@@ -141,7 +141,7 @@ def _missing(evidence: Evidence, matching: Matching) -> dict[int, float]:
     likely = evidence.chance > _LEAST_CHANCE
     bare = np.flatnonzero(likely & evidence.unlabelled)
     labelled = np.flatnonzero(likely & (evidence.claimed_by >= 0))
-    count = np.count_nonzero(~matching.truth.ignored)
+    count = int(np.count_nonzero(~matching.truth.ignored))
     # A label that the model does not find would go unnoticed.
     expected = _ERRORS_PER_IMAGE * matching.images * len(labelled) / count
     examples, actual = (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import os
 from collections import defaultdict
@@ -160,9 +159,8 @@ def _more_images(source: Src | None, dataset: Dataset, read: ReadOptions) -> Dat
     """Return a further source's images that have no checked labels, and are not in the dataset."""
     if source is None:
         return replace(dataset, samples=(), findings=())
-    pixels_only = {"format": None, "images": None, "labels": None, "masks": None, "columns": None}
-    options = dataclasses.replace(
-        read, **pixels_only, rename={}, drop=(), unlabelled_as_sound=False, originals=False
+    options = ReadOptions(
+        encoding=read.encoding, page=read.page, raw=read.raw, dark=read.dark, flat=read.flat
     )
     more, own = load(source, options, skip_bad=True), {each.path for each in dataset}
     waiting = (s for s in more if not s.labelled or "model-labelled" in s.provenance)
