@@ -35,6 +35,7 @@ class Design(NamedTuple):
 DESIGNS = {
     "60 flaws": Design(60),
     "60 flaws, linear truth": Design(60, truth="linear"),
+    "120 flaws": Design(120),
     "200 flaws": Design(200),
     "200 flaws, linear truth": Design(200, truth="linear"),
     "60 flaws, 4 views that mostly agree": Design(60, 1, 4, 0.8),

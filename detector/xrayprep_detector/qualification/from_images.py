@@ -64,7 +64,7 @@ class ImageStudy:
             group_by,
         )
         dataset = load(source, read, skip_bad=True)
-        self.inputs = dataset.files
+        self.inputs, self._read = dataset.files, read
         self._split = split or next((s for s in ("test", "val") if s in dataset.splits), "all")
         labelled, self._findings = labelled_in(dataset, self._split)
         if planting and any(each.header.recipe for each in labelled):
@@ -185,11 +185,6 @@ class ImageStudy:
         spacing = examiner.scale.spacing(self._samples[0].header)
         counts = f"{counted(images, 'image')} of {counted(parts, 'part')}"
         grouping = f", by --group-by {self._group_by}" if self._group_by else ""
-        limits = {
-            key: value
-            for key, value in msgspec.to_builtins(examiner.limits).items()
-            if value != msgspec.to_builtins(Limits()).get(key)
-        }
         settings = {
             "images": f"{self._split}: {counts}{grouping}",
             "threshold": f"{examiner.threshold:g}",
@@ -197,10 +192,12 @@ class ImageStudy:
             f"detections per image{', with flips' if detector.flips else ''}",
             "hit": "an indication of any class that lies on the defect, and is not far larger",
             "size": f"the {examiner.measure} of the label, in {self.unit}",
-            "limits": json.dumps(limits, ensure_ascii=False) if limits else "any defect rejects",
+            "limits": _changes(examiner.limits, Limits()) or "any defect rejects",
             "seed": str(seed),
         }
-        if spacing and examiner.scale.pixel_size:
+        if reading := _changes(self._read, ReadOptions()):
+            settings["reading"] = reading
+        if spacing and examiner.scale != Scale():
             settings["pixel size"] = f"{spacing.column:g} × {spacing.row:g} mm"
         if self._planting:
             settings["planted"] = self._planting.describe(spacing)
@@ -256,6 +253,13 @@ def _hash_and_seen(
     # A source that was never prepared records no parts, but its names may still tell them.
     seen = any(training.has_seen(each, digest) for each in (sample, replace(sample, group=part)))
     return hashlib.sha256(data).hexdigest(), seen
+
+
+def _changes(settings: object, defaults: object) -> str:
+    """Return the settings that are not at their defaults, as JSON, or an empty string."""
+    own, usual = (msgspec.to_builtins(each, enc_hook=os.fspath) for each in (settings, defaults))
+    changed = {key: value for key, value in own.items() if value != usual.get(key)}
+    return json.dumps(changed, ensure_ascii=False) if changed else ""
 
 
 def _is_sound(sample: Sample) -> bool:

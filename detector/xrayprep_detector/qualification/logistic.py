@@ -90,7 +90,9 @@ class Logistic:
         rng, at_once = np.random.default_rng(seed), max(1, _CELLS_AT_ONCE // len(rows))
         for done in range(0, resamples, at_once):
             count, own_seed = min(at_once, resamples - done), int(rng.integers(2**63))
-            weights = bootstrap(parts[rows].tolist(), count, own_seed) * repeats.astype(np.float64)
+            weights = (bootstrap(parts[rows].tolist(), count, own_seed) * repeats).astype(
+                np.float64
+            )
             free, most, _ = _maximise(design, 0.0, hits, weights, self._best)
             # Only a resample that flatters the detector can put the bound too low.
             flatters = free @ (1, z90) > LOGIT_90

@@ -210,7 +210,7 @@ class _Study:
         return a50, _to_size(x90, axis), _to_size(bound, axis), curve
 
     def _fit(self, axis: Axis) -> Logistic:
-        return Logistic(_to_x(self.sizes, axis), self.hits * 1.0)
+        return Logistic(_to_x(self.sizes, axis), self.hits.astype(np.float64))
 
     def _default_axis(self) -> Axis:
         """Return `log` unless the evidence for `linear` is strong.

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import asdict, replace
 
 import xrayprep
-from xrayprep.dataset import Record
 from xrayprep.errors import UsageError
 from xrayprep.formats import ReadOptions, Src, absolute
-from xrayprep.store import RunOptions, check_apart, open_folder
+from xrayprep.store import RunOptions, check_apart, write_results
 from xrayprep.text import StrPath, ascii_json
 from xrayprep_detector.qualification.evidence import Evidence, from_table
 from xrayprep_detector.qualification.hit_miss_table import SUFFIXES
@@ -119,7 +117,10 @@ def qualify(
         evidence, inputs = study.evidence(seed), study.inputs
     result = _analyse(evidence, require, axis, seed)
     if output is not None:
-        _write(result, absolute(output), inputs, run)
+        from xrayprep_detector.qualification.report import report_page
+
+        files = {REPORT: report_page(result), FIGURES: ascii_json(result, indent=2)}
+        write_results(output, files, inputs, run)
     return result
 
 
@@ -154,18 +155,3 @@ def _analyse(
     )
     checks = tuple(require.check(result))
     return replace(result, checks=checks, passed=all(c.passed for c in checks) if checks else None)
-
-
-def _write(result: Qualification, root: Path, inputs: Collection[Path], run: RunOptions) -> None:
-    from xrayprep_detector.qualification.report import report_page
-
-    files = {
-        Record(REPORT, "result"): report_page(result),
-        Record(FIGURES, "result"): ascii_json(result, indent=2),
-    }
-    with open_folder(root, force=run.force) as folder:
-        folder.claim([record.path for record in files], inputs, run.runner)
-        folder.begin(folder.head, ())
-        for record, data in files.items():
-            folder.write(record, data)
-        folder.finish()

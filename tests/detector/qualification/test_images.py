@@ -74,6 +74,19 @@ def test_limits_judge_the_labels_as_they_judge_the_detections(wheels):
     assert "12px" in result.subject.settings["limits"]
 
 
+def test_the_report_says_that_a_class_was_dropped(wheels):
+    result = qualify(wheels, spotter(), read=xrayprep.ReadOptions(drop=["crack"]))
+    assert result.subject.settings["reading"] == '{"drop": ["crack"]}'
+    assert "reading" not in qualify(wheels, spotter()).subject.settings
+
+
+@pytest.mark.parametrize("to", ["coco", "yolo", "voc", "masks"])
+def test_every_label_format_gives_the_same_rates(wheels, to):
+    xrayprep.convert(wheels, "converted", to=to)
+    result = qualify("converted", spotter())
+    assert (counts(result.found), counts(result.sound_rejected)) == ((1, 3), (1, 2))
+
+
 def test_an_undecided_part_has_not_passed():
     for name, labels in (("a", []), ("b", [PORE])):
         path = spotted(Path(f"data/{name}.png"), labels=labels)
