@@ -1,6 +1,7 @@
 """`xrayprep detect`."""
 
 import dataclasses
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -151,11 +152,13 @@ class _Tally:
         self._counts: Counter[str] = Counter()
         self._warned: Counter[str] = Counter()
         self._findings: list[xrayprep.Finding] = []
+        self._drift: list[str] = []
 
     def add(self, outcome: "Outcome | PartOutcome") -> None:
         if not isinstance(outcome, xrayprep_detector.Outcome):
             self._counts.update(("parts", outcome.verdict.result))
             return
+        self._follow(outcome.drift)
         errors = [each for each in outcome.findings if each.severity == "error"]
         self._counts.update({"images": 1, "with defects": int(bool(outcome.detections))})
         if errors:
@@ -168,6 +171,16 @@ class _Tally:
         warnings = [each for each in outcome.findings if each not in errors]
         self._warned.update(each.code for each in warnings)
         print_findings(errors + [w for w in warnings if self._warned[w.code] <= _WARNINGS_SHOWN])
+
+    def _follow(self, drift: tuple[str, ...]) -> None:
+        """Say when a drift begins and ends, and not each time that its figure changes."""
+        kinds = [re.sub(r"\d", "", each) for each in drift]
+        for kind, text in zip(kinds, drift, strict=True):
+            if kind not in self._drift:
+                say(f"warning: {text}; check the tube and the detector")
+        if self._drift and not drift:
+            say("the latest frames are like the training frames again")
+        self._drift = kinds
 
     def finish(self) -> None:
         print_findings(self._findings)

@@ -11,15 +11,15 @@ from typing import NamedTuple
 import cv2
 import msgspec
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from xrayprep.images import Pixels
+from xrayprep_detector.checkpoints.flaws import FAINTEST, Flaws, floats, measure_flaws, percentiles
 
 _LINES = 96
 """About how many rows, and columns, are read at full resolution."""
 _THUMBNAIL = 128
-_FAINTEST = 1e-4
-"""The share of a frame's contrast below which differences count as none."""
 
 
 class Appearance(NamedTuple):
@@ -44,6 +44,7 @@ class Appearance(NamedTuple):
         lights: Likewise, the upper quartile.
         grain: The noise in its brighter half, over that in its darker half.
         skew: From -1 to 1, whether its strongest details are dark or bright.
+        flaws: Further measures, each for one kind of fault.
     """
 
     long_side: float
@@ -64,6 +65,12 @@ class Appearance(NamedTuple):
     lights: float
     grain: float
     skew: float
+    flaws: Flaws | None = None
+
+    @property
+    def measures(self) -> tuple[float, ...]:
+        """All but its `flaws`."""
+        return self[:-1]
 
     def inverted(self) -> Appearance:
         """Return the appearance of the frame's negative, over the same range of levels."""
@@ -98,7 +105,7 @@ _TOLERANCE = np.array(
         lights=0.08,
         grain=0.2,
         skew=0.1,
-    )
+    ).measures
 )
 """Differences that mean nothing, however alike the training frames were."""
 _MARGIN = 2
@@ -113,32 +120,54 @@ _CLEARLY = 0.5
 """And the least by which it must be closer."""
 _PATTERN = Appearance._fields.index("burnt")
 
+_ANY = math.inf
+_FLAW_TOLERANCE = np.array(
+    [
+        Flaws(0.35, _ANY, white=0.3, patchy=1, edge=0.15, comb=0.3, floor=0.7, stuck=_ANY),
+        Flaws(0.35, 0.15, white=_ANY, patchy=_ANY, edge=_ANY, comb=0.3, floor=_ANY, stuck=0.008),
+    ]
+)
+"""How far below, and above, those of the most similar training frames a flaw's measure may be."""
+_NEIGHBOURS = 16
+
+DRIFTING = "level", "contrast", "noise", "sharpness"
+"""The measures that an ageing tube or detector moves."""
+DRIFT_FRAMES = 20
+"""Drift is the mean of so many frames."""
+_DRIFTING = [Appearance._fields.index(each) for each in DRIFTING]
+_SHAPE = [
+    Appearance._fields.index(each)
+    for each in ("long_side", "short_side", "medium", "coarse", "shadows", "middle", "lights")
+]
+_DRIFT_SHARE = 0.25
+"""Of a measure's tolerance, so that drift shows well before a frame is out of range."""
+
 
 def measure(pixels: Pixels) -> Appearance:
     """Return the appearance of a grey frame of any type, from a bounded sample of its pixels."""
     if min(pixels.shape) < 8:
         pixels = np.pad(pixels, (0, 8), "edge")
     # An odd step meets both fields of an interlaced frame.
-    rows, columns = (_floats(each[:: len(each) // _LINES | 1]) for each in (pixels, pixels.T))
-    low, *quartiles, high = np.percentile(rows, (1, 25, 50, 75, 99)).tolist()
+    rows, columns = (floats(each[:: len(each) // _LINES | 1]) for each in (pixels, pixels.T))
+    low, *quartiles, high = percentiles(rows, 1, 25, 50, 75, 99)
     span = high - low or float(np.ptp(rows)) or 1.0
     level = max(abs(low), abs(high)) or 1.0
 
     def log(amount: float | np.floating) -> float:
-        return math.log2(float(amount) / span + _FAINTEST)
+        return math.log2(float(amount) / span + FAINTEST)
 
     def steepest(lines: NDArray[np.float32], step: int) -> float:
-        return log(np.percentile(abs(lines[:, step:] - lines[:, :-step]), 99))
+        return log(*percentiles(abs(lines[:, step:] - lines[:, :-step]), 99))
 
     # Clipped areas have no noise, and say nothing of the rest.
     burnt, black = rows == rows.max(), rows == rows.min()
     exposed = ~(burnt | black)[:, 1:-1]
     ripple, centres = abs(np.diff(rows, 2))[exposed], rows[:, 1:-1][exposed]
-    brighter = centres > (np.median(centres) if centres.size else 0)
+    brighter = centres > (percentiles(centres, 50)[0] if centres.size else 0)
     # A few pixels in each of a thumbnail's are plenty.
     step = max(1, min(pixels.shape) // (4 * _THUMBNAIL))
     size = _THUMBNAIL, _THUMBNAIL
-    small = cv2.resize(_floats(pixels[::step, ::step]), size, interpolation=cv2.INTER_AREA)
+    small = cv2.resize(floats(pixels[::step, ::step]), size, interpolation=cv2.INTER_AREA)
     blurred = [small, *(cv2.blur(small, (side, side)) for side in (3, 11, 43))]
     bands = [(finer - coarser) / span for finer, coarser in itertools.pairwise(blurred)]
     cubes = bands[1] * bands[1] * bands[1]
@@ -163,14 +192,8 @@ def measure(pixels: Pixels) -> Appearance:
         lights,
         log(_usual(ripple[brighter])) - log(_usual(ripple[~brighter])),
         float(cubes.sum() / (abs(cubes).sum() or 1)),
+        measure_flaws(pixels, span),
     )
-
-
-def _floats(pixels: Pixels) -> NDArray[np.float32]:
-    values = np.array(pixels, np.float32, order="C")
-    if pixels.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
-        values[~finite] = np.median(values[finite]) if finite.any() else 0
-    return values
 
 
 def _usual(sizes: NDArray[np.float32]) -> float:
@@ -186,9 +209,14 @@ def _repeated(lines: NDArray[np.float32]) -> float:
 
 def _seam(lines: NDArray[np.float32], span: float) -> float:
     """Return how far the greatest step across all lines stands out. A real edge is not so sharp."""
-    steps = abs(np.diff(lines)).mean(0) + span * _FAINTEST
+    steps = abs(np.diff(lines)).mean(0) + span * FAINTEST
     around = np.maximum(steps[:-4], steps[4:])
     return math.log2((steps[2:-2] / around).max())
+
+
+def _rounded(frame: Appearance) -> Appearance:
+    flaws = frame.flaws and Flaws(*np.round(frame.flaws, 3).tolist())
+    return Appearance._make([*np.round(frame.measures, 3).tolist(), flaws])
 
 
 class Reference(msgspec.Struct, frozen=True, dict=True):
@@ -203,7 +231,7 @@ class Reference(msgspec.Struct, frozen=True, dict=True):
     @classmethod
     def of(cls, frames: Sequence[Appearance]) -> Reference:
         """Return the reference for these frames, rounded to keep a model's header short."""
-        return cls(tuple(Appearance(*row) for row in np.round(frames, 3).tolist()))
+        return cls(tuple(map(_rounded, frames)))
 
     def __repr__(self) -> str:
         return f"<Reference of {len(self.frames)} frames>"
@@ -212,10 +240,28 @@ class Reference(msgspec.Struct, frozen=True, dict=True):
         """Return the name of each measure that is out of range, as in `noise high`."""
         least, most = self._table.min(0), self._table.max(0)
         margin = _TOLERANCE + (most - least) * _MARGIN / math.sqrt(len(self.frames))
-        sides = {"low": least - margin > frame, "high": most + margin < frame}
-        return {
-            f"{frame._fields[at]} {side}" for side in sides for at in np.flatnonzero(sides[side])
-        }
+        sides = np.array([least - margin > frame.measures, most + margin < frame.measures])
+        names = _named(frame._fields, sides)
+        if frame.flaws and self._flaws is not None:
+            alike = np.argsort(self._distances(frame))[:_NEIGHBOURS]
+            beyond = _beyond(np.array(frame.flaws), self._flaws[alike]) > self._flaw_margins
+            names |= _named(Flaws._fields, beyond)
+        return names
+
+    def offsets(self, frame: Appearance) -> NDArray[np.float64]:
+        """Return how a frame's `DRIFTING` measures differ from those of frames of like shape."""
+        return self._offsets(frame, slice(_NEIGHBOURS))
+
+    @cached_property
+    def drift_limits(self) -> NDArray[np.float64]:
+        """The mean `offsets` beyond which frames have drifted: more than any run of its own has."""
+        own = np.array([self._offsets(each, self._others) for each in self.frames])
+        runs = sliding_window_view(own, min(len(own), DRIFT_FRAMES), axis=0).mean(2)
+        # Few frames make few runs, and their own mean is uncertain too.
+        chance = 3 * own.std(0) * math.sqrt(1 / DRIFT_FRAMES + 1 / len(own))
+        return np.asarray(
+            np.maximum(abs(runs).max(0), chance) + _DRIFT_SHARE * _TOLERANCE[_DRIFTING]
+        )
 
     def distance(self, frame: Appearance) -> float:
         """Return how far the most similar training frame is; beyond 1, none is like it."""
@@ -234,12 +280,40 @@ class Reference(msgspec.Struct, frozen=True, dict=True):
         """Return whether a frame could be one of the training frames."""
         return not (self.outside(frame) or self.distance(frame) > 1 or self.is_inverted(frame))
 
-    def _distances(self, frame: Appearance, used: slice = slice(None)) -> NDArray[np.float64]:
-        return np.asarray(np.linalg.norm(((self._table - frame) / self._units)[:, used], axis=1))
+    def _distances(
+        self, frame: Appearance, used: slice | list[int] = slice(None)
+    ) -> NDArray[np.float64]:
+        differences = (self._table - frame.measures) / self._units
+        return np.asarray(np.linalg.norm(differences[:, used], axis=1))
+
+    def _offsets(self, frame: Appearance, nearest: slice) -> NDArray[np.float64]:
+        alike = np.argsort(self._distances(frame, _SHAPE))[nearest]
+        return np.asarray((frame.measures - self._table[alike].mean(0))[_DRIFTING])
+
+    @property
+    def _others(self) -> slice:
+        """Which of the frames nearest to one of its own are its neighbours."""
+        return slice(1, _NEIGHBOURS + 1) if len(self.frames) > 1 else slice(1)
 
     @cached_property
     def _table(self) -> NDArray[np.float64]:
-        return np.array(self.frames)
+        return np.array([each.measures for each in self.frames])
+
+    @cached_property
+    def _flaws(self) -> NDArray[np.float64] | None:
+        flaws = [each.flaws for each in self.frames]
+        return np.array(flaws) if all(flaws) else None
+
+    @cached_property
+    def _flaw_margins(self) -> NDArray[np.float64]:
+        """The tolerance, on top of the furthest that any of its own frames is from its like."""
+        assert self._flaws is not None
+        own = [
+            _beyond(flaws, self._flaws[np.argsort(self._distances(frame))[self._others]])
+            for frame, flaws in zip(self.frames, self._flaws, strict=True)
+        ]
+        few = np.ptp(self._flaws, axis=0) * (_NEIGHBOURS / len(own) + 1 / math.sqrt(len(own)))
+        return np.asarray(_FLAW_TOLERANCE + np.max(own, 0).clip(0) + few)
 
     @cached_property
     def _units(self) -> NDArray[np.float64]:
@@ -249,3 +323,12 @@ class Reference(msgspec.Struct, frozen=True, dict=True):
     def _reach(self) -> float:
         gaps = [np.sort(self._distances(each))[:2].max() for each in self.frames]
         return _FURTHER * max(1, float(np.percentile(gaps, 99))) + _FEW / math.sqrt(len(gaps))
+
+
+def _beyond(values: NDArray[np.float64], others: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return how far each value is below the least of the others, and above the greatest."""
+    return np.array([others.min(0) - values, values - others.max(0)])
+
+
+def _named(fields: Sequence[str], sides: NDArray[np.bool_]) -> set[str]:
+    return {f"{fields[at]} {('low', 'high')[side]}" for side, at in np.argwhere(sides)}

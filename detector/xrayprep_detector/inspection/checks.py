@@ -17,7 +17,7 @@ from xrayprep_detector.checkpoints.input_settings import Preprocessing
 from xrayprep_detector.inference.detector import Detector
 from xrayprep_detector.inference.images import LoadedImage
 from xrayprep_detector.inference.tiling import Size, views_of
-from xrayprep_detector.inspection.spoilt import why_spoilt
+from xrayprep_detector.inspection.spoilt import UNWRITTEN, Comparison, compare, why_spoilt
 
 _MAX_ALIKE = 0.99
 """The share of pixels at one level from which an exposure has failed. The rest may be stuck."""
@@ -29,6 +29,15 @@ _TOLERATED_SCALE = 2
 
 def checked(image: LoadedImage, card: ModelCard) -> LoadedImage:
     """Return an image with the warnings and doubts that its size and its appearance raise.
+
+    Raises:
+        FileError: It shows nothing, and must not pass as sound.
+    """
+    return examined(image, card)[0]
+
+
+def examined(image: LoadedImage, card: ModelCard) -> tuple[LoadedImage, Comparison | None]:
+    """Return what `checked` does, and how the image compares with the training frames.
 
     Raises:
         FileError: It shows nothing, and must not pass as sound.
@@ -47,12 +56,19 @@ def checked(image: LoadedImage, card: ModelCard) -> LoadedImage:
         findings.append(finding("scale-differs", path, message))
         doubts = [message]
     failed = _failed_exposure(image.pixels, path)
-    if not failed and (cause := why_spoilt(image, card.training)):
+    comparison = None if failed else compare(image, card.training)
+    if not failed and (cause := why_spoilt(image, card.training, comparison)):
         failed = finding("frame-spoilt", path, cause)
     if failed:
         findings = [failed, *(each for each in findings if each.code != failed.code)]
         doubts = [failed.message]
-    return image._replace(findings=findings, doubts=tuple(doubts))
+    return image._replace(findings=findings, doubts=tuple(doubts)), comparison
+
+
+def as_partly_old(image: LoadedImage) -> LoadedImage:
+    """Return an image with the doubt that some of its rows are an earlier frame's."""
+    fault = finding("frame-spoilt", image.sample.path, UNWRITTEN)
+    return image._replace(findings=[fault, *image.findings], doubts=(UNWRITTEN,))
 
 
 def _failed_exposure(pixels: Pixels, path: Path) -> Finding | None:

@@ -129,7 +129,7 @@ def _arrivals(
     if isinstance(source, HotFolder):
         recorder = station.saver and station.saver.recorder
         record = read_record(recorder.path) if recorder and recorder.last else ()
-        return Watcher(source, read, station.load, record).arrivals(decoders)
+        return Watcher(source, read, station, record).arrivals(decoders)
     files: Iterable[InputFile | None] = listed or ()
     if not listed:
         stream = stream_inputs(cast("Iterable[StrPath]", source), read)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from xrayprep.images import Pixels
@@ -16,17 +18,25 @@ _BURNT = "it is overexposed: too much of it is burnt out"
 _DARK = "it is dark or underexposed"
 _SCALE = "it is of another scale than the training frames"
 _BLURRED = "it is blurred, or more enlarged than the training frames"
+_STREAKS = "it is streaked: the part moved, or lines are shifted"
 _CAUSES = (
     ({"long_side low", "long_side high", "short_side low", "short_side high"}, _SCALE),
     ({"level low"}, _DARK),
     ({"burnt high"}, _BURNT),
-    ({"repeated high", "seam high"}, UNWRITTEN),
+    ({"repeated high", "seam high", "stuck high"}, UNWRITTEN),
     ({"black high"}, _DARK),
     ({"level high"}, "it is overexposed: brighter than the training frames"),
     ({"contrast low"}, "it is empty or fogged: it has too little contrast"),
     ({"noise high"}, "it is noisier than the training frames, as if underexposed"),
     ({"noise low", "sharpness low", "fine low"}, _BLURRED),
     ({"fine high", "sharpness high"}, f"{_SCALE}, or sharpened"),
+    ({"floor low"}, "something dense is in the beam, such as a fixture or a shutter"),
+    ({"white low", "edge low"}, "it is blurred or smeared: the part may have moved"),
+    ({"patchy low"}, "some of it is blurred, covered or filled in"),
+    (
+        {f"{name} {side}" for name in ("tilt", "slant", "comb") for side in ("low", "high")},
+        _STREAKS,
+    ),
 )
 """Measures out of range, and what they mean. A fault moves many, so the most telling come first."""
 
@@ -36,14 +46,28 @@ _MOST_BURNT = 0.6
 _MOST_UNWRITTEN = 0.02
 
 
-def why_spoilt(image: LoadedImage, training: TrainingInfo) -> str | None:
-    """Return what is wrong with a frame, by the best evidence that the model has."""
+class Comparison(NamedTuple):
+    """A frame's appearance, and the training frames that it is to be like."""
+
+    frame: Appearance
+    reference: Reference
+
+
+def compare(image: LoadedImage, training: TrainingInfo) -> Comparison | None:
+    """Return a frame beside the best evidence that the model has, if it has any."""
     if training.raw_frames and not (image.enhanced and training.enhanced_frames):
-        return _unlike(measure(image.pixels), training.raw_frames)
-    fault = None if image.enhanced else _plainly_spoilt(image.pixels)
-    if training.enhanced_frames and not fault:
-        return _unlike(image.prepared.appearance(), training.enhanced_frames)
-    return fault
+        return Comparison(measure(image.pixels), training.raw_frames)
+    if training.enhanced_frames:
+        return Comparison(image.prepared.appearance(), training.enhanced_frames)
+    return None
+
+
+def why_spoilt(
+    image: LoadedImage, training: TrainingInfo, comparison: Comparison | None
+) -> str | None:
+    """Return what is wrong with a frame, given what `compare` made of it."""
+    fault = None if image.enhanced or training.raw_frames else _plainly_spoilt(image.pixels)
+    return fault or (_unlike(*comparison) if comparison else None)
 
 
 def _unlike(frame: Appearance, reference: Reference) -> str | None:

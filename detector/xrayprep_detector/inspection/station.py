@@ -28,7 +28,8 @@ from xrayprep_detector.inference.detector import Detector
 from xrayprep_detector.inference.images import LoadedImage, load_image
 from xrayprep_detector.inference.results import DetectionList, snapshot
 from xrayprep_detector.inspection.acceptance import Limits, Verdict
-from xrayprep_detector.inspection.checks import checked
+from xrayprep_detector.inspection.checks import as_partly_old, examined
+from xrayprep_detector.inspection.history import Drift, RecentFrames
 from xrayprep_detector.inspection.inputs import InputFile
 from xrayprep_detector.inspection.judging import judge_image
 from xrayprep_detector.inspection.measuring import Scale
@@ -43,6 +44,7 @@ from xrayprep_detector.inspection.record import (
     Settings,
 )
 from xrayprep_detector.inspection.saving import Saver, To, kinds_to_write, open_saver, small_frame
+from xrayprep_detector.inspection.spoilt import Comparison
 
 _LONGEST_NAME = 100
 
@@ -63,6 +65,7 @@ class Arrival(NamedTuple):
     sha256: str | None = None
     pixels: str | None = None
     frame: bytes | None = None
+    comparison: Comparison | None = None
 
 
 class Inspected(NamedTuple):
@@ -136,12 +139,13 @@ class Station:
         )
         self._scale, self._heatmap, self._read = scale or Scale(), heatmap, read or ReadOptions()
         self._network, self._answering = threading.Lock(), threading.Lock()
+        self._drift, self._recent = Drift(), RecentFrames()
         self._number = 0
 
     @property
     def drift(self) -> tuple[str, ...]:
         """How the latest frames have moved away from the training frames, if they have."""
-        return ()
+        return self._drift.report
 
     def warm_up(self) -> None:
         """Pay for imports and compiling now, so that the first part takes no longer than others."""
@@ -217,22 +221,39 @@ class Station:
             sample = file.sample(self._read, data)
             component = sample.header.component
             image = load_image(sample, card.preprocessing, None, training=card.training, data=data)
-            image = checked(image, card)
+            image, comparison = examined(image, card)
         except FileError as error:
             return Arrival(file, error.finding, component, sha256)
         compared = self.parts or file.stamp
         pixels = digest_of(np.ascontiguousarray(image.pixels).data) if compared else None
         frame = small_frame(image.prepared) if self._records else None
-        return Arrival(file, image, component, sha256, pixels, frame)
+        return Arrival(file, image, component, sha256, pixels, frame, comparison)
+
+    def beside_recent(self, arrival: Arrival) -> Arrival:
+        """Return an image with a doubt if it has rows of one that was lately inspected."""
+        image = arrival.image
+        if (
+            isinstance(image, Finding)
+            or image.doubts
+            or not self._recent.is_partly_old(image.pixels)
+        ):
+            return arrival
+        return arrival._replace(image=as_partly_old(image))
 
     def inspect(self, arrival: Arrival) -> Inspected:
         """Find, measure and judge an image's defects, on any thread."""
+        arrival = self.beside_recent(arrival)
         file, image, heat = arrival.file, arrival.image, None
         detector, threshold, limits = self.detector, self.settings.threshold, self._limits
         if isinstance(image, Finding):
             verdict = None if limits is None else Verdict("undecided", (image.message,))
             outcome = Outcome(file.path, None, image.message, None, verdict, findings=(image,))
         else:
+            if not image.doubts:
+                self._recent.add(image.pixels)
+                if arrival.comparison:
+                    frame, reference = arrival.comparison
+                    self._drift.add(reference.offsets(frame), reference.drift_limits)
             with self._network:
                 [found] = detector.find_by_class([image.prepared])
                 if self._heatmap:

@@ -25,7 +25,7 @@ from xrayprep.text import StrPath
 from xrayprep_detector.inspection.inputs import found_file
 from xrayprep_detector.inspection.record import Entry, ImageEntry
 from xrayprep_detector.inspection.spoilt import UNWRITTEN
-from xrayprep_detector.inspection.station import Arrival
+from xrayprep_detector.inspection.station import Arrival, Station
 
 Stamp: TypeAlias = tuple[int, int]
 """A file's size, and its time of change in nanoseconds."""
@@ -95,7 +95,7 @@ class Watcher:
     Args:
         folder: What to watch.
         read: How to read its files.
-        load: A station's `load`.
+        station: What loads and checks them.
         record: The answers that were given before a restart.
     """
 
@@ -103,10 +103,11 @@ class Watcher:
         self,
         folder: HotFolder,
         read: ReadOptions,
-        load: Callable[..., Arrival],
+        station: Station,
         record: Iterable[Entry],
     ) -> None:
-        self._folder, self._root, self._read, self._load = folder, absolute(folder.path), read, load
+        self._folder, self._root, self._read = folder, absolute(folder.path), read
+        self._station = station
         self._calibration = set(map(os.path.realpath, read.calibration_files))
         self._pending: dict[str, _Pending] = {}
         self._answered: dict[str, _Version] = {}
@@ -207,7 +208,7 @@ class Watcher:
                 file = replace(file, data=file.contents(self._read), stamp=stamp)
             except FileError as error:  # On Windows, its writer may hold it.
                 file = replace(file, known=error.finding, stamp=stamp)
-        return _stamp(path) == stamp, file and self._load(file)
+        return _stamp(path) == stamp, file and self._station.load(file)
 
     def _take(self, path: str, stamp: Stamp, arrival: Arrival | None, now: float) -> bool:
         """Return whether a file is to be answered now. If it may be unfinished, try it later."""
@@ -215,7 +216,7 @@ class Watcher:
         same = path in self._answered and self._answered[path].is_like(version)
         moved = version in self._places and _stamp(self._places[version]) != stamp
         new = arrival is not None and not (same or moved)
-        if arrival and new and self._is_unfinished(arrival):
+        if arrival and new and self._is_unfinished(self._station.beside_recent(arrival)):
             if now < (deadline := pending.since + self._folder.wait):
                 # A lock can go, and a mapped file can change, without any report.
                 pending.due = min(deadline, now + max(_QUIET_SECONDS, now - pending.since))

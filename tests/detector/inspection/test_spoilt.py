@@ -20,6 +20,7 @@ from xrayprep_detector.models import TINY
 
 SIDE = 192
 ROWS = np.arange(SIDE)[:, None]
+CLAMP = cv2.circle(np.zeros((SIDE, SIDE)), (60, 120), 36, 1, -1)
 FAULTS = {
     "tube off": (lambda a, rng: rng.normal(100, 5, a.shape), "dark"),
     "no part": (lambda a, rng: rng.normal(np.percentile(a, 99), 200, a.shape), "empty"),
@@ -31,6 +32,11 @@ FAULTS = {
     "blurred": (lambda a, _: cv2.GaussianBlur(a, (0, 0), 3), "blurred"),
     "inverted": (lambda a, _: a.max() + a.min() - a, "inverted"),
     "binned": (lambda a, _: a[::2, ::2], "another scale"),
+    "smeared": (lambda a, _: cv2.filter2D(a, -1, np.eye(7) / 7), "blurred"),
+    "a few rows stuck": (lambda a, _: np.where((ROWS >= 90) & (ROWS < 94), a[90], a), "written"),
+    "interlaced": (lambda a, _: np.where(ROWS % 2, np.roll(a, 6, 1), a), ""),
+    "half blurred": (lambda a, _: np.where(ROWS > 96, cv2.GaussianBlur(a, (0, 0), 3), a), ""),
+    "a clamp": (lambda a, _: a * (1 - 0.95 * cv2.blur(CLAMP, (5, 5))), ""),
     "something else": (
         lambda a, rng: 3e4 + 1e4 * np.sin(ROWS / 3) + rng.normal(0, 99, a.shape),
         "",
@@ -78,7 +84,7 @@ def verdicts(model, folder, fault=lambda a, _: a, count=5, threshold=1):
 def test_good_frames_pass_with_any_evidence(model, tmp_path):
     for training in (model.card.training, replace(model.card.training, raw_frames=None), None):
         judged = verdicts(with_training(model, training or TrainingInfo()), tmp_path, count=20)
-        assert {each.result for each in judged} == {"pass"}
+        assert set(judged) == {("pass", ())}
 
 
 @pytest.mark.parametrize("name", FAULTS)
@@ -124,11 +130,12 @@ def test_the_metadata_of_an_export_holds_the_reference(model):
 def test_the_appearance_of_a_negative_follows_from_the_frame_s():
     frame = wheel(0)
     negative = measure(frame.max() - frame + frame.min())
-    assert measure(frame).inverted()[4:] == pytest.approx(negative[4:], abs=0.02)
+    assert measure(frame).inverted().measures[4:] == pytest.approx(negative.measures[4:], abs=0.02)
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("size", [(1, 1), (2, 300), (9, 7), (700, 33)])
 @pytest.mark.parametrize("values", [(0,), (0, 1), (-5, 3, np.nan), (np.inf,), (1e30, 1e-30)])
 def test_any_frame_has_a_finite_appearance(size, values):
-    assert np.isfinite(measure(np.random.default_rng(0).choice(values, size))).all()
+    frame = measure(np.random.default_rng(0).choice(values, size))
+    assert np.isfinite([*frame.measures, *frame.flaws]).all()

@@ -1,0 +1,135 @@
+"""Measures that one kind of fault moves far, and that a part's own shape hardly moves.
+
+Most rest on the noise. A detector's noise has the same grain in every good frame, so whatever
+smears, shifts or pastes over the pixels shows in it, even where the part has no edge.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from xrayprep.images import Pixels
+
+FAINTEST = 1e-4
+"""The share of a frame's contrast below which differences count as none."""
+
+_PATCH = 32
+_PATCHES = 6
+"""Along each side."""
+_REDUCED = 256
+_COLUMNS = 64
+_DIRECTIONS = (0, 1), (1, 0), (1, 1), (1, -1)
+_WIDE = 3
+
+
+class Flaws(NamedTuple):
+    """All but `stuck` are base-2 logarithms.
+
+    Attributes:
+        tilt: The noise along rows, over that along columns.
+        slant: Likewise, along the noisier diagonal, over that along the other.
+        white: The noise between neighbours, over that a few pixels apart, in the worst direction.
+        patchy: The noise of the smoothest patch, over the usual, allowing for their levels.
+        edge: The sharpness of the strongest edges, in the worst direction.
+        comb: That along rows, over that along columns.
+        floor: The level of the darkest areas, over that of the brightest.
+        stuck: The share of rows that are the same as the last.
+    """
+
+    tilt: float
+    slant: float
+    white: float
+    patchy: float
+    edge: float
+    comb: float
+    floor: float
+    stuck: float
+
+
+def measure_flaws(pixels: Pixels, span: float) -> Flaws:
+    """Return the measures of a grey frame, 8 pixels or more each way, whose levels span so much."""
+    height, width = pixels.shape
+    patches = floats(
+        np.stack(
+            [
+                pixels[y : y + _PATCH, x : x + _PATCH]
+                for y in _starts(height)
+                for x in _starts(width)
+            ]
+        )
+    )
+    # Clipped areas have no noise.
+    exposed = ((patches == patches.max()) | (patches == patches.min())).mean((1, 2)) < 0.2
+    patches = patches[exposed] if exposed.any() else patches
+    near, far = (_strength(patches, apart, span, edges=False) for apart in (1, _WIDE))
+    # Photon noise grows with the root of the level.
+    own = near.mean(0) - np.log2(np.maximum(patches.mean((1, 2)), span * FAINTEST)) / 2
+
+    step = max(1, min(height, width) // (2 * _REDUCED))
+    small = floats(pixels[::step, ::step])
+    factor = max(1, round(min(small.shape) / _REDUCED))
+    size = small.shape[1] // factor, small.shape[0] // factor
+    small = np.asarray(cv2.resize(small, size, interpolation=cv2.INTER_AREA), np.float32)
+    small = np.asarray(cv2.GaussianBlur(small, (5, 5), 0.7), np.float32)
+    steep, broad = (_strength(small[None], apart, span, edges=True)[:, 0] for apart in (1, _WIDE))
+    edges = steep - broad
+    darkest, brightest = percentiles(small[::3, ::3], 1, 99)
+
+    columns = pixels[:, :: max(1, width // _COLUMNS)]
+    return Flaws(
+        float(np.median(near[0] - near[1])),
+        abs(float(np.median(near[2] - near[3]))),
+        float(np.median(near - far, 1).min()),
+        float(own.min() - np.median(own)),
+        float(edges.min()),
+        float(edges[0] - edges[1]),
+        math.log2(max(darkest, 0) / (abs(brightest) or 1) + 0.01),
+        float((columns[1:] == columns[:-1]).all(1).mean()),
+    )
+
+
+def floats(pixels: Pixels) -> NDArray[np.float32]:
+    """Return a copy in which the median stands for what is not finite."""
+    values = np.array(pixels, np.float32, order="C")
+    if pixels.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
+        values[~finite] = np.median(values[finite]) if finite.any() else 0
+    return values
+
+
+def percentiles(values: NDArray[np.float32], *percents: float) -> list[float]:
+    """Return the values at these ranks. NumPy's own function takes several times as long."""
+    ranks = [round((values.size - 1) * each / 100) for each in percents]
+    ordered = np.partition(values, ranks[0], None) if len(ranks) == 1 else np.sort(values, None)
+    return [float(ordered[rank]) for rank in ranks]
+
+
+def _starts(side: int) -> list[int]:
+    count = min(_PATCHES, max(1, side // _PATCH))
+    return [round(at * max(0, side - _PATCH) / max(1, count - 1)) for at in range(count)]
+
+
+def _strength(
+    patches: NDArray[np.float32], apart: int, span: float, *, edges: bool
+) -> NDArray[np.float64]:
+    """Return the second differences by direction and patch: the largest, or else the usual."""
+    _, height, width = patches.shape
+    # Every other row and column is enough to find the edges.
+    stride = 2 if edges else 1
+
+    def moved(down: int, right: int) -> NDArray[np.float32]:
+        rows = slice(_WIDE + down, height - _WIDE + down, stride)
+        return patches[:, rows, _WIDE + right : width - _WIDE + right : stride]
+
+    twice = 2 * moved(0, 0)
+    steps = ((down * apart, right * apart) for down, right in _DIRECTIONS)
+    sizes = np.stack([abs(moved(y, x) + moved(-y, -x) - twice) for y, x in steps])
+    sizes = sizes.reshape(len(_DIRECTIONS), len(patches), -1)
+    count = int(sizes.shape[2] * (0.99 if edges else 0.75))
+    sizes.partition(count)
+    found = sizes[..., count] if edges else sizes[..., : count or 1].mean(2)
+    return np.asarray(np.log2(found.astype(np.float64) / span + FAINTEST))

@@ -1,0 +1,90 @@
+"""What only a run of frames shows: slow drift, and rows that are left over from the last frame."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xrayprep.images import Pixels
+from xrayprep_detector.checkpoints.appearance import DRIFT_FRAMES, DRIFTING
+
+_WORDS = {
+    "level": ("darker", "brighter"),
+    "contrast": ("lower in contrast", "higher in contrast"),
+    "noise": ("smoother", "noisier"),
+    "sharpness": ("less sharp", "sharper"),
+}
+_RECOVERED = 0.7
+"""The share of its limit under which a drift has ended, so that the report does not flicker."""
+
+_FRAMES_KEPT = 4
+"""Several detectors may take turns."""
+_COLUMNS = 96
+_LEAST_LIVE = 0.25
+_LEAST_ROWS = 0.01
+
+
+class Drift:
+    """How the latest good frames differ from the training frames. Any thread may add one.
+
+    Attributes:
+        report: A sentence for each measure that has drifted.
+    """
+
+    def __init__(self) -> None:
+        self.report: tuple[str, ...] = ()
+        self._latest: deque[NDArray[np.float64]] = deque(maxlen=DRIFT_FRAMES)
+        self._drifted = np.zeros(len(DRIFTING), bool)
+        self._lock = threading.Lock()
+
+    def add(self, offsets: NDArray[np.float64], limits: NDArray[np.float64]) -> None:
+        """Take a frame's `Reference.offsets`, with that reference's `drift_limits`."""
+        with self._lock:
+            self._latest.append(np.array([offsets, limits]))
+            if len(self._latest) < DRIFT_FRAMES:
+                return
+            means, limits = np.mean(self._latest, 0)
+            self._drifted = abs(means) > limits * np.where(self._drifted, _RECOVERED, 1)
+            self.report = tuple(
+                f"the latest frames are {abs(2 ** means[at] - 1):.0%} "
+                f"{_WORDS[DRIFTING[at]][int(means[at] > 0)]} than the training frames"
+                for at in np.flatnonzero(self._drifted)
+            )
+
+
+class RecentFrames:
+    """A few columns of the latest good frames.
+
+    A buffer that was filled only in part may show no seam, if the last part lay in the same
+    fixture. But noise never repeats, so its old rows are known by being exactly the same.
+    """
+
+    def __init__(self) -> None:
+        self._frames: deque[Pixels] = deque(maxlen=_FRAMES_KEPT)
+
+    def add(self, pixels: Pixels) -> None:
+        """Remember a frame."""
+        self._frames.append(_columns(pixels).copy())
+
+    def is_partly_old(self, pixels: Pixels) -> bool:
+        """Return whether some of a frame's rows are those of a recent one, and others are new."""
+        own = np.ascontiguousarray(_columns(pixels))
+        # Borders, captions and burnt-out areas are the same in every frame.
+        live = (own[1:, 1:] != own[1:, :-1]) & (own[1:, 1:] != own[:-1, 1:])
+        counts = live.sum(1)
+        noisy, least = counts > _LEAST_LIVE * own.shape[1], max(2, _LEAST_ROWS * len(own))
+        for other in tuple(self._frames):
+            if other.shape == own.shape:
+                changed = ((own != other)[1:, 1:] & live).sum(1)
+                # A copy with a defect drawn into it has old rows, but none that is mostly new.
+                old, new = noisy & (changed == 0), noisy & (2 * changed > counts)
+                if min(old.sum(), new.sum()) >= least:
+                    return True
+        return False
+
+
+def _columns(pixels: Pixels) -> Pixels:
+    return pixels[:, :: max(1, pixels.shape[1] // _COLUMNS)]

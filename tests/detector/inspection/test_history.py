@@ -1,0 +1,74 @@
+"""Drift is reported before it changes verdicts, and rows left from the last frame are known."""
+
+import functools
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from detector.spots import lines, spotter
+from helpers import save
+from xrayprep.simulation import simulate_wheel
+from xrayprep_detector import Detector, Limits, detect
+from xrayprep_detector.checkpoints.appearance import Reference, measure
+from xrayprep_detector.checkpoints.card import TrainingInfo
+from xrayprep_detector.inspection.history import RecentFrames
+from xrayprep_detector.inspection.record import read_record
+
+SIZE = 96, 64
+ROWS = np.arange(64)[:, None]
+
+
+@functools.cache
+def wheel(seed):
+    """One design in its fixture, so that frames differ only in noise and texture."""
+    return simulate_wheel(SIZE, rng=seed, defects=0, design=0).pixels
+
+
+@pytest.fixture(scope="module")
+def model():
+    reference = Reference.of([measure(wheel(seed)) for seed in range(100, 130)])
+    plain = spotter()
+    card = replace(plain.card, training=TrainingInfo(raw_frames=reference), threshold=1)
+    plain.engine.run = lambda _, run=plain.engine.run: run(np.ones((1, 1, 64, 96)))
+    return Detector(card, plain.engine)
+
+
+def test_a_fading_tube_is_reported_before_any_frame_is_undecided(model, cli, tmp_path, monkeypatch):
+    doses = [1] * 25 + [0.995**n for n in range(80)] + [1] * 25
+    for number, dose in enumerate(doses):
+        save(tmp_path / f"in/{number:03}.tif", (wheel(number % 20) * dose).astype(np.uint16))
+    monkeypatch.setattr(Detector, "load", lambda *_, **__: model)
+    flags = "--weights", "model", "--fail-on-defect", "-o", tmp_path / "out", "--to", "record"
+    result = cli("detect", tmp_path / "in", *flags)
+    answers = lines(result)
+    reported = next(at for at, line in enumerate(answers) if "drift" in line)
+    doubted = next(at for at, line in enumerate(answers) if line["verdict"] != "pass")
+    assert 25 < reported < doubted - 10 and "drift" not in answers[-1]
+    darker = round(100 * (1 - np.mean(doses[reported - 19 : reported + 1])))
+    assert answers[reported]["drift"] == [
+        f"the latest frames are {darker}% darker than the training frames"
+    ]
+    assert result.err.count("darker than") == result.err.count("frames again") == 1
+    recorded = [list(each.drift) for each in read_record(tmp_path / "out")]
+    assert recorded == [line.get("drift", []) for line in answers]
+
+
+def test_a_frame_that_keeps_rows_of_the_last_is_undecided(model, tmp_path):
+    half_old = np.where(ROWS < 30, wheel(1), wheel(0))
+    frames = [half_old, *map(wheel, range(2, 6)), wheel(0), wheel(0), half_old, wheel(1)]
+    paths = [save(tmp_path / f"{number}.tif", each) for number, each in enumerate(frames)]
+    verdicts = [each.verdict for each in detect(paths, model, limits=Limits())]
+    # By itself it shows no seam.
+    assert [each.result for each in verdicts] == [*["pass"] * 7, "undecided", "pass"]
+    assert "from another frame" in verdicts[7].reasons[0]
+
+
+def test_a_caption_or_a_drawn_defect_is_no_leftover():
+    caption = np.random.default_rng(0).choice([0, 65535], (64, 96), p=[0.8, 0.2])
+    drawn, recent = wheel(0).copy(), RecentFrames()
+    drawn[20:40, 30:60] += 99
+    recent.add(wheel(0))
+    recent.add(np.where(ROWS < 12, caption, wheel(1)))
+    assert not recent.is_partly_old(np.where(ROWS < 12, caption, wheel(2)))
+    assert not recent.is_partly_old(drawn)
