@@ -33,7 +33,9 @@ def command(
     force: options.Force = False,
 ) -> None:
     """Write a shift's summary, or a part's printable page, from a record."""
-    count = xrayprep_detector.report(
+    verdicts = xrayprep_detector.report(
         record, output, part=part, since=since, until=until, force=force
     )
-    say(f"wrote {output}: {counted(count, 'part')}")
+    words = {"pass": "passed", "reject": "rejected", "undecided": "undecided"}
+    counts = "".join(f", {verdicts[key]:,} {word}" for key, word in words.items() if verdicts[key])
+    say(f"wrote {output}: {counted(verdicts.total(), 'part')}{counts}")

@@ -68,7 +68,9 @@ def command(
     ] = Path("inspections"),
     to: Annotated[
         list[str] | None,
-        typer.Option(metavar="KIND", help="Also write csv, pictures, labelme or coco. Repeatable."),
+        typer.Option(
+            metavar="KIND", help="Also write csv or pictures, as detect does. Repeatable."
+        ),
     ] = None,
     threshold: detector_options.Threshold = None,
     scale: "Scale",

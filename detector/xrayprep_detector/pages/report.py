@@ -6,6 +6,7 @@ import base64
 import hashlib
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -32,8 +33,8 @@ def report(
     since: datetime | str | None = None,
     until: datetime | str | None = None,
     force: bool = False,
-) -> int:
-    """Write a shift's summary, or parts' own pages, and return the number of parts.
+) -> Counter[str]:
+    """Write a shift's summary, or parts' own pages, and return the number of parts by verdict.
 
     Args:
         record: The output folder of `detect` or `serve`, or the record in it. A station may be
@@ -54,14 +55,14 @@ def report(
     parts = select_parts(file, shift, part)
     if part is None:
         summary = summarise(parts)
-        count, page = summary.verdicts.total(), shift_page(summary, shift, file.parent)
+        verdicts, page = summary.verdicts, shift_page(summary, shift, file.parent)
     else:
         chosen = list(parts)
-        count, page = len(chosen), parts_page(chosen, file.parent)
-    if not count:
+        verdicts, page = summarise(chosen).verdicts, parts_page(chosen, file.parent)
+    if not verdicts:
         raise InputError(f"{file}: {no_parts(shift, part)}")
     write_sealed(Path(output), page.encode(), inputs=[file], force=force)
-    return count
+    return verdicts
 
 
 def select_parts(record: Path, shift: Shift, name: str | None) -> Iterator[RecordedPart]:

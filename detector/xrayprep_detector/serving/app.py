@@ -14,6 +14,7 @@ from fastapi.responses import HTMLResponse
 from starlette.exceptions import HTTPException as Refusal
 
 from xrayprep.errors import UsageError, XrayprepError
+from xrayprep.formats import ReadOptions
 from xrayprep.reporting import template
 from xrayprep_detector.inspection.outcome import PartOutcome
 from xrayprep_detector.inspection.record import RECORD_NAME
@@ -23,7 +24,7 @@ from xrayprep_detector.pages.shifts import parse_shift
 from xrayprep_detector.serving.access import Guard
 from xrayprep_detector.serving.responses import json_response, refusal
 from xrayprep_detector.serving.settings import ServeOptions
-from xrayprep_detector.serving.uploads import read_upload
+from xrayprep_detector.serving.uploads import Form, check_unpacked, read_form
 
 MAX_PAGES = 200
 """The most parts whose pages are sent at once."""
@@ -31,9 +32,11 @@ MAX_PAGES = 200
 log = logging.getLogger("xrayprep")
 
 
-def make_app(station: Station, folder: Path, options: ServeOptions, workers: Executor) -> FastAPI:
+def make_app(
+    station: Station, folder: Path, options: ServeOptions, read: ReadOptions, workers: Executor
+) -> FastAPI:
     """Return the application for a station that records in `folder`."""
-    routes = _Routes(station, folder, options, workers)
+    routes = _Routes(station, folder, options, read, workers)
     # The pages of an OpenAPI schema would load their scripts from another site.
     app = FastAPI(openapi_url=None, exception_handlers={Refusal: refusal})
     app.add_route("/inspect", routes.inspect, ["POST"])
@@ -46,13 +49,18 @@ def make_app(station: Station, folder: Path, options: ServeOptions, workers: Exe
 
 
 class _Routes:
-    """All of these run on the event loop's one thread, and hand their slow work to others."""
+    """The routes run on the event loop's one thread, and hand their slow work to others."""
 
     def __init__(
-        self, station: Station, folder: Path, options: ServeOptions, workers: Executor
+        self,
+        station: Station,
+        folder: Path,
+        options: ServeOptions,
+        read: ReadOptions,
+        workers: Executor,
     ) -> None:
         self._station, self._folder, self._options = station, folder, options
-        self._workers = workers
+        self._read, self._workers = read, workers
         self._queued = 0
         self._fault: str | None = None
         self._reporting = asyncio.Lock()
@@ -108,9 +116,9 @@ class _Routes:
             raise HTTPException(503, message, {"Retry-After": "1"})
         self._queued += 1
         try:
-            name, images = await read_upload(request, self._options.max_request)
+            form = await read_form(request, self._options.max_request)
             answer = await asyncio.get_running_loop().run_in_executor(
-                self._workers, self._station.inspect_part, images, name
+                self._workers, self._inspect, form
             )
         except HTTPException:
             raise
@@ -121,6 +129,10 @@ class _Routes:
             self._queued -= 1
         self._fault = None
         return answer
+
+    def _inspect(self, form: Form) -> PartOutcome:
+        check_unpacked(form.images, self._read, self._options.max_request)
+        return self._station.inspect_part(form.images, form.part)
 
     def _report(self, query: dict[str, str]) -> str:
         for key in query.keys() - {"part", "number", "since", "until"}:

@@ -69,7 +69,7 @@ def serve(
     require("serve", "a station on HTTP")
     from xrayprep_detector.serving.app import make_app
 
-    options, run = options or ServeOptions(), run or RunOptions()
+    options, read, run = options or ServeOptions(), read or ReadOptions(), run or RunOptions()
     with (
         _listen(options) as listener,
         open_station(
@@ -86,7 +86,7 @@ def serve(
         ThreadPoolExecutor(run.workers or _WORKERS, "xrayprep-station") as workers,
     ):
         workers.submit(station.warm_up).result()
-        with _running(make_app(station, absolute(output), options, workers), listener):
+        with _running(make_app(station, absolute(output), options, read, workers), listener):
             host = f"[{options.host}]" if ":" in options.host else options.host
             yield f"http://{host}:{listener.getsockname()[1]}"
 
@@ -112,6 +112,7 @@ def _running(app: FastAPI, listener: socket.socket) -> Iterator[None]:
     config = uvicorn.Config(
         app,
         lifespan="off",
+        http="h11",  # It bounds the size of a header.
         ws="none",
         log_config=None,
         proxy_headers=False,

@@ -92,7 +92,7 @@ def test_a_part_has_its_views_measures_reasons_hashes_and_limits(line, cli):
 
 
 def test_a_summary_counts_parts_and_not_views(line, cli):
-    assert "3 parts" in cli("report", line, "-o", "shift.html").err
+    assert "3 parts, 1 passed, 1 rejected" in cli("report", line, "-o", "shift.html").err
     text = Page("shift.html").text
     assert "Parts 3 Passed 1 Rejected 1 Undecided 1 Reject rate 50.00% of 2 decided" in text
     assert "a view is missing" in text and "View 1 2 defects in 2 images" in text
@@ -143,7 +143,7 @@ def test_users_text_stays_text(tmp_path):
     }
     recorded(tmp_path, [entry(1, 0, "reject", **keys), entry(2, 1, "undecided", **keys)])
     for part in (None, text):
-        assert report(tmp_path, tmp_path / "page.html", part=part) == 2
+        assert report(tmp_path, tmp_path / "page.html", part=part).total() == 2
         page = Page(tmp_path / "page.html")
         assert not page.all("script") and page.text.count("<script>[x]</script>") > 6
 
@@ -179,8 +179,11 @@ def test_one_shift_ends_where_the_next_begins_and_drift_is_dated(tmp_path):
     drift = {n: (f"the frames are {n}% darker",) for n in (8, 9, 10)}
     recorded(tmp_path, [entry(n + 1, 60 * n, drift=drift.get(n, ())) for n in range(12)])
     page, change = tmp_path / "shift.html", "2026-03-01T15:00+01:00"
-    assert report(tmp_path, page, until=change) == 8 and "None was reported" in Page(page).text
-    assert report(tmp_path, page, since=change) == 4
+    assert (
+        report(tmp_path, page, until=change) == {"pass": 8}
+        and "None was reported" in Page(page).text
+    )
+    assert report(tmp_path, page, since=change) == {"pass": 4}
     assert re.search(r"10% darker 3 \S+ 14:00:00 \S+ 16:00:00", Page(page).text)
 
 

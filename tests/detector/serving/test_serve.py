@@ -1,4 +1,5 @@
 import hashlib
+import itertools
 import os
 import socket
 import threading
@@ -6,6 +7,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import cv2
+import numpy as np
 import pytest
 
 from detector import spots
@@ -19,6 +22,7 @@ from xrayprep_detector.serving import uploads
 
 spot = spots.spot
 
+FLAT = cv2.imencode(".png", np.zeros((500, 500), np.uint16))[1].tobytes()
 FORM = {"Content-Type": "multipart/form-data; boundary=cut"}
 
 
@@ -88,6 +92,22 @@ def test_a_part_gets_one_verdict_which_is_on_disk_when_it_is_given(tmp_path):
     assert not list(tmp_path.glob("*.png"))
 
 
+def test_a_form_is_read_alike_however_it_is_cut_into_chunks():
+    rng = np.random.default_rng(0)
+    files = [b"", b"\r\n--cu", b"\r\n--cutx\r\n" * 9, rng.bytes(999) + b"\r\n"]
+    for _ in range(50):
+        read, body = uploads.Form(), form(*files)
+        parser, cuts = read.parser(b"cut"), [0, *np.sort(rng.integers(len(body), size=99)), None]
+        for start, end in itertools.pairwise(cuts):
+            parser.write(body[start:end])
+        assert read.whole and read.images == [("a.tif", each) for each in files]
+
+
+def test_names_are_kept_as_they_were_sent(station):
+    answer = post(station[0], ("轮毂; 1.tif", tiff()), part=" Rad-Ü7\r\n").json()
+    assert (answer["part"], answer["views"]) == ("Rad-Ü7", ["轮毂; 1.tif"])
+
+
 def test_a_name_is_never_a_path(tmp_path):
     secret = tmp_path / "sound.tif"
     secret.write_bytes(tiff())
@@ -109,6 +129,8 @@ def test_a_name_is_never_a_path(tmp_path):
         ({"files": [("images", ("a", b"1"))] * 65}, 400, "64"),
         ({"files": {"images": ("a" * 256, tiff())}}, 400, "255"),
         ({"content": form(tiff(), tiff(PORE), end=b"")[:-99], "headers": FORM}, 400, "boundary"),
+        ({"files": [("images", ("a.png", FLAT))] * 3}, 413, "uncompressed"),
+        ({"files": {"images": ("a", tiff())}, "data": {"part": ["W-1", "W-2"]}}, 400, "'part'"),
         ({"content": b"no form", "headers": FORM}, 400, "cannot read"),
         ({"content": form(bytes(2**20)), "headers": FORM}, 413, "over 1 MB"),
         ({"content": [form(bytes(2**20))], "headers": FORM}, 413, "over 1 MB"),
