@@ -83,6 +83,13 @@ def test_improve_a_model(tutorial):
 
 
 @after_tutorial
+def test_compare_models(tutorial):
+    how_to("compare-models")
+    report = json.loads(Path("compared/evaluation.json").read_text())
+    assert report["second"]["name"] == "flips.jsonl" and "ap50" in report["differences"]
+
+
+@after_tutorial
 def test_run_without_pytorch(tutorial):
     _, (_, of_folder), (_, of_stream) = how_to("run-without-pytorch")
     assert of_folder == of_stream

@@ -23,11 +23,14 @@ MATCH_IOU = 0.5
 NEVER = -1.0
 """The score of what no detection found, which no threshold reaches."""
 
-MAX_OVERSIZE = 10
+MAX_OVERSIZE = 4
 """An indication with more than this many times a defect's area does not point it out."""
 
-MIN_SIDE = 8
-"""Pixels. In that comparison no side of a defect counts as shorter."""
+SLACK = 8
+"""Pixels added to a defect's width and height first, since the boxes of specks are loose."""
+
+MAX_IMAGE_SHARE = 0.25
+"""An indication that takes up more of the image than this must lie mostly in the defect's box."""
 
 _PAIRS_AT_ONCE = 1 << 18
 
@@ -43,12 +46,14 @@ class GroundTruth(NamedTuple):
         labels: Class indices.
         ignored: Regions that need not be found, and in which a detection is no false call.
         annotations: What each row was made from, if that is known.
+        image_area: The image's pixels, if that is known.
     """
 
     boxes: Boxes
     labels: NDArray[np.int64]
     ignored: Marks
     annotations: tuple[Annotation, ...] = ()
+    image_area: float = np.inf
 
 
 class Hits(NamedTuple):
@@ -93,6 +98,7 @@ def ground_truth(sample: Sample, classes: Sequence[str]) -> GroundTruth:
         np.array(labels, np.int64),
         np.array(ignored, bool),
         annotations,
+        sample.width * sample.height,
     )
 
 
@@ -124,6 +130,7 @@ class Matching:
         self.truth_image = images.repeat([len(each.labels) for each in truths])
         self.found_image = images.repeat([len(each.labels) for each in detections])
         self.pairs = self._overlapping()
+        self._image_areas = np.array([each.image_area for each in truths])
 
     def by_iou(self, iou: float = MATCH_IOU, *, any_class: bool = False) -> Hits:
         """Match one to one: each detection takes the free defect of its class that it fits best."""
@@ -145,7 +152,8 @@ class Matching:
         covers, lies_in = 2 * shared >= area(truth), 2 * shared >= area(found)
         doubtful = lies_in & ~covers & ~ignored
         lies_in[doubtful] = self._touching(pairs.where(doubtful))
-        points_out = area(found) <= MAX_OVERSIZE * sides(truth).clip(min=MIN_SIDE).prod(1)
+        covers &= area(found) <= MAX_IMAGE_SHARE * self._image_areas[self.found_image[pairs.found]]
+        points_out = area(found) <= MAX_OVERSIZE * (sides(truth) + SLACK).prod(1)
         hits = pairs.where((covers | lies_in) & points_out & ~ignored)
         return self._hits(hits, excused=pairs.found[ignored & (pairs.iou >= MATCH_IOU)])
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from xrayprep.dataset import Record
 from xrayprep.formats import absolute
-from xrayprep.store import RunOptions, open_folder
+from xrayprep.store import RunOptions, write_results
 from xrayprep.text import StrPath, ascii_json
 from xrayprep_detector.evaluation import plots
 from xrayprep_detector.evaluation.assessment import Assessment
@@ -35,9 +34,4 @@ def write_report(
         files[f"{prefix}confusion.png"] = plots.confusion_matrix(each.result)
         files[f"{prefix}operating.png"] = plots.operating_curves(each.result)
     inputs = [*(each.path for each in trial.dataset), *map(absolute, models)]
-    with open_folder(absolute(output), force=run.force) as folder:
-        folder.claim(list(files), inputs, run.runner)
-        folder.begin(folder.head, ())
-        for name, data in files.items():
-            folder.write(Record(name, "result"), data)
-        folder.finish()
+    write_results(output, files, inputs, run)

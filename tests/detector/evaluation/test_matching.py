@@ -45,3 +45,9 @@ def test_images_match_together_as_they_do_alone(monkeypatch):
     for rule in (Matching.by_iou, Matching.on_defect):
         found_at, _, false = map(np.concatenate, zip(*map(rule, alone), strict=True))
         assert (rule(together).found_at == found_at).all() and (rule(together).false == false).all()
+
+
+@pytest.mark.parametrize(("right", "hit"), [(60, False), (100, True)])
+def test_half_the_image_hits_only_a_defect_that_fills_much_of_it(right, hit):
+    real = truth([(0, 0, right, 120)])._replace(image_area=200 * 200)
+    assert Matching([real], [found([(0, 0, 100, 200)], [1])]).on_defect().false[0] != hit
