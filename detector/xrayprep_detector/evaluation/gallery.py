@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from xrayprep.dataset import annotate, make_shape
@@ -89,7 +90,8 @@ def gallery_page(
     page = template("gallery.html", "xrayprep_detector").render(
         results=results,
         images=summary.images_line(results[0]),
-        models=list(map(summary.model_line, results)),
+        # Without the speed, the same run gives the same page.
+        models=[summary.model_line(replace(each, fps=None)) for each in results],
         cautions=list(dict.fromkeys(cautions)),
         tables=summary.tables(result),
         sections=sections,
