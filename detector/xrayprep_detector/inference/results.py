@@ -15,6 +15,7 @@ from shapely.geometry.base import BaseGeometry
 
 from xrayprep import reporting
 from xrayprep.dataset import Annotation, BoxXYWH, annotate, make_shape
+from xrayprep.errors import UsageError
 from xrayprep.geometry import scale_image
 from xrayprep.images import Pixels, decode_image, encode_image
 from xrayprep_detector.boxes import sides
@@ -108,9 +109,19 @@ class Detection(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def caption(self) -> str:
-        """Its class and score, and its length if that is known in millimetres."""
-        size = f", {self.length_mm:.3g} mm" if self.length_mm else ""
+        """Its class and score, and its size if that is known in millimetres."""
+        size = f", {self.size(in_mm=True):.3g} mm" if self.size_mm else ""
         return f"{self.label} {self.score:.2f}{size}"
+
+    def size(self, *, in_mm: bool = False) -> float:
+        """Return the longer side of its box, or the length of a drawn outline if that is more.
+
+        The diagonal of a bare box would make every round pore 1.4 times as large.
+        """
+        sides, length = (self.size_mm, self.length_mm) if in_mm else (self.bbox[2:], self.length)
+        if sides is None or length is None:
+            raise UsageError("the pixel size is not known")
+        return max(*sides, 0 if self.box_only else length)
 
     def row(self) -> dict[str, Any]:
         """Return those cells of a CSV table for which it has a value.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Iterator
@@ -54,6 +55,7 @@ class Quantity(NamedTuple):
         return self.unit.startswith("mm")
 
 
+@functools.lru_cache(maxsize=256)
 def quantity(text: str, kind: str = "a size") -> Quantity:
     """Read `a size`, `an area` or `a share`, or raise `UsageError`."""
     units, example = _UNITS[kind]

@@ -232,12 +232,9 @@ class Check:
 
 def _size(detection: Detection, kind: SizeKind, limit: Quantity) -> float:
     """Return a measure of a defect in the unit of a limit."""
-    if kind != "size":
-        return float(getattr(detection, f"{kind}_{limit.unit}" if limit.in_mm else kind))
-    sides = detection.size_mm if limit.in_mm else detection.bbox[2:]
-    assert sides
-    # The diagonal of a bare box would make every round pore 1.4 times as large.
-    return max(*sides, 0 if detection.box_only else _size(detection, "length", limit))
+    if kind == "size":
+        return detection.size(in_mm=limit.in_mm)
+    return float(getattr(detection, f"{kind}_{limit.unit}" if limit.in_mm else kind))
 
 
 def _over(value: float, limit: Quantity) -> str:

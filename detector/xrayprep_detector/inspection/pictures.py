@@ -34,19 +34,15 @@ def draw_outcome(
     An assessment adds its zones, and the verdict with its numbered reasons below the image. The
     defects, clusters and squares that break a limit carry the reason's number.
     """
-    breaches = assessment.breaches if assessment else ()
+    reasons = assessment.verdict.reasons if assessment else ()
     marks = [Mark(z.outlines, _ZONE, z.name) for z in (assessment.zones if assessment else ())]
     numbers: dict[int, list[str]] = {}
-    for breach in breaches:
-        assert assessment
-        reasons = assessment.verdict.reasons
+    for breach in assessment.breaches if assessment else ():
         tag = f"[{reasons.index(breach.reason) + 1}]" if breach.reason in reasons else ""
-        if breach.outlines:
-            marks.append(_mark(breach, tag))
+        marks += _marks(breach, tag)
+        marked = shapely.union_all([outline_region(each) for each in breach.outlines])
         for at in breach.detections:
-            if not any(
-                outline_region(o).intersects(detections[at].region) for o in breach.outlines
-            ):
+            if not marked.intersects(detections[at].region):
                 numbers.setdefault(at, []).append(tag)
 
     # On a crowded film, only those that matter most are named in full.
@@ -61,16 +57,16 @@ def draw_outcome(
     picture = draw_annotations(pixels, shapes, classes, captions=captions, heat=heat, marks=marks)
     if assessment is None:
         return picture
-    result, reasons = assessment.verdict
+    result = assessment.verdict.result
     head = result.upper() + (f", view {assessment.view}" if assessment.view else "")
     lines = [head, *(f"[{number}] {reason}" for number, reason in enumerate(reasons, 1))]
     return with_footer(picture, lines, _VERDICTS[result])
 
 
-def _mark(breach: Breach, tag: str) -> Mark:
-    outlines = breach.outlines
-    if breach.measure != "porosity":
-        outlines = rings(
-            shapely.buffer(shapely.MultiPolygon([(o, ()) for o in outlines]), _CLUSTER_GAP)
-        )
-    return Mark(outlines, _VERDICTS["reject"], f"{tag} {breach.measure} {breach.found}".strip())
+def _marks(breach: Breach, tag: str) -> list[Mark]:
+    """Return the worst square, or a line around each cluster."""
+    colour = _VERDICTS["reject"]
+    if breach.measure == "porosity":
+        return [Mark(breach.outlines, colour, f"{tag} porosity {breach.found}")]
+    around = (outline_region(each).buffer(_CLUSTER_GAP) for each in breach.outlines)
+    return [Mark(rings(each), colour, f"{tag} cluster") for each in around]

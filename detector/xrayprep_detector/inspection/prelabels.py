@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
+import shapely
 from msgspec.structs import replace
 
 from xrayprep.dataset import Dataset, Record
@@ -20,6 +21,9 @@ from xrayprep_detector.inspection.inputs import InputFile
 
 MODEL_LABELLED: Final = "model-labelled"
 """The LabelMe flag of a file that no person has checked. LabelMe shows it as a tick box."""
+
+_TOLERANCE, _MAX_TOLERANCE = 0.015, 0.4
+"""By which an outline may be straightened: a share of its length, and at most so many pixels."""
 
 
 def is_prelabel(record: Record) -> bool:
@@ -55,7 +59,9 @@ class Prelabels:
         """
         folder, digest = self._folder, loaded.digest
         annotations = tuple(
-            each.as_annotation({"description": f"{MODEL_LABELLED}, score {each.score:.2f}"})
+            _thinned(each).as_annotation(
+                {"description": f"{MODEL_LABELLED}, score {each.score:.2f}"}
+            )
             for each in detections
         )
         sample = replace(
@@ -101,3 +107,12 @@ class Prelabels:
     @staticmethod
     def _files(label: Record | None) -> list[str]:
         return [label.steps["image"], label.path] if label and label.steps else []
+
+
+def _thinned(detection: Detection) -> Detection:
+    """Return a detection with few enough points that a person can drag them."""
+    if detection.box_only:
+        return detection
+    tolerance = min(_TOLERANCE * detection.length, _MAX_TOLERANCE)
+    ring = shapely.Polygon(detection.outline).simplify(tolerance).exterior
+    return replace(detection, outline=tuple((x, y) for x, y in ring.coords[:-1]))
