@@ -123,11 +123,14 @@ def draw_annotations(
     height, width = picture.shape[:2]
     thickness, size = max(1, round(_side(picture) / 1000)), _font_size(picture)
     busy = np.zeros((height, width), np.bool_)
-    for each in annotations:
-        if max(each.xywh[2:]) <= _PROTECTED_SIDE:
-            _protect(busy, each)
-    protected = np.nonzero(busy)
-    plain = picture[protected]
+    small = [
+        _own_pixels(each, width, height)
+        for each in annotations
+        if max(each.xywh[2:]) <= _PROTECTED_SIDE
+    ]
+    plain = [picture[place][own] for place, own in small]
+    for place, own in small:
+        busy[place] |= own
 
     for mark in marks:
         _draw_rings(picture, mark.rings, mark.colour, thickness)
@@ -149,7 +152,8 @@ def draw_annotations(
             ink = _lettering(_legible(text, each.label, index), size)
             _place_tag(picture, busy, ink, each.box, class_colour(index), margin, needed=first)
             named.add(each.label)
-    picture[protected] = plain
+    for (place, own), values in zip(small, plain, strict=True):
+        picture[place][own] = values
     return picture
 
 
@@ -177,15 +181,15 @@ def _font_size(picture: NDArray[np.uint8]) -> int:
     return max(12, round(_side(picture) / 80))
 
 
-def _protect(busy: NDArray[np.bool_], defect: Annotation) -> None:
-    """Mark a defect's pixels. Its whole box would take bites out of a slanting outline."""
+def _own_pixels(
+    defect: Annotation, width: int, height: int
+) -> tuple[tuple[slice, slice], NDArray[np.bool_]]:
+    """Return a defect's box and its pixels there. All of it would take bites out of an outline."""
+    left, top, right, bottom = np.clip(defect.box, 0, (width, height) * 2).tolist()
+    place = np.s_[math.floor(top) : math.ceil(bottom), math.floor(left) : math.ceil(right)]
     if defect.box_only:
-        busy[_slices(defect.box)] = True
-        return
-    left, top, right, bottom = (max(0.0, edge) for edge in defect.box)
-    patch = busy[_slices(defect.box)]
-    *_, inside = fill(defect_region(defect).buffer(1), (left, top, right, bottom))
-    patch |= inside[: patch.shape[0], : patch.shape[1]]
+        return place, np.ones([side.stop - side.start for side in place], np.bool_)
+    return place, fill(defect_region(defect).buffer(1, quad_segs=2), (left, top, right, bottom))[2]
 
 
 def _draw_rings(
@@ -294,8 +298,3 @@ def _place_tag(
         return
     picture[place] = np.rint((1 - ink[..., None] / 255) * colour)
     busy[place] = True
-
-
-def _slices(box: Box) -> tuple[slice, slice]:
-    left, top, right, bottom = (max(0.0, edge) for edge in box)
-    return slice(math.floor(top), math.ceil(bottom)), slice(math.floor(left), math.ceil(right))

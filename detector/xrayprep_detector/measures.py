@@ -16,7 +16,7 @@ from shapely.geometry.base import BaseGeometry
 from xrayprep.dataset import Annotation, outlines
 from xrayprep.images import Spacing
 
-Outline: TypeAlias = tuple[tuple[float, float], ...]
+Ring: TypeAlias = tuple[tuple[float, float], ...]
 """The x, y points of a ring, without the first one again."""
 
 _DECIMALS = 6
@@ -54,7 +54,7 @@ def pieces(region: BaseGeometry) -> list[shapely.Polygon]:
     return list(parts[shapely.area(parts) > 0])
 
 
-def rings(region: BaseGeometry) -> tuple[Outline, ...]:
+def rings(region: BaseGeometry) -> tuple[Ring, ...]:
     """Return the edges of a region and of its holes, to a hundredth of a pixel."""
     edges = (ring for piece in pieces(region) for ring in (piece.exterior, *piece.interiors))
     points = (shapely.get_coordinates(ring)[:-1].round(2).tolist() for ring in edges)

@@ -21,7 +21,7 @@ from xrayprep.images import Pixels, decode_image, encode_image
 from xrayprep_detector.boxes import sides
 from xrayprep_detector.inference.preprocessing import Prepared
 from xrayprep_detector.inference.tiling import Size, scaled
-from xrayprep_detector.measures import Outline, measure, outline_region
+from xrayprep_detector.measures import Ring, measure, outline_region
 
 _MEASURES = "area", "length", "diameter", "area_mm2", "length_mm", "diameter_mm"
 _LISTED = 5
@@ -57,7 +57,7 @@ class Detection(msgspec.Struct, frozen=True, omit_defaults=True):
     area_mm2: float | None = None
     length_mm: float | None = None
     diameter_mm: float | None = None
-    outline: Outline = ()
+    outline: Ring = ()
     runners_up: tuple[Detection, ...] = ()
 
     def __post_init__(self) -> None:
@@ -92,7 +92,7 @@ class Detection(msgspec.Struct, frozen=True, omit_defaults=True):
         return f"Detection({', '.join(shown)})"
 
     @property
-    def _corners(self) -> Outline:
+    def _corners(self) -> Ring:
         left, top, width, height = self.bbox
         right, bottom = round(left + width, 6), round(top + height, 6)
         return (left, top), (right, top), (right, bottom), (left, bottom)

@@ -21,7 +21,7 @@ from xrayprep_detector.inspection.bounds import (
     quantity,
 )
 from xrayprep_detector.inspection.crowding import clusters, gaps, worst_square
-from xrayprep_detector.measures import Outline, in_millimetres, measure, rings
+from xrayprep_detector.measures import Ring, in_millimetres, measure, rings
 
 _ALL = "all classes"
 _NO_LIMITS = ClassLimits()
@@ -46,7 +46,7 @@ class Breach(msgspec.Struct, frozen=True):
     limit: str
     found: str
     detections: tuple[int, ...]
-    outlines: tuple[Outline, ...] = ()
+    outlines: tuple[Ring, ...] = ()
 
 
 class Defect(NamedTuple):
@@ -255,6 +255,6 @@ def _places(groups: Sequence[Sequence[Defect]]) -> tuple[int, ...]:
     return tuple(sorted({each.at for group in groups for each in group}))
 
 
-def _hulls(groups: Sequence[Sequence[Defect]]) -> tuple[Outline, ...]:
+def _hulls(groups: Sequence[Sequence[Defect]]) -> tuple[Ring, ...]:
     hulls = (_union(group).convex_hull for group in groups if _is_cluster(group))
     return tuple(ring for hull in hulls for ring in rings(hull))

@@ -19,7 +19,7 @@ from xrayprep.loading import decode_sample, load, sample_bytes
 from xrayprep.text import StrPath
 from xrayprep_detector.inference.results import Detection
 from xrayprep_detector.inspection.alignment import Fit, Template, as_good, best_fits
-from xrayprep_detector.measures import Outline, label_region, rings
+from xrayprep_detector.measures import Ring, label_region, rings
 
 ELSEWHERE: Final = "elsewhere"
 """The zone of whatever no other covers."""
@@ -27,6 +27,8 @@ ELSEWHERE: Final = "elsewhere"
 _LEAST_SEEN = 0.75
 """Of a zone's area. Zones are often drawn up to the picture's edge, so any shift cuts some off."""
 _SLIVER = 1e-6
+_STRAIGHTENED = 0.25
+"""Pixels by which an answer's zones may be off, so that a circle does not fill the record."""
 
 
 class UnalignedError(XrayprepError):
@@ -43,7 +45,7 @@ class PlacedZone(msgspec.Struct, frozen=True):
     """
 
     name: str
-    outlines: tuple[Outline, ...]
+    outlines: tuple[Ring, ...]
     detections: tuple[int, ...]
 
 
@@ -90,7 +92,7 @@ class Layout:
         """Return the zones as an answer gives them."""
         touching = self.touching(detections)
         return tuple(
-            PlacedZone(name, rings(region), tuple(touching[name]))
+            PlacedZone(name, rings(region.simplify(_STRAIGHTENED)), tuple(touching[name]))
             for name, region in self.zones.items()
         )
 

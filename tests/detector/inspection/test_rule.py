@@ -191,3 +191,23 @@ def test_a_limit_that_cannot_work_is_refused(tmp_path, text, message):
     with pytest.raises(UsageError, match=r"limits\.toml") as error:
         load_limits(tmp_path / "limits.toml")
     assert message in str(error.value)
+
+
+def test_the_manual_and_the_example_hold():
+    from manual import ROOT, blocks
+
+    text = next(text for language, _, text in blocks("inspection.md") if language == "toml")
+    page, spacing = (ROOT / "docs/inspection.md").read_text("utf-8"), Spacing(0.1, 0.1, "part")
+    close, spaced = [pore(20, 20, 15), pore(45, 20, 15)], "min-spacing = 1.5\n"
+    for rule, found in (
+        (text, [pore(50, 50, 25)]),
+        (text, [defect("crack", shapely.Polygon([(0, 0), (30, 40), (1, 0)]))]),
+        (text, [pore(15 * n, 50, 10, "pore" if n % 2 else "void") for n in range(6)]),
+        (spaced + "max-diameter = '2mm'", close),
+        (spaced + "max-diameter = '2.5mm'\nmax-clusters = 0", close),
+    ):
+        [reason] = assess(rule, found, spacing).verdict.reasons
+        assert f"`{reason}`" in page
+    example = (ROOT / "examples/limits.toml").read_text()
+    results = [assess(example, each, spacing).verdict.result for each in (close[:1], close)]
+    assert results == ["pass", "reject"]
