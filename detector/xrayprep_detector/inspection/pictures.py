@@ -16,10 +16,11 @@ from xrayprep_detector.inspection.breaches import Breach
 from xrayprep_detector.measures import outline_region, rings
 
 _ZONE = 150, 235, 235
-_VERDICTS = {"pass": (120, 220, 150), "reject": (255, 90, 80), "undecided": (255, 205, 80)}
+_REJECT = 255, 90, 80
+_VERDICTS = {"pass": (120, 220, 150), "reject": _REJECT, "undecided": (255, 205, 80)}
 _MAX_CAPTIONS = 12
-_CLUSTER_GAP = 7
-"""Pixels between a cluster and the line around it, which leaves room for its defects' outlines."""
+_GAP = 7
+"""Pixels between what breaks a limit and the red line around it, which leaves room for outlines."""
 
 
 def draw_outcome(
@@ -32,7 +33,7 @@ def draw_outcome(
     """Return an image with its detections outlined, as RGB.
 
     An assessment adds its zones, and the verdict with its numbered reasons below the image. The
-    defects, clusters and squares that break a limit carry the reason's number.
+    defects, clusters and squares that break a limit carry the reason's number, and a red line.
     """
     reasons = assessment.verdict.reasons if assessment else ()
     marks = [Mark(z.outlines, _ZONE, z.name) for z in (assessment.zones if assessment else ())]
@@ -44,13 +45,15 @@ def draw_outcome(
         for at in breach.detections:
             if not marked.intersects(detections[at].region):
                 numbers.setdefault(at, []).append(tag)
+                if breach.measure != "count":
+                    marks.append(Mark(rings(detections[at].region.buffer(_GAP)), _REJECT))
 
-    # On a crowded film, only those that matter most are named in full.
+    # On a crowded film, only those that matter most have a caption.
     first = {each.label: at for at, each in reversed(list(enumerate(detections)))}
     ranked = sorted(range(len(detections)), key=lambda at: at not in numbers)
     named = {*ranked[:_MAX_CAPTIONS], *first.values()}
     captions = [
-        " ".join([*numbers.get(at, ()), *([detections[at].caption] if at in named else ())])
+        " ".join([*numbers.get(at, ()), detections[at].caption]) if at in named else ""
         for at in ranked
     ]
     shapes = [detections[at].as_annotation() for at in ranked]
@@ -65,8 +68,7 @@ def draw_outcome(
 
 def _marks(breach: Breach, tag: str) -> list[Mark]:
     """Return the worst square, or a line around each cluster."""
-    colour = _VERDICTS["reject"]
     if breach.measure == "porosity":
-        return [Mark(breach.outlines, colour, f"{tag} porosity {breach.found}")]
-    around = (outline_region(each).buffer(_CLUSTER_GAP) for each in breach.outlines)
-    return [Mark(rings(each), colour, f"{tag} cluster") for each in around]
+        return [Mark(breach.outlines, _REJECT, f"{tag} porosity {breach.found}")]
+    around = (outline_region(each).buffer(_GAP) for each in breach.outlines)
+    return [Mark(rings(each), _REJECT, f"{tag} cluster") for each in around]

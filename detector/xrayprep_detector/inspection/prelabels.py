@@ -114,5 +114,5 @@ def _thinned(detection: Detection) -> Detection:
     if detection.box_only:
         return detection
     tolerance = min(_TOLERANCE * detection.length, _MAX_TOLERANCE)
-    ring = shapely.Polygon(detection.outline).simplify(tolerance).exterior
+    ring = shapely.LinearRing(detection.outline).simplify(tolerance)
     return replace(detection, outline=tuple((x, y) for x, y in ring.coords[:-1]))
