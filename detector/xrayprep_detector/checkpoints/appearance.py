@@ -19,6 +19,8 @@ from xrayprep_detector.checkpoints.flaws import FAINTEST, Flaws, floats, measure
 
 _LINES = 96
 """About how many rows, and columns, are read at full resolution."""
+_SAMPLED = 16_000
+"""About how many of their pixels give the levels, the noise and the sharpness."""
 _THUMBNAIL = 128
 
 
@@ -149,7 +151,7 @@ def measure(pixels: Pixels) -> Appearance:
         pixels = np.pad(pixels, (0, 8), "edge")
     # An odd step meets both fields of an interlaced frame.
     rows, columns = (floats(each[:: len(each) // _LINES | 1]) for each in (pixels, pixels.T))
-    low, *quartiles, high = percentiles(rows, 1, 25, 50, 75, 99)
+    low, *quartiles, high = percentiles(_runs(rows, 1)[0], 1, 25, 50, 75, 99)
     span = high - low or float(np.ptp(rows)) or 1.0
     level = max(abs(low), abs(high)) or 1.0
 
@@ -157,17 +159,17 @@ def measure(pixels: Pixels) -> Appearance:
         return math.log2(float(amount) / span + FAINTEST)
 
     def steepest(lines: NDArray[np.float32], step: int) -> float:
-        return log(*percentiles(abs(lines[:, step:] - lines[:, :-step]), 99))
+        run = _runs(lines, step + 1)
+        return log(*percentiles(abs(run[step] - run[0]), 99))
 
     # Clipped areas have no noise, and say nothing of the rest.
-    burnt, black = rows == rows.max(), rows == rows.min()
-    exposed = ~(burnt | black)[:, 1:-1]
-    ripple, centres = abs(np.diff(rows, 2))[exposed], rows[:, 1:-1][exposed]
+    (left, centres, right), least, most = _runs(rows, 3), rows.min(), rows.max()
+    burnt, black = rows == most, rows == least
+    exposed = (centres > least) & (centres < most)
+    ripple, centres = abs(left + right - 2 * centres)[exposed], centres[exposed]
     brighter = centres > (percentiles(centres, 50)[0] if centres.size else 0)
-    # A few pixels in each of a thumbnail's are plenty.
-    step = max(1, min(pixels.shape) // (4 * _THUMBNAIL))
-    size = _THUMBNAIL, _THUMBNAIL
-    small = cv2.resize(floats(pixels[::step, ::step]), size, interpolation=cv2.INTER_AREA)
+    reduced = _reduced(pixels)
+    small = cv2.resize(reduced, (_THUMBNAIL, _THUMBNAIL), interpolation=cv2.INTER_AREA)
     blurred = [small, *(cv2.blur(small, (side, side)) for side in (3, 11, 43))]
     bands = [(finer - coarser) / span for finer, coarser in itertools.pairwise(blurred)]
     cubes = bands[1] * bands[1] * bands[1]
@@ -192,8 +194,23 @@ def measure(pixels: Pixels) -> Appearance:
         lights,
         log(_usual(ripple[brighter])) - log(_usual(ripple[~brighter])),
         float(cubes.sum() / (abs(cubes).sum() or 1)),
-        measure_flaws(pixels, span),
+        measure_flaws(pixels, reduced, span),
     )
+
+
+def _runs(lines: NDArray[np.float32], length: int) -> list[NDArray[np.float32]]:
+    """Return a sample of runs of neighbouring pixels: their first, their second, and so on."""
+    step = lines.size // _SAMPLED | 1
+    return [lines[:, at : lines.shape[1] - length + at + 1 : step] for at in range(length)]
+
+
+def _reduced(pixels: Pixels) -> NDArray[np.float32]:
+    """Return a frame at about twice a thumbnail's size. A few pixels in each of its are plenty."""
+    step = max(1, min(pixels.shape) // (4 * _THUMBNAIL))
+    values = floats(pixels[::step, ::step])
+    factor = max(1, round(min(values.shape) / (2 * _THUMBNAIL)))
+    size = values.shape[1] // factor, values.shape[0] // factor
+    return np.asarray(cv2.resize(values, size, interpolation=cv2.INTER_AREA), np.float32)
 
 
 def _usual(sizes: NDArray[np.float32]) -> float:

@@ -21,7 +21,6 @@ FAINTEST = 1e-4
 _PATCH = 32
 _PATCHES = 6
 """Along each side."""
-_REDUCED = 256
 _COLUMNS = 64
 _DIRECTIONS = (0, 1), (1, 0), (1, 1), (1, -1)
 _WIDE = 3
@@ -51,8 +50,14 @@ class Flaws(NamedTuple):
     stuck: float
 
 
-def measure_flaws(pixels: Pixels, span: float) -> Flaws:
-    """Return the measures of a grey frame, 8 pixels or more each way, whose levels span so much."""
+def measure_flaws(pixels: Pixels, reduced: NDArray[np.float32], span: float) -> Flaws:
+    """Return a frame's measures.
+
+    Args:
+        pixels: A grey frame, 8 pixels or more each way.
+        reduced: The same, a few hundred pixels across.
+        span: The range of its levels.
+    """
     height, width = pixels.shape
     patches = floats(
         np.stack(
@@ -70,12 +75,7 @@ def measure_flaws(pixels: Pixels, span: float) -> Flaws:
     # Photon noise grows with the root of the level.
     own = near.mean(0) - np.log2(np.maximum(patches.mean((1, 2)), span * FAINTEST)) / 2
 
-    step = max(1, min(height, width) // (2 * _REDUCED))
-    small = floats(pixels[::step, ::step])
-    factor = max(1, round(min(small.shape) / _REDUCED))
-    size = small.shape[1] // factor, small.shape[0] // factor
-    small = np.asarray(cv2.resize(small, size, interpolation=cv2.INTER_AREA), np.float32)
-    small = np.asarray(cv2.GaussianBlur(small, (5, 5), 0.7), np.float32)
+    small = np.asarray(cv2.GaussianBlur(reduced, (5, 5), 0.7), np.float32)
     steep, broad = (_strength(small[None], apart, span, edges=True)[:, 0] for apart in (1, _WIDE))
     edges = steep - broad
     darkest, brightest = percentiles(small[::3, ::3], 1, 99)
