@@ -33,17 +33,19 @@ class Detections(NamedTuple):
         labels: Class indices.
         outlines: For each, a ring of points (K, 2) in the units of the boxes, or None if it was
             not traced. None as a whole if the model draws no outlines.
+        mask: In a network's own output, the logit of each pixel lying on a defect, (H, W).
     """
 
     boxes: Boxes
     scores: NDArray[np.float64]
     labels: NDArray[np.int64]
     outlines: tuple[Outline | None, ...] | None = None
+    mask: NDArray[np.float32] | None = None
 
     @classmethod
     def concatenate(cls, parts: Iterable[Detections]) -> Detections:
         """Return the detections of all parts, in the order given and without outlines."""
-        boxes, scores, labels, _ = zip(*parts, strict=True)
+        boxes, scores, labels, *_ = zip(*parts, strict=True)
         return cls(np.concatenate(boxes), np.concatenate(scores), np.concatenate(labels))
 
     def where(self, kept: NDArray[np.bool_] | NDArray[np.intp]) -> Detections:

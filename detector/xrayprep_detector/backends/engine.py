@@ -35,3 +35,16 @@ class Engine(Protocol):
 
     def cost(self, width: int, height: int) -> tuple[int, int]:
         """Return the parameters, and the floating-point operations for one image."""
+
+
+def by_image(
+    scores: NDArray[np.float32],
+    labels: NDArray[np.int64],
+    boxes: NDArray[np.float32],
+    masks: NDArray[np.float32] | None = None,
+) -> list[Detections]:
+    """Return a network's outputs for a batch as each image's detections."""
+    found = map(Detections, boxes.astype(np.float64), scores.astype(np.float64), labels)
+    if masks is None:
+        return list(found)
+    return [each._replace(mask=mask) for each, mask in zip(found, masks, strict=True)]

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from xrayprep.errors import InputError, UsageError
 from xrayprep.store import is_intact
 from xrayprep.text import StrPath
-from xrayprep_detector.backends.engine import Heatmap, Precision
+from xrayprep_detector.backends.engine import Heatmap, Precision, by_image
 from xrayprep_detector.boxes import Detections
 from xrayprep_detector.checkpoints.card import ModelCard
 from xrayprep_detector.checkpoints.files import is_exported, read_model
@@ -25,7 +25,8 @@ from xrayprep_detector.models.config import DeimConfig, with_max_detections
 FORMAT_VERSION = 1
 METADATA_KEY = "xrayprep"
 INPUT = "images"
-OUTPUTS = ("scores", "labels", "boxes")
+OUTPUTS = ("scores", "labels", "boxes", "masks")
+"""The last is there only if the network has a mask head."""
 
 _CUDA = "CUDAExecutionProvider"
 _FATAL_ONLY = 4
@@ -64,8 +65,7 @@ class OnnxEngine:
 
     def run(self, images: NDArray[np.float32]) -> list[Detections]:
         """Return each image's detections, with boxes as fractions of its sides."""
-        scores, labels, boxes = self.session.run(OUTPUTS, {INPUT: images})
-        return list(map(Detections, boxes.astype(np.float64), scores.astype(np.float64), labels))
+        return by_image(*self.session.run(None, {INPUT: images}))
 
     def heat(
         self,

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from xrayprep.errors import InputError, UsageError
 from xrayprep.text import StrPath
-from xrayprep_detector.backends.engine import Heatmap, Precision
+from xrayprep_detector.backends.engine import Heatmap, Precision, by_image
 from xrayprep_detector.boxes import Detections
 from xrayprep_detector.checkpoints.card import ModelCard
 from xrayprep_detector.checkpoints.weights import read_checkpoint
@@ -118,8 +118,7 @@ class TorchEngine:
 
 
 def _detections(predictions: Predictions) -> list[Detections]:
-    scores, labels, boxes = (each.cpu().numpy() for each in predictions)
-    return list(map(Detections, boxes.astype(np.float64), scores.astype(np.float64), labels))
+    return by_image(*(each.cpu().numpy() for each in predictions if each is not None))
 
 
 def load_network(path: StrPath, max_detections: int | None) -> tuple[ModelCard, Network]:

@@ -31,13 +31,22 @@ from xrayprep_detector.backends.loading import load_engine
 from xrayprep_detector.boxes import Detections, centred_in, sides, suppress
 from xrayprep_detector.checkpoints.card import ModelCard
 from xrayprep_detector.inference.images import load_image
-from xrayprep_detector.inference.merging import SAME_IOU, average_mirrors, best_of_each, join_tiles
+from xrayprep_detector.inference.merging import (
+    SAME_IOU,
+    average_mirrors,
+    best_of_each,
+    join_masks,
+    join_tiles,
+)
+from xrayprep_detector.inference.outlines import with_outlines
 from xrayprep_detector.inference.preprocessing import Prepared, network_inputs, prepare_frame
 from xrayprep_detector.inference.results import Detection, DetectionList, snapshot
 from xrayprep_detector.inference.tiling import Size, View, views_of
+from xrayprep_detector.models.fcn_config import FcnConfig
 
 _MIRRORS = [Transform(flip_x=x, flip_y=y) for y in (False, True) for x in (False, True)]
 _PIXELS_PER_RUN = 1 << 19
+_LEAST_OUTLINED = 0.05
 _SHARE = 0.9
 """Of a detection's score. The network that gives gradients rounds differently."""
 
@@ -157,7 +166,7 @@ class Detector:
             raise UsageError(f"a heat map is {' or '.join(get_args(Heatmap))}, not {kind!r}")
         least, preprocessing = self.card.threshold_or_own(threshold), self.card.preprocessing
         views = views_of(image.original, preprocessing)
-        outputs = self._run(network_inputs(image, views, preprocessing.canvas), 1)
+        outputs = self._run(network_inputs(image, views), 1)
         by_view = [self._in_view(outputs, view, _MIRRORS[:1]) for view in views]
         joined = self._joined(by_view, views, image.original)
         top = joined.scores.max(initial=0)
@@ -181,7 +190,7 @@ class Detector:
             found, kept = self._select(candidates, view)
             return kept[_part_of(found, view, shown, image.original)]
 
-        [pixels] = network_inputs(image, [view], self.card.preprocessing.canvas)
+        [pixels] = network_inputs(image, [view])
         width, height = view.remaining
         own = self.engine.heat(pixels, choose, kind)[:height, :width]
         window = view.to_image(np.array((0, 0, *own.shape[::-1])), image.original)
@@ -197,8 +206,6 @@ class Detector:
     def find_by_class(self, images: Iterable[Prepared], batch: int = 1) -> Iterator[Detections]:
         """Yield what `find` does, but with a defect under every class that the network gives it."""
         preprocessing, images = self.card.preprocessing, iter(images)
-        if preprocessing.tiling:
-            batch = max(batch, _PIXELS_PER_RUN // math.prod(preprocessing.canvas))
         mirrors = _MIRRORS if self.flips else _MIRRORS[:1]
         # A tiled image fills batches by itself, and must not wait for the next.
         while chunk := list(itertools.islice(images, 1 if preprocessing.tiling else batch)):
@@ -206,13 +213,15 @@ class Detector:
             inputs = (
                 transform_image(pixels[0], mirror)[None] if self.flips else pixels
                 for image, views in planned
-                for pixels in network_inputs(image, views, preprocessing.canvas)
+                for pixels in network_inputs(image, views)
                 for mirror in mirrors
             )
-            outputs = self._run(inputs, batch)
+            tiles = _PIXELS_PER_RUN // math.prod(planned[0][1][0].canvas)
+            outputs = self._run(inputs, max(1, tiles) if preprocessing.tiling else batch)
             for image, views in planned:
                 by_view = [self._in_view(outputs, view, mirrors) for view in views]
-                yield self._joined(by_view, views, image.original)
+                found = self._joined(by_view, views, image.original)
+                yield self._outlined(found, by_view, views, image.original)
 
     def _run(self, inputs: Iterator[NDArray[np.float32]], batch: int) -> Iterator[Detections]:
         while chunk := list(itertools.islice(inputs, batch)):
@@ -222,8 +231,14 @@ class Detector:
         self, outputs: Iterator[Detections], view: View, mirrors: Sequence[Transform]
     ) -> Detections:
         """Return a view's detections, from the next output for each mirror image."""
-        found = [self._select(next(outputs), view, mirror)[0] for mirror in mirrors]
-        return average_mirrors(found) if len(found) > 1 else found[0]
+        found, masks = [], []
+        for mirror, output in zip(mirrors, outputs, strict=False):
+            found.append(self._select(output, view, mirror)[0])
+            if output.mask is not None:
+                masks.append(transform_image(output.mask, mirror) if self.flips else output.mask)
+        if len(found) == 1:
+            return found[0]._replace(mask=masks[0] if masks else None)
+        return average_mirrors(found)._replace(mask=np.mean(masks, 0) if masks else None)
 
     def _select(
         self, candidates: Detections, view: View, mirror: Transform = _MIRRORS[0]
@@ -235,7 +250,7 @@ class Detector:
         config, boxes = self.card.config, candidates.boxes
         if mirror != _MIRRORS[0]:
             boxes = transform_boxes(boxes, mirror, 1, 1)
-        boxes = scale_boxes(boxes, (1, 1), self.card.preprocessing.canvas)
+        boxes = scale_boxes(boxes, (1, 1), view.canvas)
         boxes = clip_boxes(boxes, *view.remaining)
         found = candidates._replace(boxes=boxes)
         (kept,) = np.nonzero((sides(boxes).min(1) > 0.01) & (found.scores > 0))
@@ -254,6 +269,28 @@ class Detector:
             found = join_tiles(by_view, views, preprocessing, original, limit)
             kept = suppress(found, self.card.config.nms_iou or SAME_IOU, limit)
         return found._replace(boxes=clip_boxes(found.boxes, *original)).where(kept)
+
+    def _outlined(
+        self,
+        found: Detections,
+        by_view: Sequence[Detections],
+        views: Sequence[View],
+        original: Size,
+    ) -> Detections:
+        """Return an image's detections with their outlines, if the network gave masks."""
+        config, size = self.card.config, views[0].size
+        if not isinstance(config, FcnConfig):
+            return found
+        traced = with_outlines(
+            found._replace(boxes=scale_boxes(found.boxes, original, size)),
+            join_masks(by_view, views),
+            min(_LEAST_OUTLINED, self.card.threshold),
+            follow=config.exact_outlines,
+        )
+        factors = np.divide(original, size)
+        outlines = tuple(None if each is None else each * factors for each in traced.outlines or ())
+        boxes = clip_boxes(scale_boxes(traced.boxes, size, original), *original)
+        return traced._replace(boxes=boxes, outlines=outlines)
 
     def describe(self, found: Detections, threshold: float) -> list[Detection]:
         """Return the defects that reach the threshold, each under the name of its best class."""

@@ -75,6 +75,24 @@ def join_tiles(
     return _voted(found, view_of, groups, boxes, voters)
 
 
+def join_masks(by_view: Sequence[Detections], views: Sequence[View]) -> NDArray[np.float32]:
+    """Return the scaled image's mask. Neighbouring views meet in the middle of their overlap."""
+    (width, height), canvas = views[0].size, views[0].canvas
+    lefts, tops = sorted({v.left for v in views}), sorted({v.top for v in views})
+    whole = np.empty((height, width), np.float32)
+    for found, view in zip(by_view, views, strict=True):  # Row by row, each over those before.
+        assert found.mask is not None
+        x, y = _seam(view.left, lefts, canvas[0]), _seam(view.top, tops, canvas[1])
+        part = found.mask[y : view.remaining[1], x : view.remaining[0]]
+        whole[view.top + y :, view.left + x :][: part.shape[0], : part.shape[1]] = part
+    return whole
+
+
+def _seam(start: int, starts: list[int], side: int) -> int:
+    """Return half of a tile's overlap with the one before it."""
+    return (starts[starts.index(start) - 1] + side - start) // 2 if start else 0
+
+
 def average_mirrors(by_mirror: Sequence[Detections]) -> Detections:
     """Return the mean of the detections in several mirror images of the same pixels."""
     found, view_of, _ = _pooled(by_mirror)
@@ -102,7 +120,7 @@ def best_of_each(found: Detections) -> NDArray[np.intp]:
 
 def _regions(view: View, preprocessing: Preprocessing) -> tuple[Boxes, Boxes, Boxes]:
     """Return a view's window, the part in which boxes are uncut, and the part it answers for."""
-    canvas = preprocessing.canvas
+    canvas = view.canvas
     margin = _MARGIN * min(preprocessing.overlap, *(side // 2 for side in canvas))
     window = np.array((0, 0, *np.minimum(canvas, view.remaining)), np.float64)
     seams = window != (-view.left, -view.top, *view.remaining)

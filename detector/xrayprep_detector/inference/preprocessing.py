@@ -20,7 +20,6 @@ from xrayprep_detector.checkpoints.appearance import Appearance, measure
 from xrayprep_detector.checkpoints.card import TrainingInfo
 from xrayprep_detector.checkpoints.input_settings import Enhancement, Preprocessing, Tiling
 from xrayprep_detector.inference.tiling import Size, View, scaled
-from xrayprep_detector.models.config import STRIDE
 
 WHITE = 65535
 
@@ -93,15 +92,13 @@ def _as_saved(pixels: Pixels, settings: Enhancement) -> Pixels:
     return decode_image(data, "enhanced.jpg", grey=True).pixels
 
 
-def network_inputs(
-    image: Prepared, views: Sequence[View], canvas: Size
-) -> Iterator[NDArray[np.float32]]:
+def network_inputs(image: Prepared, views: Sequence[View]) -> Iterator[NDArray[np.float32]]:
     """Yield the network's input for each view, (1, H, W) from 0 to 1."""
     levels = image.levels
     for view in views:
         if view.size != levels.shape[::-1]:
             levels = scale_image(deepened(image.levels), view.size)
-        window = transform_image(levels, Transform.crop(view.left, view.top, *canvas))
+        window = transform_image(levels, Transform.crop(view.left, view.top, *view.canvas))
         yield fractions(window[None])
 
 
@@ -113,11 +110,6 @@ def deepened(levels: Levels) -> Levels:
 def fractions(levels: Levels) -> NDArray[np.float32]:
     """Return an image from 0 to 1."""
     return np.asarray(np.divide(levels, np.iinfo(levels.dtype).max, dtype=np.float32))
-
-
-def round_up(side: int) -> int:
-    """Return the next length that a network takes."""
-    return -(-side // STRIDE) * STRIDE
 
 
 def boxes_of(sample: Sample) -> Boxes:

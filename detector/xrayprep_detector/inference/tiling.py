@@ -9,22 +9,25 @@ import numpy as np
 
 from xrayprep.geometry import Boxes, scale_boxes
 from xrayprep_detector.checkpoints.input_settings import Preprocessing
+from xrayprep_detector.models.config import STRIDE
 
 Size: TypeAlias = tuple[int, int]
 """Width and height."""
 
 
 class View(NamedTuple):
-    """One input of the network: a window of its canvas's size into a scaled image.
+    """One input of the network: a window into a scaled image.
 
     Attributes:
         size: The width and height to which the whole image is scaled.
+        canvas: Those of the window.
         left: Where the window starts in that.
         top: Likewise.
         reduced: It belongs to the reduced view.
     """
 
     size: Size
+    canvas: Size
     left: int = 0
     top: int = 0
     reduced: bool = False
@@ -52,8 +55,11 @@ def views_of(original: Size, preprocessing: Preprocessing) -> list[View]:
     """
     canvas, overlap, tiling = preprocessing.canvas, preprocessing.overlap, preprocessing.tiling
     size = scaled(original, preprocessing.scale(original))
+    if tiling and tiling.max_side:
+        width, height = (_tile_side(side, tiling.max_side, overlap) for side in size)
+        canvas = width, height
     views = cover(size, canvas, overlap)
-    if tiling and len(views) > 1:
+    if tiling and tiling.reduction < 1 and len(views) > 1:
         fitting = min(tile / side for tile, side in zip(canvas, size, strict=True))
         views += cover(scaled(size, max(tiling.reduction, fitting)), canvas, overlap, reduced=True)
     return views
@@ -62,7 +68,18 @@ def views_of(original: Size, preprocessing: Preprocessing) -> list[View]:
 def cover(size: Size, canvas: Size, overlap: int, *, reduced: bool = False) -> list[View]:
     """Return the fewest evenly spaced windows that cover an image, row by row."""
     lefts, tops = (_starts(side, tile, overlap) for side, tile in zip(size, canvas, strict=True))
-    return [View(size, left, top, reduced) for top in tops for left in lefts]
+    return [View(size, canvas, left, top, reduced) for top in tops for left in lefts]
+
+
+def round_up(side: int) -> int:
+    """Return the next length that a network takes."""
+    return -(-side // STRIDE) * STRIDE
+
+
+def _tile_side(side: int, most: int, overlap: int) -> int:
+    """Return the least side of as few tiles as will cover an image's side."""
+    count = len(_starts(side, most, overlap))
+    return min(most, round_up(math.ceil((side + (count - 1) * overlap) / count)))
 
 
 def _starts(side: int, tile: int, overlap: int) -> list[int]:

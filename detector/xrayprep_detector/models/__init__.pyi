@@ -6,6 +6,7 @@ from .config import BackboneConfig as BackboneConfig
 from .config import DeimConfig as DeimConfig
 from .config import ModelConfig as ModelConfig
 from .config import StageConfig as StageConfig
+from .fcn_config import FcnConfig as FcnConfig
 from .flops import count_flops as count_flops
 from .lmhd_config import LMHD_TINY as LMHD_TINY
 from .lmhd_config import LmhdConfig as LmhdConfig

@@ -5,6 +5,8 @@ from __future__ import annotations
 from xrayprep.errors import UsageError
 from xrayprep_detector.models.config import DeimConfig, ModelConfig
 from xrayprep_detector.models.deim.model import Deim
+from xrayprep_detector.models.fcn.model import Fcn
+from xrayprep_detector.models.fcn_config import FcnConfig
 from xrayprep_detector.models.lmhd.model import Lmhd
 from xrayprep_detector.models.network import Network
 
@@ -18,4 +20,6 @@ def build_model(config: ModelConfig, classes: int) -> Network:
     if classes < 1:
         raise UsageError("a detector needs at least one class")
     config.check()
+    if isinstance(config, FcnConfig):
+        return Fcn(config, classes)
     return Deim(config, classes) if isinstance(config, DeimConfig) else Lmhd(config, classes)

@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from xrayprep.errors import UsageError
+from xrayprep_detector.models.fcn_config import FcnConfig
 from xrayprep_detector.models.lmhd_config import LMHD_N, LmhdConfig
 
 STRIDE = 32
@@ -133,7 +134,7 @@ class DeimConfig(
             raise UsageError(f"impossible model settings: {'; '.join(broken)}")
 
 
-ModelConfig: TypeAlias = DeimConfig | LmhdConfig
+ModelConfig: TypeAlias = DeimConfig | LmhdConfig | FcnConfig
 """The settings of any model. Each family is one tagged member of this type."""
 
 
@@ -155,6 +156,7 @@ def _wheel(baseline: DeimConfig) -> DeimConfig:
 
 
 PRESETS: dict[str, ModelConfig] = {
+    "fcn": FcnConfig(),
     "wheel-s": _wheel(_DEIM_S),
     "deim-s": _DEIM_S,
     "wheel-n": _wheel(_DEIM_N),

@@ -38,10 +38,10 @@ def grad_cam(
 
     with torch.enable_grad(), network.encoder.register_forward_hook(capture):
         predictions = network.predict(image[None])
-        chosen = list(choose(Predictions(*(each.detach() for each in predictions)))) or [0]
+        chosen = list(choose(Predictions(*(each.detach() for each in predictions[:3])))) or [0]
         # Logits, since the gradient of a confident score is nearly 0.
         evidence = predictions.scores[0, chosen].logit(1e-7).sum()
-        gradients = torch.autograd.grad(evidence, maps)
+        gradients = torch.autograd.grad(evidence, maps, materialize_grads=True)
 
     heat = image.new_zeros(image.shape[1:])
     for x, gradient in zip(maps, gradients, strict=True):

@@ -15,6 +15,8 @@ from xrayprep_detector.models.layers.folding import fold_children
 
 ParameterKind: TypeAlias = Literal["weight", "bias", "norm", "dynamics"]
 
+NO_OUTLINE, IGNORED = -1.0, -2.0
+
 _NORMS = (nn.BatchNorm2d, nn.SyncBatchNorm, nn.GroupNorm, nn.LayerNorm)
 
 
@@ -24,10 +26,28 @@ class Target(NamedTuple):
     Attributes:
         labels: Class indices from 0, int64 (N,).
         boxes: Centre x, centre y, width and height as fractions of the image, float (N, 4).
+        mask: The share of each pixel that a defect covers, float (H, W); `NO_OUTLINE` where that
+            is unknown, and `IGNORED` in regions that are to give no loss at all.
     """
 
     labels: Tensor
     boxes: Tensor
+    mask: Tensor | None = None
+
+
+def counted_at(points: Tensor, targets: Sequence[Target]) -> Tensor:
+    """Return 0 for each point in an ignored region, and otherwise 1, (B, A, 1).
+
+    The points are x and y in pixels: (A, 2) for all images alike, or (B, A, 2).
+    """
+    places = points.detach().nan_to_num(0).long().expand(len(targets), -1, -1)
+    counted = points.new_ones(*places.shape[:2], 1)
+    for index, (target, (x, y)) in enumerate(zip(targets, places.mT, strict=True)):
+        if target.mask is not None:
+            height, width = target.mask.shape
+            values = target.mask.to(points.device)[y.clamp(0, height - 1), x.clamp(0, width - 1)]
+            counted[index, :, 0] = values > IGNORED
+    return counted
 
 
 class Predictions(NamedTuple):
@@ -37,11 +57,13 @@ class Predictions(NamedTuple):
         scores: Float32 (B, Q) in [0, 1].
         labels: Class indices, int64 (B, Q).
         boxes: Left, top, right and bottom as fractions of the image, float32 (B, Q, 4) in [0, 1].
+        masks: The logit of each pixel lying on a defect, float32 (B, H, W), if it has a mask head.
     """
 
     scores: Tensor
     labels: Tensor
     boxes: Tensor
+    masks: Tensor | None = None
 
 
 class ParameterGroup(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
@@ -30,11 +31,27 @@ class _FirstConv(nn.Conv2d):
         return out.to(autocast_type(input), memory_format=torch.channels_last)
 
 
+class _StemPool(nn.MaxPool2d):
+    """ResNet's pooling. On a CPU torch's own also finds each maximum's place, at thrice the cost."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.requires_grad or not input.is_cpu or torch.compiler.is_exporting():
+            return super().forward(input)
+        rows = torch.maximum(input[:, :, ::2], input[:, :, 1::2])
+        rows[:, :, 1:].clamp_(min=input[:, :, 1:-1:2])
+        out = torch.maximum(rows[..., ::2], rows[..., 1::2])
+        out[..., 1:].clamp_(min=rows[..., 1:-1:2])
+        return out
+
+
 class TimmBackbone(nn.Module):
     """Turns images into their `levels` coarsest feature maps, the last at stride 32.
 
     The published network's last stage is left out, and one new layer makes the coarsest map.
     That stage holds most of the weights, which take long to update and know objects, not flaws.
+
+    `blocks` cuts a ResNet's stages short, fine to coarse. Other architectures stay whole.
+    Unless `exact`, the first layer may run in bfloat16, which needs amplified detail.
 
     Building one needs no network: its weights are random until `load` is called.
 
@@ -45,7 +62,9 @@ class TimmBackbone(nn.Module):
 
     normalisation: Tensor
 
-    def __init__(self, architecture: str, levels: int) -> None:
+    def __init__(
+        self, architecture: str, levels: int, blocks: Sequence[int] = (), *, exact: bool = True
+    ) -> None:
         super().__init__()
         strides = [STRIDE >> level for level in range(levels - 1, 0, -1)]
         self.features = _features(architecture, tuple(range(-levels, -1)))
@@ -55,6 +74,10 @@ class TimmBackbone(nn.Module):
                 f"{architecture} gives maps at strides {found}; this model needs a convolutional "
                 f"backbone with strides {strides}, such as resnet18"
             )
+        for number, count in enumerate(blocks, 1):
+            stage = getattr(self.features, f"layer{number}", None)
+            if isinstance(stage, nn.Sequential):
+                del stage[count:]
         widths = self.features.feature_info.channels()
         self.channels = (*widths, _COARSEST_WIDTH)
         self.coarsest = nn.Sequential(
@@ -62,8 +85,15 @@ class TimmBackbone(nn.Module):
             ConvNorm(widths[-1], _COARSEST_WIDTH),
         )
         first = next(each for each in self.features.modules() if isinstance(each, nn.Conv2d))
-        if type(first) is nn.Conv2d:
+        if exact and type(first) is nn.Conv2d:
             first.__class__ = _FirstConv
+        pool = getattr(self.features, "maxpool", None)
+        if type(pool) is nn.MaxPool2d and (pool.kernel_size, pool.stride, pool.padding) == (
+            3,
+            2,
+            1,
+        ):
+            pool.__class__ = _StemPool
         self.register_buffer("normalisation", torch.tensor(_IMAGENET))
         self.register_load_state_dict_pre_hook(_assume_imagenet)  # type: ignore[no-untyped-call]
 
@@ -97,7 +127,10 @@ class TimmBackbone(nn.Module):
     def forward(self, images: Tensor) -> list[Tensor]:
         """Return channels-last maps, fine to coarse, for images (B, 1 or 3, H, W)."""
         grey = images if images.shape[1] == 1 else images.mean(1, keepdim=True)
-        maps: list[Tensor] = self.features((grey - self.normalisation[0]) / self.normalisation[1])
+        grey = (grey - self.normalisation[0]) / self.normalisation[1]
+        # A trip through (B, H, W, C) marks even a single channel as channels-last.
+        grey = grey.flatten().view(-1, *grey.shape[2:], 1).permute(0, 3, 1, 2)
+        maps: list[Tensor] = self.features(grey)
         maps = [each.contiguous(memory_format=torch.channels_last) for each in maps]
         return [*maps, self.coarsest(maps[-1])]
 

@@ -16,13 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xrayprep import geometry
-from xrayprep.dataset import Sample
 from xrayprep.geometry import Boxes, Transform
-from xrayprep.simulation import learn_habits, plant
-from xrayprep_detector.inference.preprocessing import Prepared, boxes_of, fractions
+from xrayprep_detector.inference.preprocessing import fractions
 from xrayprep_detector.models.config import STRIDE
 from xrayprep_detector.training.exposure import noised, toned
 from xrayprep_detector.training.image_store import ImageStore
+from xrayprep_detector.training.labels import labels_of
 from xrayprep_detector.training.settings import TrainingPlan
 
 _ORDER, _BATCH, _IMAGE = range(3)
@@ -38,21 +37,12 @@ _PIXELS_PER_PLANTED = 128**2
 
 
 class Example(NamedTuple):
-    """An image (H, W) from 0 to 1, with its defects' boxes in pixels and their class indices."""
+    """An image (H, W) from 0 to 1, its defects' boxes in pixels and classes, and `Target.mask`."""
 
     pixels: NDArray[np.float32]
     boxes: Boxes
     labels: NDArray[np.int64]
-
-
-def defects_in(
-    image: Prepared, sample: Sample, classes: Sequence[str]
-) -> tuple[Boxes, NDArray[np.int64]]:
-    """Return a sample's boxes in its prepared image, and their class indices; crowds give none."""
-    single = np.array([not each.crowd for each in sample.defects], bool)
-    labels = np.array([classes.index(each.label) for each in sample.defects], np.int64)
-    boxes = geometry.scale_boxes(boxes_of(sample), image.original, image.size)
-    return boxes[single], labels[single]
+    mask: NDArray[np.float32]
 
 
 class Batches:
@@ -66,25 +56,14 @@ class Batches:
         # Small defects get finer grids, and whole images show too little of them.
         self._mosaic_share = 1 - (1 - self._settings.mosaic) ** (plan.grid - 1)
         self._defects = [
-            defects_in(store[index], sample, classes) for index, sample in enumerate(store.samples)
+            labels_of(store[index], sample, classes) for index, sample in enumerate(store.samples)
         ]
         # However rare defects are, about half of a mosaic's other cells have one.
-        flawed = [index for index, (boxes, _) in enumerate(self._defects) if len(boxes)]
+        flawed = [index for index, known in enumerate(self._defects) if len(known.boxes)]
         extra = max(0, len(store) - 2 * len(flawed))
         self._companions = np.concatenate([np.arange(len(store)), np.resize(flawed, extra)])
         across = np.sqrt(plan.framing.defect_sides(store.samples).prod(1))
         self._least_reduced = float(np.quantile(across, 0.1)) / 2
-        self._habits = None
-        self._negative = [bool(sample.header.negative) for sample in store.samples]
-        if plan.options.simulate:
-            # Defects are learnt from, and planted in, images with the commoner intensity sign.
-            negative = 2 * sum(self._negative) > len(store)
-            examples = (
-                (store[index].levels, *own)
-                for index, own in enumerate(self._defects)
-                if self._negative[index] == negative
-            )
-            self._habits = learn_habits(examples, classes, negative=negative)
 
     def make(self, step: int, progress: float, rank: int = 0, ranks: int = 1) -> list[Example]:
         """Return one process's share of the batch for a step, counted from 0."""
@@ -123,26 +102,11 @@ class Batches:
         turn = Transform(transpose, flip_x, flip_y)
         size = turn.size_after(*size)
         stretch = _draw((1 / settings.stretch, settings.stretch), rng) ** (tone / 2)
-        plantable = self._habits and self._habits.negative == self._negative[index]
-        habits = self._habits if plantable and rng.random() < settings.planted else None
-        focus = settings.planted_focus if habits else settings.focus
-        (pixels, boxes, labels), zoom = self._cut(index, size, zoom, stretch, focus, rng)
-        if habits and zoom > _MIN_PLANTED_ZOOM:
-            count = 1 + rng.poisson(math.prod(size) / _PIXELS_PER_PLANTED)
-            new = plant(
-                pixels,
-                boxes,
-                habits,
-                rng,
-                count=count,
-                moved_share=settings.moved,
-                scale=zoom,
-            )
-            pixels = new.pixels
-            boxes, labels = np.concatenate([boxes, new.boxes]), np.concatenate([labels, new.labels])
+        (pixels, boxes, labels, mask) = self._cut(index, size, zoom, stretch, rng)
         pixels = toned(geometry.transform_image(pixels, turn), tone * settings.tone, rng)
         boxes = geometry.transform_boxes(boxes, turn, *size)
-        return _in_view(Example(noised(pixels, tone * settings.noise, rng), boxes, labels))
+        mask = geometry.transform_image(mask, turn)
+        return _in_view(Example(noised(pixels, tone * settings.noise, rng), boxes, labels, mask))
 
     def _cut(
         self,
@@ -150,19 +114,19 @@ class Batches:
         size: tuple[int, int],
         zoom: float,
         stretch: float,
-        on_defect: float,
         rng: np.random.Generator,
-    ) -> tuple[Example, float]:
-        """Return a part of an image at `size`, with all its boxes, and the zoom that it got."""
+    ) -> Example:
+        """Return a part of an image at `size`, with all its boxes."""
         settings, tiling = self._settings, self._plan.framing.tiling
-        image, (boxes, labels) = self._store[index], self._defects[index]
+        image, known = self._store[index], self._defects[index]
+        boxes = known.boxes
         sides = boxes[:, 2:] - boxes[:, :2]
         if tiling and rng.random() < settings.reduced:
             zoom *= tiling.reduction
         # A defect that has faded from a reduced view would teach the network to guess.
         least = np.minimum(np.sqrt(sides.prod(1)) / 2, self._least_reduced) if tiling else 0
         (shown,) = np.nonzero(np.sqrt(sides.prod(1)) * zoom >= least)
-        focus = rng.choice(shown) if len(shown) and rng.random() < on_defect else None
+        focus = rng.choice(shown) if len(shown) and rng.random() < settings.focus else None
         if tiling and focus is not None and size != self._plan.framing.canvas:
             # The inside of a large defect, cut to a mosaic's cell, teaches that any patch is one.
             zoom = min(zoom, rng.uniform(*_LARGE_IN_CELL) * (size / sides[focus]).min())
@@ -180,10 +144,8 @@ class Batches:
         left, top = (round(each) for each in rng.uniform(low, high))
         crop = Transform.crop(left, top, width, height)
         pixels = geometry.scale_image(fractions(geometry.transform_image(image.levels, crop)), size)
-        boxes = geometry.transform_boxes(boxes[shown], crop, *image.size)
-        return Example(
-            pixels, geometry.scale_boxes(boxes, (width, height), size), labels[shown]
-        ), zoom
+        known = known.in_window((left, top), np.divide(size, (width, height)))
+        return Example(pixels, known.boxes[shown], known.classes[shown], known.mask(size))
 
     def _mosaic(
         self, first: int, size: tuple[int, int], scale: float, tone: float, rng: np.random.Generator
@@ -191,7 +153,7 @@ class Batches:
         """Return a grid of windows into several images, which gives a step more to learn from."""
         grid, settings = self._plan.grid, self._settings
         columns, rows = (_cuts(side, grid, rng) for side in size)
-        pixels = np.empty(size[::-1], np.float32)
+        pixels, mask = np.empty((2, *size[::-1]), np.float32)
         others = rng.choice(self._companions, size=grid**2 - 1).tolist()
         indices = rng.permutation([first, *others]).tolist()
         boxes, labels = [], []
@@ -200,13 +162,16 @@ class Batches:
             zoom = scale * _draw(settings.mosaic_zoom, rng)
             cell = self._window(index, (right - left, bottom - top), zoom, tone, rng)
             pixels[top:bottom, left:right] = cell.pixels
+            mask[top:bottom, left:right] = cell.mask
             boxes.append(geometry.transform_boxes(cell.boxes, Transform(dx=left, dy=top), *size))
             labels.append(cell.labels)
-        whole = Example(pixels, np.concatenate(boxes), np.concatenate(labels))
+        whole = Example(pixels, np.concatenate(boxes), np.concatenate(labels), mask)
         if not settings.rotation:
             return whole
         degrees = rng.uniform(-settings.rotation, settings.rotation)
-        return _in_view(Example(*geometry.rotate(whole.pixels, whole.boxes, degrees), whole.labels))
+        pixels, turned = geometry.rotate(pixels, whole.boxes, degrees)
+        mask, _ = geometry.rotate(mask, whole.boxes, degrees)
+        return _in_view(Example(pixels, turned, whole.labels, mask))
 
 
 @functools.lru_cache(maxsize=2)
@@ -233,7 +198,7 @@ def _in_view(example: Example) -> Example:
     most = np.minimum(before, (width, height))
     kept = after.prod(1) > _MIN_VISIBLE * most.prod(1)
     kept &= (after >= np.minimum(before, _MIN_SIDE)).all(1)
-    return Example(example.pixels, clipped[kept], example.labels[kept])
+    return example._replace(boxes=clipped[kept], labels=example.labels[kept])
 
 
 def _blend(one: Example, other: Example, share: float) -> Example:
@@ -241,4 +206,9 @@ def _blend(one: Example, other: Example, share: float) -> Example:
         (one.pixels * share + other.pixels * (1 - share)).astype(np.float32),
         np.concatenate([one.boxes, other.boxes]),
         np.concatenate([one.labels, other.labels]),
+        np.where(
+            np.minimum(one.mask, other.mask) < 0,
+            np.minimum(one.mask, other.mask),
+            np.maximum(one.mask, other.mask),
+        ),
     )

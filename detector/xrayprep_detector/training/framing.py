@@ -12,14 +12,18 @@ from scipy.spatial import KDTree
 
 from xrayprep.dataset import Sample
 from xrayprep_detector.checkpoints.input_settings import Preprocessing, Tiling
-from xrayprep_detector.inference.preprocessing import boxes_of, round_up
-from xrayprep_detector.inference.tiling import scaled
+from xrayprep_detector.inference.preprocessing import boxes_of
+from xrayprep_detector.inference.tiling import round_up, scaled
 from xrayprep_detector.models.config import STRIDE
 
 _USABLE_DEFECT = 4
 """Pixels across below which a network seldom finds a defect, and hardly ever its box."""
 _CLEAR_DEFECT = 16
 """Pixels across at which a network sees a defect well: two cells of its finest level."""
+_SMALL_DEFECT = 12
+"""The same for a network whose finest level has stride 4."""
+_WINDOW = 192
+_FRAME_SIDE, _FRAME_OVERLAP = 2048, 192
 _MIN_SIZE = 192
 _MAX_SIZE_CPU, _MAX_SIZE_GPU = 512, 640
 _TILE_CPU, _TILE_GPU = 256, 640
@@ -44,11 +48,13 @@ class Framing(msgspec.Struct, frozen=True):
         across = np.sqrt(self.defect_sides(samples).prod(1))
         what = "whole images, scaled to the input"
         if tiling := self.tiling:
-            scale = "native scale" if tiling.scale == 1 else f"1/{1 / tiling.scale:g} scale"
+            scale = "native scale" if tiling.scale == 1 else f"{tiling.scale:.0%} scale"
             what = (
                 f"tiles at {scale} that overlap by {tiling.overlap} pixels, "
                 f"and a view reduced to {tiling.reduction * tiling.scale:.0%}"
             )
+            if tiling.max_side:
+                what = f"whole frames at {scale}, learnt from windows"
         lines = [f"views: {what}; half of the defects are over {np.median(across):.0f} pixels"]
         if tiny := int((across < _USABLE_DEFECT).sum()):
             lines.append(
@@ -99,6 +105,31 @@ def choose_framing(
     wanted = round_up(int(np.clip(needed, _MIN_SIZE, max_size))) if on_cpu else max_size
     size = image_size or min(wanted, max(2, round(native / STRIDE)) * STRIDE)
     return whole_images(samples, size)
+
+
+def whole_frames(samples: Sequence[Sample], window: int | None, tile: bool | None) -> Framing:
+    """Return the framing of a network that learns from windows, and then takes any size.
+
+    Args:
+        samples: The training images.
+        window: The side of the windows, if it is not to be chosen.
+        tile: False scales each image to one window.
+    """
+    native = float(np.median([max(each.width, each.height) for each in samples]))
+    size = window or _WINDOW
+    if tile is False or (tile is None and native <= _TOLERATED_SHRINK * size):
+        return whole_images(samples, window or min(size, max(2, round(native / STRIDE)) * STRIDE))
+    across = np.sqrt(np.concatenate([_sides(each) for each in samples]).prod(1))
+    scale = min(1, max(_SMALL_DEFECT / np.quantile(across, 0.1), size / native))
+    scale = math.ceil(8 * scale - 0.1) / 8 if scale > 1 / 8 else 1 / 8
+    tiling = Tiling(
+        scale=scale,
+        overlap=_FRAME_OVERLAP,
+        reduction=1,
+        max_detections=max(300, 2 * max(len(each.defects) for each in samples)),
+        max_side=_FRAME_SIDE,
+    )
+    return Framing(_holding(samples, [scale] * len(samples), size), tiling)
 
 
 def whole_images(samples: Sequence[Sample], size: int) -> Framing:

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from xrayprep.errors import UsageError, near_match
 from xrayprep_detector.models.config import DeimConfig, ModelConfig
+from xrayprep_detector.models.fcn_config import FcnConfig
 from xrayprep_detector.models.lmhd_config import LmhdConfig
 
 
@@ -289,9 +290,17 @@ _LMHD_PAPER = TrainingRecipe(
     image_size=640,
 )
 
+_FCN_DEFAULT = replace(
+    _LMHD_DEFAULT,
+    optimiser=replace(_LMHD_DEFAULT.optimiser, weight_decay=0.05),
+    augmentation=replace(_LMHD_DEFAULT.augmentation, zoom=(0.75, 1.33), reduced=0),
+    cpu_batch=8,
+)
+
 RECIPES: dict[type[ModelConfig], dict[str, TrainingRecipe]] = {
     DeimConfig: {"default": _DEIM_DEFAULT, "paper": _DEIM_PAPER},
     LmhdConfig: {"default": _LMHD_DEFAULT, "paper": _LMHD_PAPER},
+    FcnConfig: {"default": _FCN_DEFAULT},
 }
 """Each model family's recipes by name."""
 

@@ -22,7 +22,8 @@ from xrayprep_detector.models.config import (
     ModelConfig,
     with_max_detections,
 )
-from xrayprep_detector.training.framing import Framing, choose_framing
+from xrayprep_detector.models.fcn_config import FcnConfig
+from xrayprep_detector.training.framing import Framing, choose_framing, whole_frames
 from xrayprep_detector.training.recipe import TrainingRecipe, recipe_for
 
 DEFAULT_BACKBONE = "resnet18.a1_in1k"
@@ -149,11 +150,17 @@ def make_plan(
     start: ModelCard | None = None,
 ) -> TrainingPlan:
     """Choose whatever the options leave open, from the training images and the model to tune."""
-    model = None if start else options.model or ("wheel-n" if on_cpu else "wheel-s")
+    model = None if start else options.model or _default_model(options, on_cpu)
     name, config = _model(model, options.pretrained) if model else _tuned(start)
     recipe = recipe_for(config, options.recipe or "default")
     tile = False if options.tile is None and recipe.image_size else options.tile
-    framing = choose_framing(samples, options.image_size or recipe.image_size, tile, on_cpu=on_cpu)
+    size = options.image_size or recipe.image_size
+    if isinstance(config, FcnConfig):
+        framing = whole_frames(samples, size, tile)
+        boxed = any(each.box_only and not each.crowd for s in samples for each in s.defects)
+        config = replace(config, exact_outlines=not boxed)
+    else:
+        framing = choose_framing(samples, size, tile, on_cpu=on_cpu)
     counts = framing.tile_counts(samples)
     per_process = recipe.cpu_batch if on_cpu else 16
     batch = options.batch or recipe.batch or min(sum(counts), per_process * processes)
@@ -209,6 +216,12 @@ def make_plan(
         grid=grid,
         per_epoch=per_epoch,
     )
+
+
+def _default_model(options: TrainOptions, on_cpu: bool) -> str:
+    if options.recipe == "paper":
+        return "wheel-n" if on_cpu else "wheel-s"
+    return "fcn"
 
 
 def _has_direction(samples: Sequence[Sample]) -> bool:

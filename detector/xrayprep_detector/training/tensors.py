@@ -19,8 +19,9 @@ from xrayprep_detector.inference.preprocessing import network_inputs, preprocess
 from xrayprep_detector.inference.tiling import views_of
 from xrayprep_detector.models import Target
 from xrayprep_detector.models.boxes import xyxy_to_cxcywh
-from xrayprep_detector.training.batches import Example, defects_in
+from xrayprep_detector.training.batches import Example
 from xrayprep_detector.training.framing import whole_images
+from xrayprep_detector.training.labels import labels_of
 from xrayprep_detector.training.settings import check_image_size
 
 
@@ -46,10 +47,10 @@ class TorchDataset(torch.utils.data.Dataset[tuple[Tensor, Target]]):
     def __getitem__(self, index: int) -> tuple[Tensor, Target]:
         sample, preprocessing = self.samples[index], self._preprocessing
         image = load_image(sample, preprocessing, self._encoding).prepared
-        [pixels] = network_inputs(
-            image, views_of(image.original, preprocessing), preprocessing.canvas
-        )
-        return to_tensors(Example(pixels[0], *defects_in(image, sample, self.classes)))
+        [pixels] = network_inputs(image, views_of(image.original, preprocessing))
+        known = labels_of(image, sample, self.classes)
+        mask = known.mask(preprocessing.canvas)
+        return to_tensors(Example(pixels[0], known.boxes, known.classes, mask))
 
     @staticmethod
     def collate(items: Sequence[tuple[Tensor, Target]]) -> tuple[Tensor, list[Target]]:
@@ -92,6 +93,7 @@ def torch_dataset(
 
 def to_tensors(example: Example) -> tuple[Tensor, Target]:
     """Return an example as one item of a `TorchDataset`."""
-    pixels, boxes, labels = example
+    pixels, boxes, labels, mask = example
     corners = torch.from_numpy(boxes / np.tile(pixels.shape[::-1], 2)).float()
-    return torch.from_numpy(pixels[None]), Target(torch.from_numpy(labels), xyxy_to_cxcywh(corners))
+    target = Target(torch.from_numpy(labels), xyxy_to_cxcywh(corners), torch.from_numpy(mask))
+    return torch.from_numpy(pixels[None]), target

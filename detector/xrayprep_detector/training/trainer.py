@@ -39,7 +39,7 @@ class Trainer:
         network = build_model(plan.config, len(classes)).train()
         if fresh:
             load_first_weights(network, classes, plan.options)
-        if isinstance(network.backbone, TimmBackbone):
+        if isinstance(network.backbone, TimmBackbone) and plan.config.pretrained:
             for layer in network.backbone.early_layers(plan.recipe.optimiser.frozen_stride):
                 layer.requires_grad_(False).eval()
         self.network = distributed.runtime.place(network)
@@ -175,7 +175,9 @@ def _optimisers(
     others: dict[tuple[bool, bool, float], list[nn.Parameter]] = defaultdict(list)
     biases = {each for name, each in network.named_parameters() if name.endswith(".bias")}
     backbone = network.backbone
-    published = set(backbone.features.parameters() if isinstance(backbone, TimmBackbone) else ())
+    published = set()
+    if isinstance(backbone, TimmBackbone) and plan.config.pretrained:
+        published = set(backbone.features.parameters())
     for group in network.parameter_groups():
         decays = group.decay or (settings.decay_biases and group.kind == "bias")
         for parameter in group.parameters:

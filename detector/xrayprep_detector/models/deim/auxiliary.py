@@ -18,7 +18,7 @@ from xrayprep_detector.models.lmhd.assigner import assign, flatten_targets
 from xrayprep_detector.models.lmhd.box_losses import choose_box_loss
 from xrayprep_detector.models.lmhd.head import BINS, Dense, cells
 from xrayprep_detector.models.lmhd.losses import lmhd_losses
-from xrayprep_detector.models.network import Target
+from xrayprep_detector.models.network import Target, counted_at
 from xrayprep_detector.models.precision import full_precision
 
 _BOX_PRIOR = 0.4
@@ -47,7 +47,8 @@ class AuxiliaryHead(Foldable):
         dense = self.dense(memory)
         with full_precision(images):
             positives = assign(dense, flatten_targets(targets, images))
-            terms = lmhd_losses(dense, positives, choose_box_loss("piou2", detach_focus=True))
+            box_loss = choose_box_loss("piou2", detach_focus=True)
+            terms = lmhd_losses(dense, positives, box_loss, counted_at(dense.points, targets))
         return torch.stack(list(terms.values())).sum()
 
     def folded(self) -> nn.Module:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Literal, TypeAlias
 
 import torch
@@ -11,7 +13,7 @@ from torch.nn import functional
 from xrayprep_detector.models.layers.folding import Foldable, absorb, absorb_norm
 from xrayprep_detector.models.precision import autocast_type, full_precision
 
-Activation: TypeAlias = Literal["silu", "relu-affine", "none"]
+Activation: TypeAlias = Literal["silu", "relu", "relu-affine", "none"]
 
 
 class AffineRelu(nn.Module):
@@ -61,6 +63,14 @@ class GroupNorm(nn.GroupNorm):
         return super().forward(input.to(self.weight.dtype)).to(input.dtype)
 
 
+_ACTIVATIONS: dict[Activation, Callable[[], nn.Module]] = {
+    "silu": nn.SiLU,
+    "relu": partial(nn.ReLU, inplace=True),
+    "relu-affine": AffineRelu,
+    "none": nn.Identity,
+}
+
+
 class ConvNorm(Foldable):
     """A convolution without bias, a batch norm and an activation.
 
@@ -86,9 +96,7 @@ class ConvNorm(Foldable):
         groups = inputs if depthwise else 1
         self.conv = nn.Conv2d(inputs, outputs, kernel, stride, padding, groups=groups, bias=False)
         self.norm: nn.Module = BatchNorm(outputs)
-        self.activation: nn.Module = nn.Identity()
-        if activation != "none":
-            self.activation = nn.SiLU() if activation == "silu" else AffineRelu()
+        self.activation = _ACTIVATIONS[activation]()
 
     def forward(self, x: Tensor) -> Tensor:
         """Return the activated map."""

@@ -77,7 +77,7 @@ def assign(dense: Dense, truths: Truths, *, tiny_defects: bool = True) -> Positi
     allowed = _candidates(dense, truths.boxes, tiny_defects)  # (N, A)
     box, cell = allowed.nonzero(as_tuple=True)
     image = truths.images[box]
-    found = decode_boxes(dense.edges, dense.points, dense.strides)[image, cell]
+    found = decode_boxes(dense.edges[image, cell], dense.points[cell], dense.strides[cell])
     # A NaN must get through to the loss, and not upset the choice of cells on its way.
     overlap = (1 - ciou(found, truths.boxes[box])).nan_to_num(0).clamp(min=_MIN_OVERLAP)
     score = functional.logsigmoid(dense.logits[image, cell, truths.labels[box]]).nan_to_num(0)

@@ -34,7 +34,7 @@ class Dense(NamedTuple):
     strides: Tensor
 
 
-def decode_boxes(edges: Tensor, points: Tensor, strides: Tensor) -> Tensor:
+def decode_boxes(edges: Tensor, points: Tensor, strides: Tensor | int) -> Tensor:
     """Return float32 corners in pixels (..., 4) for edge logits (..., 4, 16) and their cells."""
     bins = torch.arange(BINS, dtype=torch.float32, device=edges.device)
     before, after = ((edges.float().softmax(-1) * bins).sum(-1) * strides).chunk(2, -1)

@@ -20,8 +20,13 @@ from xrayprep_detector.models.lmhd.head import BINS, Dense, decode_boxes
 _WEIGHTS = {"class": 0.5, "box": 7.5, "dfl": 1.5}
 
 
-def lmhd_losses(dense: Dense, positives: Positives, box_loss: Loss) -> dict[str, Tensor]:
-    """Return the weighted terms: each a sum over the batch per unit of the positives' scores."""
+def lmhd_losses(
+    dense: Dense, positives: Positives, box_loss: Loss, counted: Tensor | None = None
+) -> dict[str, Tensor]:
+    """Return the weighted terms: each a sum over the batch per unit of the positives' scores.
+
+    A cell that is not `counted`, (B, A, 1), is not taught that it is background.
+    """
     (images, labels, boxes), cells, scores = positives
     goal = torch.zeros_like(dense.logits)
     goal[images, cells, labels] = scores
@@ -29,8 +34,11 @@ def lmhd_losses(dense: Dense, positives: Positives, box_loss: Loss) -> dict[str,
     edges = dense.edges[images, cells].float()  # (P, 4, 16)
     points, strides = dense.points[cells], dense.strides[cells]
     distances = torch.cat([points - boxes[:, :2], boxes[:, 2:] - points], 1) / strides
+    weight = None if counted is None else torch.where(goal > 0, 1, counted)
     terms = {
-        "class": functional.binary_cross_entropy_with_logits(dense.logits, goal, reduction="sum"),
+        "class": functional.binary_cross_entropy_with_logits(
+            dense.logits, goal, weight, reduction="sum"
+        ),
         "box": (scores * box_loss(decode_boxes(edges, points, strides), boxes)).sum(),
         "dfl": (scores * distribution_focal_loss(edges, distances).mean(1)).sum(),
     }

@@ -15,7 +15,7 @@ from xrayprep_detector.models.lmhd.head import Dense, Head, decode_boxes
 from xrayprep_detector.models.lmhd.losses import lmhd_losses
 from xrayprep_detector.models.lmhd.neck import Neck
 from xrayprep_detector.models.lmhd_config import LmhdConfig
-from xrayprep_detector.models.network import Network, Predictions, Target, check_images
+from xrayprep_detector.models.network import Network, Predictions, Target, check_images, counted_at
 from xrayprep_detector.models.precision import full_precision
 from xrayprep_detector.models.pretrained import TimmBackbone
 
@@ -55,7 +55,7 @@ class Lmhd(Network):
         with full_precision(images):
             truths = flatten_targets(targets, images)
             positives = assign(dense, truths, tiny_defects=config.tiny_defects)
-            return lmhd_losses(dense, positives, box_loss)
+            return lmhd_losses(dense, positives, box_loss, counted_at(dense.points, targets))
 
     def predict(self, images: Tensor) -> Predictions:
         """Return the best 30,000 pairs of cell and class, duplicates included."""

@@ -1,0 +1,131 @@
+"""From a network's mask to the outline of each detection.
+
+The mask says which pixels lie on any defect, and a detection's box says which of those are its own.
+"""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from scipy import special
+
+from xrayprep.geometry import Boxes
+from xrayprep_detector.boxes import Detections, Outline, sides
+
+_FAINTEST = 0.05
+"""Where the mask stays below this probability, it has not seen the defect."""
+_MARGIN = 0.2, 2
+"""How far an outline may pass its box: a share of the box's side, and pixels."""
+_LEAST_SPAN = 0.35
+"""An outline shorter than this share of its box shows only a speck of the defect."""
+_MINOR = 0.25
+"""A piece under this share of the largest one's area is left out."""
+_LONG = 48
+"""Pixels from which an indication may be found in pieces."""
+_FINE_SIDE = 192
+"""A patch is enlarged to about this, so that its outline falls between pixels."""
+
+
+def with_outlines(
+    found: Detections, mask: NDArray[np.float32], least: float, *, follow: bool
+) -> Detections:
+    """Return detections with the outlines of those that score at least `least`.
+
+    Args:
+        found: Best first, in the mask's pixels.
+        mask: The logit of each pixel lying on a defect, (H, W).
+        least: Tracing takes time, and most candidates are never reported.
+        follow: A long indication goes whole to the best detection on it, whose box grows to hold
+            it. Weaker ones of that class on it are dropped.
+    """
+    count = int((found.scores >= least).sum())
+    outlines: list[Outline | None] = [None] * len(found.scores)
+    boxes, kept = found.boxes.copy(), np.ones(len(found.scores), np.bool_)
+    indications = _Indications(mask) if follow and count else None
+    followed: dict[int, set[int]] = {}
+    for at, (box, label) in enumerate(zip(found.boxes[:count], found.labels, strict=False)):
+        long = indications.long_one_in(box) if indications else 0
+        if not (indications and long):
+            outlines[at] = _within(mask, box)
+        elif label in followed.setdefault(long, set()):
+            kept[at] = False
+        else:
+            followed[long].add(label)
+            outlines[at] = outline = indications.outline(long)
+            boxes[at] = *outline.min(0), *outline.max(0)
+    return Detections(boxes, found.scores, found.labels, tuple(outlines)).where(kept)
+
+
+class _Indications:
+    """The connected areas of a mask, numbered from 1."""
+
+    def __init__(self, mask: NDArray[np.float32]) -> None:
+        self._mask = mask
+        _, self._numbers, self._stats, _ = cv2.connectedComponentsWithStats(
+            (mask > 0).view(np.uint8)
+        )
+
+    def long_one_in(self, box: Boxes) -> int:
+        """Return the number of the one that fills most of a box, or 0 if that is a short one."""
+        left, top, right, bottom = _pixels(box, self._mask)
+        numbers = self._numbers[top:bottom, left:right]
+        number = int(np.bincount(numbers[numbers > 0], minlength=1).argmax())
+        length = self._stats[number, 2:4].max()
+        return number if length > max(_LONG, sides(box).max()) else 0
+
+    def outline(self, number: int) -> Outline:
+        """Return the outline of one."""
+        x, y, width, height, _ = self._stats[number]
+        box = np.array([x - 1, y - 1, x + width + 1, y + height + 1])
+        left, top, right, bottom = _pixels(box, self._mask)
+        patch = self._mask[top:bottom, left:right]
+        own = np.where(self._numbers[top:bottom, left:right] == number, patch, -abs(patch))
+        # Pixels that touch by a corner may part when enlarged, so none is left out here.
+        pieces = _pieces(own, 0, left, top)
+        return _ring(shapely.union_all(shapely.buffer(pieces, 0.5)).buffer(-0.5))
+
+
+def _within(mask: NDArray[np.float32], box: Boxes) -> Outline | None:
+    """Return the outline of what the mask shows in a box, or None if that is too little."""
+    left, top, right, bottom = _pixels(box, mask)
+    peak = special.expit(mask[top:bottom, left:right].max(initial=-np.inf))
+    if peak < _FAINTEST:
+        return None
+    margin = sides(box) * _MARGIN[0] + _MARGIN[1]
+    left, top, right, bottom = _pixels(box + np.concatenate([-margin, margin]), mask)
+    # Half of the peak, so that a defect of which the network is unsure does not shrink.
+    pieces = _pieces(mask[top:bottom, left:right], special.logit(peak / 2), left, top)
+    inside = shapely.area(shapely.clip_by_rect(pieces, *box))
+    own = (inside > _MINOR * inside.max(initial=0)) & (2 * inside > shapely.area(pieces))
+    if not own.any():
+        return None
+    outline = _ring(shapely.union_all(pieces[own]))
+    return outline if np.ptp(outline, axis=0).max() >= _LEAST_SPAN * sides(box).max() else None
+
+
+def _pixels(box: Boxes, mask: NDArray[np.float32]) -> tuple[int, int, int, int]:
+    """Return the corners of the pixels that a box touches."""
+    corners = np.concatenate([np.floor(box[:2]), np.ceil(box[2:])])
+    left, top, right, bottom = map(int, corners.clip(0, mask.shape[::-1] * 2))
+    return left, top, right, bottom
+
+
+def _pieces(patch: NDArray[np.float32], level: float, left: int, top: int) -> NDArray[np.object_]:
+    """Return a polygon round each area of a patch that is above a level."""
+    factor = int(np.clip(_FINE_SIDE // max(patch.shape), 1, 6))
+    above = cv2.resize(patch, None, fx=factor, fy=factor) > level
+    # Contours run through the centres of the outer pixels. With one more row and column, those
+    # are the corners of the true ones.
+    corners = cv2.dilate(np.pad(above, (0, 1)).view(np.uint8), np.ones((2, 2), np.uint8))
+    contours, _ = cv2.findContours(corners, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    polygons = [shapely.Polygon(each[:, 0] / factor + (left, top)) for each in contours]
+    return np.asarray(shapely.buffer(np.array(polygons, object), 0))
+
+
+def _ring(region: shapely.Geometry) -> Outline:
+    """Return one ring round a region; round several pieces, their hull."""
+    whole = region if isinstance(region, shapely.Polygon) else shapely.convex_hull(region)
+    ring = shapely.get_exterior_ring(shapely.simplify(whole, 0.2))
+    return np.asarray(shapely.get_coordinates(ring)[:-1])

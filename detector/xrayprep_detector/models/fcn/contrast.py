@@ -1,0 +1,63 @@
+"""The network's first step: an image's detail in units of its own noise.
+
+A defect is a few grey levels deep, on a part that spans all of them. A backbone made for
+photographs takes long to learn to see that, and learns it for one exposure. Measured against the
+noise around it, the same defect looks alike in thick and thin metal, and on another detector.
+"""
+
+from __future__ import annotations
+
+import os
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from xrayprep_detector.models.precision import full_precision
+
+_LEAST_NOISE = 2e-4
+"""Of the grey range. Saturated areas have none."""
+_GREY, _FINE, _COARSE = map(float, os.environ.get("X_FRONT", "0.5,0.06,0.06").split(","))
+
+
+class LocalContrast(nn.Module):
+    """Adds two bands of detail to a flattened picture. It has no weights."""
+
+    checker: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        # Blind to slopes and to upright edges. Its cells are two pixels wide, as grain is.
+        signs = torch.tensor([1.0, 1.0, -1.0, -1.0])
+        self.register_buffer("checker", torch.outer(signs, signs)[None, None] / 4, persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Return (B, 1, H, W), about from 0 to 1, for images (B, 1 or 3, H, W)."""
+        with full_precision(images):
+            grey = images if images.shape[1] == 1 else images.mean(1, keepdim=True)
+            near = _quartered(grey)
+            far = _enlarged(_quartered(near))
+            grain = functional.conv2d(grey, self.checker, stride=4).abs() + _LEAST_NOISE
+            # A harmonic mean, so that the few cells on a sharp corner count for little.
+            gain = _enlarged(_quartered(_blurred(grain).reciprocal()))
+            rest = 0.5 + _GREY * (near - 0.5) + _COARSE * _compressed((near - far) * gain)
+            near, gain, rest = map(_enlarged, (near, gain, rest))
+            return rest + _FINE * _compressed((grey - near) * gain)
+
+
+def _compressed(x: Tensor) -> Tensor:
+    """Leave faint detail as it is, and keep about the square root of strong edges."""
+    return x / (1 + x.abs()).sqrt()
+
+
+def _blurred(x: Tensor) -> Tensor:
+    return functional.avg_pool2d(x, 3, 1, 1, count_include_pad=False)
+
+
+def _quartered(x: Tensor) -> Tensor:
+    return _blurred(functional.avg_pool2d(x, 4))
+
+
+def _enlarged(x: Tensor) -> Tensor:
+    out: Tensor = functional.interpolate(x, scale_factor=4.0, mode="bilinear")
+    return out
