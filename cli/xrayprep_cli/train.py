@@ -73,9 +73,37 @@ def command(
         typer.Option(metavar="FILE", help="Fine-tune this checkpoint, also on other classes."),
     ] = None,
     simulate: Annotated[
-        bool,
-        typer.Option("--simulate", help="Put simulated and moved defects into the radiographs."),
+        bool | None,
+        typer.Option(
+            "--simulate/--no-simulate",
+            help="Plant defects in the training images; always done if they have none.",
+        ),
+    ] = None,
+    kind: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="Plant only pore, shrinkage, crack or inclusion. Repeatable."
+        ),
+    ] = None,
+    defect_size: Annotated[
+        tuple[float, float] | None,
+        typer.Option(metavar="MIN MAX", help="The lengths that must be found, in millimetres."),
+    ] = None,
+    pixel_size: Annotated[
+        float | None,
+        typer.Option(metavar="MM", help="Millimetres per pixel at the part; by default DICOM's."),
+    ] = None,
+    negative: Annotated[
+        bool, typer.Option("--negative", help="Thick metal is bright, as on film.")
     ] = False,
+    false_calls: Annotated[
+        float | None,
+        typer.Option(
+            metavar="RATE",
+            help="With no real defect, the false calls per sound image that set the threshold; "
+            "by default 0.05.",
+        ),
+    ] = None,
     batch: Annotated[
         int | None, typer.Option(metavar="N", help="Images per step, over all processes.")
     ] = None,
@@ -108,7 +136,7 @@ def command(
     run: "xrayprep.RunOptions",
     as_json: options.Json = False,
 ) -> None:
-    """Train a defect detector; what is not given is chosen and printed."""
+    """Train a defect detector, even without defects; what is not given is chosen and printed."""
     started = time.monotonic()
     from msgspec.structs import replace
 
@@ -126,7 +154,12 @@ def command(
         pretrained=(pretrained_name or DEFAULT_BACKBONE) if pretrained else None,
         pretrained_file=str(pretrained_file) if pretrained_file else None,
         weights=str(weights) if weights else None,
-        simulate=simulate or None,
+        simulate=simulate,
+        kinds=tuple(sorted(set(kind))) if kind else None,
+        defect_size=defect_size,
+        pixel_size=pixel_size,
+        negative=negative or None,
+        false_calls=false_calls,
         batch=batch,
         learning_rate=learning_rate,
         seed=seed,
@@ -175,15 +208,22 @@ def _print_epoch(epoch: "Epoch", left: float) -> None:
 
 
 def _print_result(result: "TrainResult") -> None:
+    from xrayprep_detector.training.job import PLANTED_SCORE
+
     epochs, steps = counted(result.epochs, "epoch"), counted(result.steps, "step")
     show(f"trained {epochs}, {steps}, in {_clock(result.seconds)}")
     for name, scores in ((result.validated_on, result.val), ("test", result.test)):
-        if scores:
+        if scores and not scores.defects:
+            rate = scores.false_calls_per_image
+            show(f"{name}: no defects to find; {rate:.2f} false calls per image")
+        elif scores:
             show(
                 f"{name}: AP50 {scores.ap50:.3f}, AP {scores.ap:.3f}; at threshold "
                 f"{scores.threshold:.2f}, recall {scores.recall:.3f} with "
                 f"{scores.false_calls_per_image:.2f} false calls per image"
             )
+    if result.validated_on.startswith("planted"):
+        show(PLANTED_SCORE)
     show(f"model: {short(str(result.best))}")
 
 

@@ -23,7 +23,9 @@ class TrainingInfo(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         seed: The run's seed.
         steps: Batches that these weights had seen.
         allow_leaks: The splits were not checked for leaks, so `ap50` may flatter.
-        validated_on: `val`, or `train` if no validation image had a defect.
+        validated_on: `val`, or `train` if no validation image had a defect. If no image of either
+            had one, `planted val` or `planted train`: `ap50` is then no score on real defects.
+        false_calls: The rate per sound image that chose the threshold, if defects were planted.
         ap50: The score on those images when the threshold was chosen.
         images: `all_marks` of the images that it, or a model that it started from, trained on.
         long_sides: The least and the greatest long side of its own images, in pixels.
@@ -36,6 +38,7 @@ class TrainingInfo(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     steps: int = 0
     allow_leaks: bool = False
     validated_on: str = "val"
+    false_calls: float | None = None
     ap50: float | None = None
     images: tuple[str, ...] = ()
     long_sides: tuple[int, int] | None = None
@@ -45,6 +48,16 @@ class TrainingInfo(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     def __repr__(self) -> str:
         shown = msgspec.structs.asdict(self) | {"images": len(self.images)}
         return f"<TrainingInfo {shown}>"
+
+    @property
+    def validated_on_planted(self) -> bool:
+        """Whether its `ap50` and its threshold come from no real defect."""
+        return self.validated_on.startswith("planted")
+
+    @property
+    def validation_split(self) -> str:
+        """The split whose images it was validated on."""
+        return self.validated_on.removeprefix("planted ")
 
     def has_seen(self, sample: Sample, digest: str) -> bool:
         """Return whether it trained on this image, in any form, or on another view of its part."""

@@ -32,6 +32,11 @@ from xrayprep_detector.training.splits import in_split, usable
 from xrayprep_detector.training.state import Callbacks, RunState
 from xrayprep_detector.training.trainer import Trainer
 
+PLANTED_SCORE = (
+    "a score on planted defects is not one on real defects; "
+    "run `xrayprep evaluate` on real ones before relying on the model"
+)
+
 _FEW_STEPS = 100
 
 
@@ -46,7 +51,9 @@ class TrainResult(msgspec.Struct, frozen=True, kw_only=True):
         steps: Batches trained.
         skipped: Steps that were dropped for a loss that was not finite.
         seconds: The time that it took.
-        validated_on: `val`, or `train` if no validation image had a defect.
+        validated_on: `val`, or `train` if no validation image had a defect. If no image of either
+            had one, `planted val` or `planted train`: the scores are then of planted defects, and
+            the false calls per image are those on the images without them.
         val: The best checkpoint's scores on those images.
         test: Its scores on the test split, which chose nothing; None without one.
         findings: Warnings, and the bad files that were left out.
@@ -88,7 +95,7 @@ def train(
     """Train a detector and write `output/best.safetensors`.
 
     Args:
-        source: Labelled images in any format. Splits that are there are used.
+        source: Labelled or sound images in any format. Splits that are there are used.
         output: The run's folder.
         options: The model, the length of the run and so on.
         resume: Continue the run in `output`, if there is one.
@@ -130,19 +137,18 @@ def train(
             setup = resumed_run(dataset, earlier, root, run, cache_bytes)
         else:
             setup = new_run(dataset, options, distributed, rules or Rules(), run, cache_bytes)
-        state, dataset, stores, remarks = setup
+        state, dataset, remarks = setup.state, setup.dataset, setup.remarks
         if resume and not earlier:
             remarks.append(f"there is nothing to resume in {root}; starting anew")
         state.precision = distributed.runtime.precision
         for line in (*remarks, *_choices(state, dataset, distributed)):
             callbacks.note(line)
 
-        stores["val"] = stores[state.card.training.validated_on]
         on_cpu = distributed.runtime.device.type == "cpu"
         trainer = Trainer(state.plan, state.card.classes, distributed, fresh=not earlier)
         began = started - state.seconds
         workers = run.workers or max(1 if on_cpu else 2, run.runner.count // 2)
-        loop = Loop(state, trainer, stores, distributed, folder, callbacks, workers, began)
+        loop = Loop(state, trainer, setup, distributed, folder, callbacks, workers, began)
         if earlier:
             loop.restore(tensors)
         del saved, tensors
@@ -204,15 +210,12 @@ def _choices(state: RunState, dataset: Dataset, distributed: Distributed) -> lis
         f"images: {counts}; {kind}; {counted(len(card.classes), 'class')}",
         f"model: {plan.name}, {width}×{height}, at most "
         f"{(plan.framing.tiling or plan.config).max_detections} detections per image",
-        *plan.framing.describe(in_split(dataset, "train")),
         f"device: {distributed.runtime.device}, {distributed.runtime.precision}{processes}",
         f"recipe: {plan.recipe.name}, batch {plan.batch}, learning rate {options.learning_rate:g}, "
         + " or ".join(str(limit) for limit in limits if limit),
     ]
     if options.weights or options.pretrained:
         lines.append(f"first weights: {options.weights or options.pretrained}")
-    if options.simulate:
-        lines.append("defects: the real ones, and simulated and moved ones in the training images")
     if unchecked := sum("model-labelled" in each.provenance for each in dataset.samples):
         lines.append(
             f"warning: the labels of {counted(unchecked, 'image')} are a model's, and unchecked; "
@@ -222,4 +225,8 @@ def _choices(state: RunState, dataset: Dataset, distributed: Distributed) -> lis
         lines.append("warning: the splits are not checked for leaks, so scores may flatter")
     if card.training.validated_on == "train":
         lines.append("warning: no validation image has a defect; scoring on the training images")
+    if card.training.validated_on == "planted train":
+        lines.append("warning: no part could be held out; scoring on the training images")
+    if card.training.validated_on_planted:
+        lines.append(f"warning: {PLANTED_SCORE}")
     return lines

@@ -15,14 +15,14 @@ from torch import Tensor
 from xrayprep.errors import XrayprepError
 from xrayprep.parallel import map_ordered
 from xrayprep_detector.backends.torch_engine import TorchEngine
-from xrayprep_detector.evaluation.metrics import Scores, ground_truth, score
+from xrayprep_detector.evaluation.metrics import Scores
 from xrayprep_detector.inference.detector import Detector
 from xrayprep_detector.inference.tiling import views_of
 from xrayprep_detector.models import Network, build_model
 from xrayprep_detector.training.batches import Batches, Example
 from xrayprep_detector.training.distributed import Distributed
-from xrayprep_detector.training.image_store import ImageStore
 from xrayprep_detector.training.run_folder import RunFolder
+from xrayprep_detector.training.run_setup import Setup
 from xrayprep_detector.training.state import Callbacks, Epoch, RunState, Validated
 from xrayprep_detector.training.trainer import Trainer, prefixed, under
 
@@ -46,7 +46,7 @@ class Loop:
     Attributes:
         state: What is done; it is updated in place.
         trainer: The network and its optimisers.
-        stores: The `train`, `val` and `test` images.
+        setup: The images to train on and to score.
         distributed: The processes.
         folder: Where to save; None in all but the first process.
         callbacks: Whom to tell.
@@ -56,7 +56,7 @@ class Loop:
 
     state: RunState
     trainer: Trainer
-    stores: Mapping[str, ImageStore]
+    setup: Setup
     distributed: Distributed
     folder: RunFolder | None
     callbacks: Callbacks
@@ -71,11 +71,12 @@ class Loop:
 
     @cached_property
     def _views(self) -> dict[str, int]:
-        """The network's inputs that cover each split."""
-        preprocessing = self.state.card.preprocessing
+        """The network's inputs that cover the images of each scoring."""
+        preprocessing, val = self.state.card.preprocessing, self.setup.val
+        scored = {"val": val.images, "closing": [*val.sound, *self.setup.test.images]}
         return {
-            split: sum(len(views_of((s.width, s.height), preprocessing)) for s in store.samples)
-            for split, store in self.stores.items()
+            name: sum(len(views_of(image.original, preprocessing)) for image in images)
+            for name, images in scored.items()
         }
 
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
@@ -87,7 +88,7 @@ class Loop:
         """Train to the end, and return the best weights' scores on the test images, if any."""
         state = self.state
         card, plan = state.card, state.plan
-        batches = Batches(self.stores["train"], card.classes, plan)
+        batches = Batches(self.setup.train, card.classes, plan)
         total = plan.options.epochs and plan.options.epochs * plan.per_epoch
         start, start_progress = monotonic(), state.progress
         paced_at, failures = 0.0, 0
@@ -128,10 +129,10 @@ class Loop:
             return None
         network = build_model(state.card.config, len(state.card.classes))
         network.load_state_dict(self._best)
-        network = runtime.place(network.eval().fold())
-        val = self._score(network, "val")
+        detector = self._detector(runtime.place(network.eval().fold()))
+        val, test = self.setup.val.settle(detector), self.setup.test
         state.best = Validated(state.best.steps, val)
-        return self._score(network, "test", val.threshold) if len(self.stores["test"]) else None
+        return test.score(detector, threshold=val.threshold) if test.images else None
 
     def _ahead(self, batches: Batches, total: int | None) -> Generator[list[Example], None, None]:
         def places() -> Iterator[tuple[int, float]]:
@@ -172,7 +173,7 @@ class Loop:
 
     def _closing_seconds(self, limit: float) -> float:
         """Estimate the time from the last step to the end, with a margin."""
-        validated, tested = self._views["val"], self._views["test"]
+        validated, tested = self._views["val"], self._views["closing"]
         if self._validating_seconds is None:
             batches = (2 * validated + tested) * self.distributed.world_size / self.state.plan.batch
             # A guess from a few slow steps must not end the run.
@@ -220,7 +221,7 @@ class Loop:
     def _validate(self) -> Scores:
         state, start = self.state, monotonic()
         batch = state.plan.batch // self.distributed.world_size
-        scores = self._score(self.trainer.average, "val", batch=batch)
+        scores = self.setup.val.score(self._detector(self.trainer.average), batch)
         state.latest = Validated(state.steps, scores)
         if state.best is None or _fitness(scores) >= _fitness(state.best.scores):
             state.best = state.latest
@@ -229,15 +230,8 @@ class Loop:
         self._validating_seconds = monotonic() - start
         return scores
 
-    def _score(
-        self, network: Network, split: str, threshold: float | None = None, batch: int = 1
-    ) -> Scores:
-        card, store = self.state.card, self.stores[split]
-        detector = Detector(card, TorchEngine(network, self.distributed.runtime))
-        images = map(store.__getitem__, range(len(store)))
-        found = list(detector.find(images, batch))
-        truths = [ground_truth(sample, card.classes) for sample in store.samples]
-        return score(truths, found, card.classes, threshold)[0]
+    def _detector(self, network: Network) -> Detector:
+        return Detector(self.state.card, TorchEngine(network, self.distributed.runtime))
 
     def _save(self) -> None:
         start = monotonic()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -59,7 +59,7 @@ class Planter:
         lengths: The range of lengths that must be found, in the images' own pixels.
         negative: Thick metal is bright, also where no header says so.
         moved_share: The share of real defects, where there are both sorts.
-        like: A planter whose sizes and boxes to use, instead of learning them from `store`.
+        learnt: By polarity, the sizes and boxes to use, instead of learning them from `store`.
         run: The workers that read the images.
 
     Attributes:
@@ -76,10 +76,13 @@ class Planter:
         lengths: tuple[float, float] | None = None,
         negative: bool = False,
         moved_share: float = 0.0,
-        like: Planter | None = None,
+        learnt: Mapping[bool, Habits] | None = None,
         run: RunOptions | None = None,
     ) -> None:
         self._store, self._moved_share = store, moved_share
+        self._alike = functools.partial(
+            Planter, classes=classes, kinds=kinds, lengths=lengths, negative=negative
+        )
         runner = (run or RunOptions()).runner_for(store.samples)
         self._frames = [RawFrame(sample, ()) for sample in store.samples]
         self.missing: list[Finding] = []
@@ -95,7 +98,7 @@ class Planter:
             functools.partial(_decode, self._frames, store.encoding)
         )
         self._negative = [negative or bool(each.header.negative) for each in store.samples]
-        self._learnt: dict[bool, Habits] = dict(like._learnt) if like else {}
+        self._learnt = dict(learnt or {})
         # Grey levels that mean metal in a positive mean air in a negative, so each is learnt apart.
         for sign in sorted(set(self._negative) - set(self._learnt)):
             examples = (self._example(index, classes) for index in self._to_learn_from(sign))
@@ -109,6 +112,15 @@ class Planter:
     def has_defects(self) -> bool:
         """Whether there is anything to plant for these classes."""
         return any(each.drawn or each.real for each in self._learnt.values())
+
+    @property
+    def kinds(self) -> list[str]:
+        """The kinds of synthetic defects that it plants."""
+        return sorted({each.kind for habits in self._learnt.values() for each in habits.drawn})
+
+    def for_other(self, store: ImageStore, run: RunOptions | None = None) -> Planter:
+        """Return a planter of the same synthetic defects in other images."""
+        return self._alike(store, learnt=self._learnt, run=run)
 
     def enhances(self, index: int) -> bool:
         """Return whether an image is enhanced anew, so that a window costs as much as all of it."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -10,19 +11,21 @@ from msgspec.structs import replace
 
 from xrayprep import __version__
 from xrayprep.dataset import SPLITS, Dataset, Sample
-from xrayprep.errors import InputError
+from xrayprep.errors import InputError, UsageError, counted
 from xrayprep.images import JPEG_QUALITY
 from xrayprep.loading import refuse_bad
+from xrayprep.simulation import kind_named
 from xrayprep.store import RunOptions
 from xrayprep.validation import Rules
 from xrayprep_detector.checkpoints.card import ModelCard, TrainingInfo
 from xrayprep_detector.checkpoints.input_settings import Preprocessing
 from xrayprep_detector.checkpoints.seen import all_marks
 from xrayprep_detector.checkpoints.weights import read_checkpoint
-from xrayprep_detector.evaluation.metrics import ground_truth
+from xrayprep_detector.evaluation.matching import ground_truth
 from xrayprep_detector.inference.preprocessing import check_one_recipe, preprocessing_for
 from xrayprep_detector.training.distributed import Distributed
 from xrayprep_detector.training.image_store import ImageStore
+from xrayprep_detector.training.planted import Planter
 from xrayprep_detector.training.raw_frames import record_finder
 from xrayprep_detector.training.references import frames_to_measure, references
 from xrayprep_detector.training.settings import TrainingPlan, TrainOptions, make_plan
@@ -35,6 +38,14 @@ from xrayprep_detector.training.splits import (
     refuse_seen,
 )
 from xrayprep_detector.training.state import RunState
+from xrayprep_detector.training.validation import DEFAULT_FALSE_CALLS, Labelled, PlantedIn
+from xrayprep_detector.training.wanted import (
+    classes_for,
+    has_defects,
+    wanted_lengths,
+    with_planting,
+    with_stand_ins,
+)
 
 
 class Setup(NamedTuple):
@@ -43,13 +54,19 @@ class Setup(NamedTuple):
     Attributes:
         state: The run's settings, and what is done.
         dataset: The images, each in its split, and all findings.
-        stores: Each split's decoded images.
-        remarks: How the images were divided, or where the run resumes.
+        train: The decoded training images.
+        planter: What plants defects in them, if any are planted.
+        val: What chooses the best weights and the threshold.
+        test: What the best weights are scored on at the end.
+        remarks: How the images were divided and what is planted, or where the run resumes.
     """
 
     state: RunState
     dataset: Dataset
-    stores: dict[str, ImageStore]
+    train: ImageStore
+    planter: Planter | None
+    val: Labelled
+    test: Labelled
     remarks: list[str]
 
 
@@ -63,10 +80,13 @@ def new_run(
 ) -> Setup:
     """Divide the images, choose the settings, read the images and check that they do not leak."""
     parent = read_checkpoint(options.weights)[0] if options.weights else None
+    options = with_planting(options, in_split(given, "train"))
     dataset, remarks = given, list[str]()
     if "val" not in given.splits:
         dataset, remarks = hold_out(given, options, parent, rules, run)
     images = in_split(dataset, "train")
+    dataset = replace(dataset, classes=classes_for(dataset, images, options, parent))
+    images = with_stand_ins(dataset, images, options)
     on_cpu = distributed.runtime.device.type == "cpu"
     plan = make_plan(options, images, on_cpu=on_cpu, processes=distributed.world_size, start=parent)
     preprocessing = _preprocessing(dataset, plan)
@@ -88,10 +108,10 @@ def new_run(
     state = RunState(plan=plan, card=card, data=data, test=test, val=val)
     if not card.training.raw_frames:
         remarks.append(
-            "warning: the raw frames are gone or were corrected, so `detect` can check a frame "
+            "warning: the raw frames or their calibration are gone, so `detect` can check a frame "
             "only after enhancement, which hides a wrong exposure"
         )
-    return Setup(state, dataset, stores, remarks)
+    return _setup(state, dataset, stores, [*remarks, *plan.framing.describe(images)], run)
 
 
 def resumed_run(
@@ -101,6 +121,8 @@ def resumed_run(
     if "val" not in dataset.splits:
         dataset = hold_out_again(dataset, earlier, run)
     dataset, stores = _read_images(dataset, earlier.card.preprocessing, run, cache_bytes)
+    images, options = in_split(dataset, "train"), earlier.plan.options
+    dataset = replace(dataset, classes=classes_for(dataset, images, options, earlier.card))
     data, test = _fingerprints(stores, earlier.card)
     if (data, test, dataset.classes) != (earlier.data, earlier.test or test, earlier.card.classes):
         raise InputError(
@@ -108,17 +130,87 @@ def resumed_run(
             "repeat any --rename, --dark or other reading flags that it began with"
         )
     remark = f"resuming after step {earlier.steps}, at {earlier.progress:.0%}"
-    return Setup(earlier, dataset, stores, [remark])
+    views = earlier.plan.framing.describe(with_stand_ins(dataset, images, options))
+    return _setup(earlier, dataset, stores, [remark, *views], run)
+
+
+def _setup(
+    state: RunState,
+    dataset: Dataset,
+    stores: Mapping[str, ImageStore],
+    remarks: list[str],
+    run: RunOptions,
+) -> Setup:
+    """Add what plants defects, and what the run is scored on."""
+    options, classes, info = state.plan.options, state.card.classes, state.card.training
+    train, held = stores["train"], stores[info.validation_split]
+    val, test = Labelled(held, classes), Labelled(stores["test"], classes)
+    if not options.simulate:
+        return Setup(state, dataset, train, None, val, test, remarks)
+    planter = Planter(
+        train,
+        classes,
+        kinds=options.kinds,
+        lengths=wanted_lengths(options, train.samples),
+        negative=bool(options.negative),
+        moved_share=state.plan.recipe.augmentation.moved,
+        run=run,
+    )
+    missing = planter.missing
+    if info.false_calls is not None:
+        own = planter if held is train else planter.for_other(held, run)
+        missing = list(dict.fromkeys(missing + own.missing))
+        val = PlantedIn(held, classes, own, info.false_calls)
+    if missing and not has_defects(train.samples):
+        raise InputError(
+            f"{dataset.root}: defects are planted before enhancement, but the raw frames of "
+            f"{counted(len(missing), 'image')} cannot be had; put them back, or train on raw "
+            "images, such as those of `prepare --no-enhance`",
+            missing,
+        )
+    if isinstance(val, PlantedIn) and not val.defects:
+        raise InputError(
+            f"{dataset.root}: no image has a defect, and none shows metal in which to plant one"
+        )
+    remarks = [*remarks, *_planting_remarks(state, train, planter, val)]
+    return Setup(
+        state, dataset, train, planter if planter.has_defects else None, val, test, remarks
+    )
+
+
+def _planting_remarks(
+    state: RunState, train: ImageStore, planter: Planter, val: Labelled
+) -> list[str]:
+    options, card = state.plan.options, state.card
+    real = has_defects(train.samples)
+    lines = []
+    if planter.has_defects:
+        lengths = wanted_lengths(options, train.samples)
+        sizes = "; mostly {:.0f} to {:.0f} pixels long".format(*lengths) if lengths else ""
+        kinds = f" ({', '.join(planter.kinds)}{sizes})" if planter.kinds else ""
+        lines.append(f"defects: {'the real ones, and' if real else 'only'} planted ones{kinds}")
+    if planter.missing:
+        lines.append(
+            f"warning: the raw frames of {counted(len(planter.missing), 'image')} cannot be had, "
+            "so their defects are planted after enhancement, and look less like real ones"
+        )
+    unlearnt = [name for name in card.classes if kind_named(name) not in planter.kinds]
+    if not real and unlearnt and len(card.classes) > 1:
+        lines.append(f"warning: nothing is planted for {unlearnt}, so they will not be found")
+    if (rate := card.training.false_calls) is not None:
+        images = counted(len(val.sound), "sound image")
+        lines.append(f"threshold: for at most {rate:g} false calls per image, on {images}")
+        if rate * len(val.sound) < 1:
+            lines.append(
+                f"warning: that rate takes {math.ceil(1 / rate)} validation images to show; "
+                "expect more false calls"
+            )
+    return lines
 
 
 def _preprocessing(dataset: Dataset, plan: TrainingPlan) -> Preprocessing:
     check_one_recipe(dataset.samples)
     images = in_split(dataset, "train")
-    if plan.options.simulate and images[0].header.recipe:
-        raise InputError(
-            f"{images[0].path}: --simulate follows the attenuation law, which enhanced images do "
-            "not; train on the raw ones, such as those of `prepare --no-enhance`"
-        )
     canvas, tiling = plan.framing.canvas, plan.framing.tiling
     return preprocessing_for(images, canvas, tiling, _jpeg_quality(images[0]))
 
@@ -166,6 +258,20 @@ def _training_info(
     trained = stores["train"].samples
     check_trainable(replace(dataset, samples=tuple(trained)))
     truths = (ground_truth(sample, dataset.classes) for sample in stores["val"].samples)
+    validated_on, false_calls = "val", None
+    if all(each.ignored.all() for each in truths):
+        validated_on = "train"
+        if not has_defects(trained):
+            validated_on = "planted val" if len(stores["val"]) else "planted train"
+            false_calls = plan.options.false_calls or DEFAULT_FALSE_CALLS
+    if plan.options.false_calls and not false_calls:
+        raise UsageError(
+            "--false-calls is for images without defects; here, real ones choose the threshold"
+        )
+    if not (plan.options.simulate or has_defects(trained)):
+        raise InputError(
+            f"{dataset.root}: no training image with a defect can be read", dataset.findings
+        )
     inherited = set(parent.training.images if parent else ())
     sides = [max(each.width, each.height) for each in trained]
     raw, enhanced = references(stores["train"], run)
@@ -173,7 +279,8 @@ def _training_info(
         xrayprep=__version__,
         seed=plan.seed,
         allow_leaks=bool(plan.options.allow_leaks),
-        validated_on="train" if all(each.ignored.all() for each in truths) else "val",
+        validated_on=validated_on,
+        false_calls=false_calls,
         images=tuple(sorted(inherited.union(*map(all_marks, trained, stores["train"].digests)))),
         long_sides=(min(sides), max(sides)),
         raw_frames=raw,
@@ -183,5 +290,5 @@ def _training_info(
 
 def _fingerprints(stores: Mapping[str, ImageStore], card: ModelCard) -> tuple[str, str]:
     """Return a hash of what the run trains and validates on, and one of its test split."""
-    validated = stores[card.training.validated_on]
+    validated = stores[card.training.validation_split]
     return stores["train"].fingerprint() + validated.fingerprint(), stores["test"].fingerprint()

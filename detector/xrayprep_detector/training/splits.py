@@ -18,6 +18,7 @@ from xrayprep_detector.checkpoints.seen import all_marks, marks
 from xrayprep_detector.training.image_store import ImageStore
 from xrayprep_detector.training.settings import TrainOptions
 from xrayprep_detector.training.state import RunState
+from xrayprep_detector.training.wanted import has_defects
 
 _RATIOS = "8:2:0"
 
@@ -73,7 +74,7 @@ def hold_out(
             f"{options.weights} has trained on these images or their parts, so any val would leak; "
             "add images of new parts, or pass --allow-leaks"
         )
-    if not (held and any(sample.defects for sample in in_split(divided, "train"))):
+    if not held or (has_defects(held) and not has_defects(in_split(divided, "train"))):
         return dataset, [*report.unmet, *report.hints]
     remarks = [f"there is no val split, so {len(held)} of {len(pool)} images are held out as one"]
     kept = (*divided.samples, *in_split(dataset, "test"))
@@ -113,12 +114,11 @@ def _seen(
 
 
 def check_trainable(dataset: Dataset) -> None:
-    """Raise `InputError` unless a training image has a defect."""
-    samples = in_split(dataset, "train")
-    if not any(not each.crowd for sample in samples for each in sample.defects):
-        sound = "no training image has a defect; `xrayprep simulate --onto` can add some"
-        lack = sound if samples else "no labelled image to train on"
-        raise InputError(f"{dataset.root}: {lack}", dataset.findings)
+    """Raise `InputError` unless there is an image to train on."""
+    if not in_split(dataset, "train"):
+        bare = any(item.code == "unlabelled" for item in dataset.findings)
+        hint = "; if they are all free of defects, pass --unlabelled-as-sound" if bare else ""
+        raise InputError(f"{dataset.root}: no labelled image to train on{hint}", dataset.findings)
 
 
 def refuse_leaks(

@@ -26,7 +26,7 @@ class Epoch(msgspec.Struct, frozen=True, kw_only=True):
         skipped: Steps since the run began that were dropped for a loss that was not finite.
         ap50: The score on the validation images, or None if this epoch was not validated.
         ap: Likewise.
-        recall: Likewise, at the threshold with the best F1.
+        recall: Likewise, at the threshold that they choose.
         precision: Likewise.
     """
 

@@ -189,8 +189,9 @@ def test_sound_images_train_and_unlabelled_ones_do_not(quick, data):
 
 def test_data_that_teach_nothing_are_refused(quick, tmp_path):
     save(tmp_path / "bare/a.tif", texture())
-    labelled(tmp_path / "sound/a.tif", shapes=[])
-    for name, cause in (("bare", "no labelled image"), ("sound", "no training image has a defect")):
+    labelled(tmp_path / "blank/a.tif", shapes=[])
+    save(tmp_path / "blank/a.tif", texture() * 0)
+    for name, cause in (("bare", "no labelled image.*as-sound"), ("blank", "none shows metal")):
         with pytest.raises(InputError, match=cause):
             quick(tmp_path / name)
     labelled(tmp_path / "one/a.tif")
