@@ -119,6 +119,11 @@ def test_train_on_weld_films():
     assert {each.split for each in planted} == {"train"}
 
 
+def test_new_part():
+    _, (_, trained), _, (_, scores) = how_to("new-part")
+    assert "planted val" in trained and "AP50" in scores
+
+
 def test_check_data_in_ci():
     [failure] = [output for command, output in how_to("check-data-in-ci") if "# exits" in command]
     assert all(word in failure for word in ("leak", "train/wheel_0001", "test/wheel_0001"))
