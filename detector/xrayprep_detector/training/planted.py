@@ -168,7 +168,7 @@ class Planter:
             levels = new.pixels
             crop = replace(crop, dx=x - left, dy=y - top)
         shift = corner - (left, top)
-        boxes = new.boxes * np.tile(zoom, 2) + np.tile(shift, 2)
+        boxes = new.boxes.astype(np.float64) * np.tile(zoom, 2) + np.tile(shift, 2)
         size = right - left, bottom - top
         shown = np.flatnonzero((boxes[:, 2:] > 0).all(1) & (boxes[:, :2] < size).all(1))
         window = Prepared(geometry.transform_image(levels, crop), size if where else image.original)

@@ -110,7 +110,7 @@ def with_stand_ins(
         size = sample.width, sample.height
         own = np.minimum(next(sides), size)
         corner = (size - own) * place / (_STAND_INS_PER_IMAGE - 1)
-        left, top, right, bottom = *corner.tolist(), *(corner + own).tolist()
+        left, top, right, bottom = np.concatenate([corner, corner + own]).tolist()
         outline = Shape("polygon", (left, top, right, top, right, bottom, left, bottom))
         return Annotation(dataset.classes[0], (left, top, right, bottom), (outline,))
 
