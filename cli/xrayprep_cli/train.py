@@ -30,8 +30,7 @@ def command(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="wheel-n (the default on a CPU), wheel-s (on a GPU), deim-n, deim-s, "
-            "lmhd-n or lmhd.",
+            help="fcn (the default), wheel-n, wheel-s, deim-n, deim-s, lmhd-n or lmhd.",
         ),
     ] = None,
     epochs: Annotated[

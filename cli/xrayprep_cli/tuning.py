@@ -9,7 +9,7 @@ import mmap
 import os
 import sys
 
-_NETWORK_COMMANDS = ("train", "evaluate", "detect")
+_NETWORK_COMMANDS = ("serve", "review", "qualify", "train", "evaluate", "detect")
 _COMMANDS_WITHOUT_BLAS = ("enhance", "augment", "convert", "convert-labelme-to-coco", "draw")
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
 _OBJECTS_WITHOUT_PIXELS = 200_000

@@ -101,10 +101,10 @@ def _cost(output: ModelOutput, trial: Trial) -> dict[str, Any]:
     times = sorted(each.seconds for each in output.images if each and each.seconds)
     cost["fps"] = 1 / times[(len(times) - 1) // 2] if times else None
     if detector := output.detector:
-        from xrayprep_detector.inference.tiling import views_of
+        from xrayprep_detector.inference.tiling import canvases_in
 
         preprocessing = detector.card.preprocessing
-        views = [len(views_of((each.width, each.height), preprocessing)) for each in trial.samples]
+        views = [canvases_in((each.width, each.height), preprocessing) for each in trial.samples]
         parameters, flops = detector.engine.cost(*preprocessing.canvas)
         cost["engine"], cost["parameters"] = detector.engine.description, parameters
         cost["gflops"] = flops * sum(views) / len(views) * (4 if detector.flips else 1) / 1e9

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
+from scipy.special import expit
 
 from xrayprep.errors import UsageError, XrayprepError
 from xrayprep.geometry import scale_image
@@ -161,6 +162,8 @@ def difference(first: Detections, second: Detections) -> float:
     if len(first.scores) != len(second.scores) or not all(np.isfinite(x).all() for x in numbers):
         return math.inf
     by_rank = _apart(first.scores, second.scores).max()
+    if first.mask is not None and second.mask is not None:
+        by_rank = np.maximum(by_rank, abs(expit(first.mask) - expit(second.mask)).max())
     return float(max(by_rank, _unmatched(first, second), _unmatched(second, first)))
 
 

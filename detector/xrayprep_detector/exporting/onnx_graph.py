@@ -21,7 +21,7 @@ from xrayprep.store import BLANK_SEAL
 from xrayprep_detector.backends.onnx_engine import INPUT, METADATA_KEY, OUTPUTS, Metadata
 from xrayprep_detector.checkpoints.files import ONNX_MARK
 from xrayprep_detector.extras import environment_kept
-from xrayprep_detector.models import Network
+from xrayprep_detector.models import STRIDE, FcnConfig, Network
 
 OPSET = 18
 
@@ -91,7 +91,7 @@ class _Predict(nn.Module):
         self.network = network
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self.network.predict(images))
+        return tuple(each for each in self.network.predict(images) if each is not None)
 
 
 @contextmanager
@@ -123,20 +123,29 @@ def _no_traces_of_tqdm() -> Iterator[None]:
 def to_onnx(folded: Network, metadata: Metadata) -> bytes:
     """Return a model for any number of grey inputs of the canvas's size, with a blank seal.
 
+    A fully convolutional one takes any size.
+
     Raises:
         XrayprepError: The network has a layer that torch cannot express in ONNX.
     """
     width, height = metadata.card.preprocessing.canvas
+    free: dict[int, Any] = {0: "batch"}
+    has_mask = isinstance(folded.config, FcnConfig)
+    if has_mask:
+        # Large and oblong, so that the exporter takes no side for a constant or for the other.
+        width, height = 47 * STRIDE, 46 * STRIDE
+        rows, columns = torch.export.Dim("rows"), torch.export.Dim("columns")
+        free |= {2: STRIDE * rows, 3: STRIDE * columns}
     try:
         with _quiet(), environment_kept(), _no_traces_of_tqdm(), torch.no_grad():
             program = torch.onnx.export(
                 _Predict(folded).eval(),
-                (torch.zeros(2, 1, height, width),),
+                (torch.empty(2, 1, height, width),),
                 input_names=[INPUT],
-                output_names=OUTPUTS,
+                output_names=OUTPUTS if has_mask else OUTPUTS[:-1],
                 opset_version=OPSET,
                 dynamo=True,
-                dynamic_shapes=({0: "batch"},),
+                dynamic_shapes=(free,),
                 custom_translation_table={
                     torch.ops.xrayprep.selective_scan.default: _selective_scan
                 },

@@ -65,6 +65,12 @@ def views_of(original: Size, preprocessing: Preprocessing) -> list[View]:
     return views
 
 
+def canvases_in(original: Size, preprocessing: Preprocessing) -> float:
+    """Return the work that an image takes, in inputs of the canvas's size."""
+    pixels = sum(math.prod(view.canvas) for view in views_of(original, preprocessing))
+    return pixels / math.prod(preprocessing.canvas)
+
+
 def cover(size: Size, canvas: Size, overlap: int, *, reduced: bool = False) -> list[View]:
     """Return the fewest evenly spaced windows that cover an image, row by row."""
     lefts, tops = (_starts(side, tile, overlap) for side, tile in zip(size, canvas, strict=True))

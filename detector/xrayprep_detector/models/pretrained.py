@@ -32,7 +32,7 @@ class _FirstConv(nn.Conv2d):
 
 
 class _StemPool(nn.MaxPool2d):
-    """ResNet's pooling. On a CPU torch's own also finds each maximum's place, at thrice the cost."""
+    """ResNet's pooling. On a CPU, torch's own spends most of its time on the maxima's places."""
 
     def forward(self, input: Tensor) -> Tensor:
         if input.requires_grad or not input.is_cpu or torch.compiler.is_exporting():

@@ -17,14 +17,16 @@ from numpy.typing import NDArray
 
 from xrayprep import geometry
 from xrayprep.geometry import Boxes, Transform
-from xrayprep_detector.inference.preprocessing import fractions
+from xrayprep_detector.boxes import area, sides
+from xrayprep_detector.inference.preprocessing import Prepared, fractions
 from xrayprep_detector.models.config import STRIDE
 from xrayprep_detector.training.exposure import noised, toned
 from xrayprep_detector.training.image_store import ImageStore
-from xrayprep_detector.training.labels import labels_of
+from xrayprep_detector.training.labels import Labels, labels_of
+from xrayprep_detector.training.planted import PlantedFrame, Planter
 from xrayprep_detector.training.settings import TrainingPlan
 
-_ORDER, _BATCH, _IMAGE = range(3)
+_ORDER, _BATCH, _IMAGE, _CARRIER = range(4)
 _MIN_VISIBLE = 0.2
 """The share of a box that must stay in view for its label to stay."""
 _MIN_SIDE = 1.0
@@ -33,7 +35,7 @@ _MIXUP_SHARES = (0.45, 0.55)
 _LARGE_IN_CELL = (0.5, 0.85)
 """The share of a cell's side to which a larger defect is shrunk."""
 _MIN_PLANTED_ZOOM = 0.6
-_PIXELS_PER_PLANTED = 128**2
+_PLANTED_WITHOUT_DEFECTS = 0.9
 
 
 class Example(NamedTuple):
@@ -48,22 +50,38 @@ class Example(NamedTuple):
 class Batches:
     """The batches of one run. They go through the images again and again, in new orders."""
 
-    def __init__(self, store: ImageStore, classes: Sequence[str], plan: TrainingPlan) -> None:
+    def __init__(
+        self,
+        store: ImageStore,
+        classes: Sequence[str],
+        plan: TrainingPlan,
+        planter: Planter | None = None,
+    ) -> None:
         self._store = store
         self._plan = plan
+        self._planter = planter
         self._settings = plan.recipe.augmentation
         self._per_pass = math.ceil(len(store) / plan.batch)
         # Small defects get finer grids, and whole images show too little of them.
         self._mosaic_share = 1 - (1 - self._settings.mosaic) ** (plan.grid - 1)
-        self._defects = [
+        self._labels = [
             labels_of(store[index], sample, classes) for index, sample in enumerate(store.samples)
         ]
         # However rare defects are, about half of a mosaic's other cells have one.
-        flawed = [index for index, known in enumerate(self._defects) if len(known.boxes)]
-        extra = max(0, len(store) - 2 * len(flawed))
-        self._companions = np.concatenate([np.arange(len(store)), np.resize(flawed, extra)])
-        across = np.sqrt(plan.framing.defect_sides(store.samples).prod(1))
-        self._least_reduced = float(np.quantile(across, 0.1)) / 2
+        flawed = [index for index, known in enumerate(self._labels) if len(known.boxes)]
+        extra = np.resize(flawed, max(0, len(store) - 2 * len(flawed))) if flawed else []
+        self._companions = np.array([*range(len(store)), *extra])
+        across = np.sqrt(area(np.concatenate([known.boxes for known in self._labels])))
+        self._least_reduced = float(np.quantile(across, 0.1)) / 2 if flawed else 0.0
+        self._planted_share = self._settings.planted if flawed else _PLANTED_WITHOUT_DEFECTS
+        # People draw outlines in their own way, which exact ones must not blur.
+        self._drawn = any(any(known.rings) for known in self._labels)
+        # An enhanced image is planted whole, so the windows of a few steps share a few images.
+        pixels = np.mean([store[index].levels.size for index in range(len(store))])
+        steps = pixels / (math.prod(plan.framing.canvas) * plan.batch * self._planted_share)
+        self._carriers = max(2, math.ceil(1 / steps))
+        self._carrier_steps = max(1, int(steps * self._carriers))
+        self._carrier = functools.lru_cache(3 * self._carriers)(self._plant_whole)
 
     def make(self, step: int, progress: float, rank: int = 0, ranks: int = 1) -> list[Example]:
         """Return one process's share of the batch for a step, counted from 0."""
@@ -83,54 +101,97 @@ class Batches:
             rng = np.random.default_rng([seed, _IMAGE, epoch, slot])
             index = int(order[slot % len(order)])
             if dense and rng.random() < self._mosaic_share:
-                examples.append(self._mosaic(index, (width, height), scale, strength, rng))
+                examples.append(self._mosaic(index, step, (width, height), scale, strength, rng))
             else:
                 zoom = scale * _draw(settings.zoom, rng) ** strength
-                examples.append(self._window(index, (width, height), zoom, strength, rng))
+                examples.append(self._window(index, step, (width, height), zoom, strength, rng))
         if dense and len(examples) > 1 and shared.random() < settings.mixup:
             share = shared.uniform(*_MIXUP_SHARES)
             return [_blend(each, examples[at - 1], share) for at, each in enumerate(examples)]
         return examples
 
     def _window(
-        self, index: int, size: tuple[int, int], zoom: float, tone: float, rng: np.random.Generator
+        self,
+        index: int,
+        step: int,
+        size: tuple[int, int],
+        zoom: float,
+        tone: float,
+        rng: np.random.Generator,
     ) -> Example:
         """Return a view of `size` into an image that is turned, magnified and toned."""
-        settings = self._settings
+        settings, planter = self._settings, self._planter
         odds = (settings.turn, settings.flip_x, settings.flip_y)
         transpose, flip_x, flip_y = map(bool, 2 * rng.random(3) < odds)
         turn = Transform(transpose, flip_x, flip_y)
         size = turn.size_after(*size)
         stretch = _draw((1 / settings.stretch, settings.stretch), rng) ** (tone / 2)
-        (pixels, boxes, labels, mask) = self._cut(index, size, zoom, stretch, rng)
-        pixels = toned(geometry.transform_image(pixels, turn), tone * settings.tone, rng)
-        boxes = geometry.transform_boxes(boxes, turn, *size)
-        mask = geometry.transform_image(mask, turn)
-        return _in_view(Example(noised(pixels, tone * settings.noise, rng), boxes, labels, mask))
+        image, known = self._store[index], self._labels[index]
+        if planter and rng.random() >= self._planted_share:
+            planter = None
+        focus = settings.planted_focus if planter else settings.focus
+        if planter and planter.enhances(index):
+            carrier = int(rng.integers(self._carriers))
+            image, known = self._carrier(step // self._carrier_steps, carrier)
+            planter, focus = None, settings.focus
 
-    def _cut(
+        window, shown, zoom = self._place(image, known.boxes, size, zoom, stretch, focus, rng)
+        left, top, width, height = window
+        known = known.in_window(window, shown)
+        if planter and zoom > _MIN_PLANTED_ZOOM:
+            where = left, top, left + width, top + height
+            new = planter.frame(index, rng, where, spacing=settings.spacing)
+            levels, known = new.image.levels, known.joined(self._labels_in(new))
+        else:
+            levels = geometry.transform_image(image.levels, Transform.crop(*window))
+        known = known.scaled(np.divide(size, (width, height)))
+
+        pixels = geometry.transform_image(geometry.scale_image(fractions(levels), size), turn)
+        pixels = noised(toned(pixels, tone * settings.tone, rng), tone * settings.noise, rng)
+        boxes = geometry.transform_boxes(known.boxes, turn, *size)
+        mask = geometry.transform_image(known.mask(size), turn)
+        return _in_view(Example(pixels, boxes, known.classes, mask))
+
+    def _plant_whole(self, period: int, number: int) -> tuple[Prepared, Labels]:
+        """Return one of the images that carry the planted defects for a while."""
+        assert self._planter
+        rng = np.random.default_rng([self._plan.seed, _CARRIER, period, number])
+        index = int(rng.integers(len(self._store)))
+        new = self._planter.frame(index, rng, spacing=self._settings.spacing)
+        return new.image, self._labels[index].joined(self._labels_in(new))
+
+    def _labels_in(self, new: PlantedFrame) -> Labels:
+        rings = tuple(() if self._drawn else (each,) for each in new.outlines)
+        return Labels(new.boxes, new.labels, rings, np.zeros((0, 4)))
+
+    def _place(
         self,
-        index: int,
+        image: Prepared,
+        boxes: Boxes,
         size: tuple[int, int],
         zoom: float,
         stretch: float,
+        on_defect: float,
         rng: np.random.Generator,
-    ) -> Example:
-        """Return a part of an image at `size`, with all its boxes."""
+    ) -> tuple[tuple[int, int, int, int], NDArray[np.intp], float]:
+        """Return a window's corner and size, the boxes that it can show, and its zoom."""
         settings, tiling = self._settings, self._plan.framing.tiling
-        image, known = self._store[index], self._defects[index]
-        boxes = known.boxes
-        sides = boxes[:, 2:] - boxes[:, :2]
+        across = np.sqrt(area(boxes))
         if tiling and rng.random() < settings.reduced:
             zoom *= tiling.reduction
         # A defect that has faded from a reduced view would teach the network to guess.
-        least = np.minimum(np.sqrt(sides.prod(1)) / 2, self._least_reduced) if tiling else 0
-        (shown,) = np.nonzero(np.sqrt(sides.prod(1)) * zoom >= least)
-        focus = rng.choice(shown) if len(shown) and rng.random() < settings.focus else None
-        if tiling and focus is not None and size != self._plan.framing.canvas:
+        least = np.minimum(across / 2, self._least_reduced) if tiling else 0
+        (shown,) = np.nonzero(across * zoom >= least)
+        focus = rng.choice(shown) if len(shown) and rng.random() < on_defect else None
+        if (
+            tiling
+            and not tiling.max_side
+            and focus is not None
+            and size != self._plan.framing.canvas
+        ):
             # The inside of a large defect, cut to a mosaic's cell, teaches that any patch is one.
-            zoom = min(zoom, rng.uniform(*_LARGE_IN_CELL) * (size / sides[focus]).min())
-            (shown,) = np.nonzero(np.sqrt(sides.prod(1)) * zoom >= least)
+            zoom = min(zoom, rng.uniform(*_LARGE_IN_CELL) * (size / sides(boxes[focus])).min())
+            (shown,) = np.nonzero(across * zoom >= least)
 
         width, height = (
             max(1, round(each)) for each in np.divide(size, zoom) * (stretch, 1 / stretch)
@@ -142,13 +203,16 @@ class Batches:
             box = boxes[focus]
             low, high = np.sort([box[2:] - (width, height), box[:2]], 0).clip(low, high)
         left, top = (round(each) for each in rng.uniform(low, high))
-        crop = Transform.crop(left, top, width, height)
-        pixels = geometry.scale_image(fractions(geometry.transform_image(image.levels, crop)), size)
-        known = known.in_window((left, top), np.divide(size, (width, height)))
-        return Example(pixels, known.boxes[shown], known.classes[shown], known.mask(size))
+        return (left, top, width, height), shown, zoom
 
     def _mosaic(
-        self, first: int, size: tuple[int, int], scale: float, tone: float, rng: np.random.Generator
+        self,
+        first: int,
+        step: int,
+        size: tuple[int, int],
+        scale: float,
+        tone: float,
+        rng: np.random.Generator,
     ) -> Example:
         """Return a grid of windows into several images, which gives a step more to learn from."""
         grid, settings = self._plan.grid, self._settings
@@ -160,7 +224,7 @@ class Batches:
         cells = itertools.product(columns, rows)
         for index, ((left, right), (top, bottom)) in zip(indices, cells, strict=True):
             zoom = scale * _draw(settings.mosaic_zoom, rng)
-            cell = self._window(index, (right - left, bottom - top), zoom, tone, rng)
+            cell = self._window(index, step, (right - left, bottom - top), zoom, tone, rng)
             pixels[top:bottom, left:right] = cell.pixels
             mask[top:bottom, left:right] = cell.mask
             boxes.append(geometry.transform_boxes(cell.boxes, Transform(dx=left, dy=top), *size))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from xrayprep.dataset import Annotation, Sample, outlines
 from xrayprep.geometry import Boxes, scale_boxes
-from xrayprep_detector.boxes import Outline
+from xrayprep_detector.boxes import Outline, area, intersection
 from xrayprep_detector.inference.preprocessing import Prepared
 from xrayprep_detector.models.network import IGNORED, NO_OUTLINE
 
@@ -27,32 +28,38 @@ class Labels(NamedTuple):
     Attributes:
         boxes: Of the defects to be found, (N, 4).
         classes: Their class indices.
-        outlined: Whether each has an outline.
-        rings: The outlines of those that do; a defect may have several.
+        rings: Their outlines. A defect may have several, and has none if only its box is known.
         ignored: Regions in which a detection is neither right nor wrong, (M, 4).
     """
 
     boxes: Boxes
     classes: NDArray[np.int64]
-    outlined: NDArray[np.bool_]
-    rings: tuple[Outline, ...]
+    rings: tuple[tuple[Outline, ...], ...]
     ignored: Boxes
 
-    def in_window(self, corner: tuple[int, int], factors: NDArray[np.float64]) -> Labels:
-        """Return them as they lie in a window that starts at a corner and is then scaled."""
-        corners, both = np.tile(corner, 2), np.tile(factors, 2)
-        return self._replace(
-            boxes=(self.boxes - corners) * both,
-            rings=tuple((ring - corner) * factors for ring in self.rings),
-            ignored=(self.ignored - corners) * both,
+    def in_window(self, window: tuple[int, int, int, int], kept: NDArray[np.intp]) -> Labels:
+        """Return those of the listed defects that a window touches, counted from its corner."""
+        left, top, width, height = window
+        corner, view = np.array([left, top] * 2), np.array([left, top, left + width, top + height])
+        kept = kept[area(intersection(self.boxes[kept], view)) > 0]
+        return Labels(
+            self.boxes[kept] - corner,
+            self.classes[kept],
+            tuple(tuple(ring - corner[:2] for ring in self.rings[at]) for at in kept),
+            self.ignored - corner,
         )
+
+    def scaled(self, factors: NDArray[np.float64]) -> Labels:
+        """Return them after x and y are multiplied by these factors."""
+        both = np.tile(factors, 2)
+        rings = tuple(tuple(ring * factors for ring in own) for own in self.rings)
+        return self._replace(boxes=self.boxes * both, rings=rings, ignored=self.ignored * both)
 
     def joined(self, other: Labels) -> Labels:
         """Return these and the others."""
         return Labels(
             np.concatenate([self.boxes, other.boxes]),
             np.concatenate([self.classes, other.classes]),
-            np.concatenate([self.outlined, other.outlined]),
             self.rings + other.rings,
             np.concatenate([self.ignored, other.ignored]),
         )
@@ -60,10 +67,11 @@ class Labels(NamedTuple):
     def mask(self, size: tuple[int, int]) -> NDArray[np.float32]:
         """Return the mask of `Target` for a window of this width and height."""
         mask = np.zeros(size[::-1], np.float32)
-        for boxes, value in ((self.boxes[~self.outlined], NO_OUTLINE), (self.ignored, IGNORED)):
+        boxed = self.boxes[[not own for own in self.rings]]
+        for boxes, value in ((boxed, NO_OUTLINE), (self.ignored, IGNORED)):
             for left, top, right, bottom in np.rint(boxes).clip(min=0).astype(int).tolist():
                 mask[top:bottom, left:right] = value
-        for ring in self.rings:
+        for ring in itertools.chain(*self.rings):
             left, top = np.floor(ring.min(0)).clip(0, size).astype(int)
             right, bottom = np.ceil(ring.max(0)).clip(0, size).astype(int)
             if (part := mask[top:bottom, left:right]).size:
@@ -83,12 +91,11 @@ def labels_of(image: Prepared, sample: Sample, classes: Sequence[str]) -> Labels
     ignored = [each for each in sample.defects if each.crowd]
     ignored += [each for each in sample.reserved if each.label == "__ignore__"]
     factors = np.divide(image.size, image.original)
-    rings = (ring for each in defects if not each.box_only for ring in outlines(each)[0])
+    rings = ([] if each.box_only else outlines(each)[0] for each in defects)
     return Labels(
         boxes(defects),
         np.array([classes.index(each.label) for each in defects], np.int64),
-        np.array([not each.box_only for each in defects], bool),
-        tuple(np.reshape(ring, (-1, 2)) * factors for ring in rings),
+        tuple(tuple(np.reshape(ring, (-1, 2)) * factors for ring in own) for own in rings),
         boxes(ignored),
     )
 

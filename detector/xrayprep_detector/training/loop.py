@@ -17,7 +17,7 @@ from xrayprep.parallel import map_ordered
 from xrayprep_detector.backends.torch_engine import TorchEngine
 from xrayprep_detector.evaluation.metrics import Scores
 from xrayprep_detector.inference.detector import Detector
-from xrayprep_detector.inference.tiling import views_of
+from xrayprep_detector.inference.tiling import canvases_in
 from xrayprep_detector.models import Network, build_model
 from xrayprep_detector.training.batches import Batches, Example
 from xrayprep_detector.training.distributed import Distributed
@@ -70,12 +70,12 @@ class Loop:
     _drawn_at: float = field(default_factory=monotonic)
 
     @cached_property
-    def _views(self) -> dict[str, int]:
-        """The network's inputs that cover the images of each scoring."""
+    def _views(self) -> dict[str, float]:
+        """The training inputs that cover the images of each scoring."""
         preprocessing, val = self.state.card.preprocessing, self.setup.val
         scored = {"val": val.images, "closing": [*val.sound, *self.setup.test.images]}
         return {
-            name: sum(len(views_of(image.original, preprocessing)) for image in images)
+            name: sum(canvases_in(image.original, preprocessing) for image in images)
             for name, images in scored.items()
         }
 
@@ -88,7 +88,7 @@ class Loop:
         """Train to the end, and return the best weights' scores on the test images, if any."""
         state = self.state
         card, plan = state.card, state.plan
-        batches = Batches(self.setup.train, card.classes, plan)
+        batches = Batches(self.setup.train, card.classes, plan, self.setup.planter)
         total = plan.options.epochs and plan.options.epochs * plan.per_epoch
         start, start_progress = monotonic(), state.progress
         paced_at, failures = 0.0, 0

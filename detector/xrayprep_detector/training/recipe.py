@@ -129,6 +129,7 @@ class Augmentation(msgspec.Struct, frozen=True, kw_only=True):
         planted_focus: `focus` for those windows. It is lower, so that the few real defects are
             not learnt by heart and more of the sound structure is seen.
         moved: The share of those that are real defects from elsewhere.
+        spacing: The side of the square of metal that gets one planted defect, in network pixels.
     """
 
     flip_x: bool = True
@@ -152,6 +153,7 @@ class Augmentation(msgspec.Struct, frozen=True, kw_only=True):
     planted: float = 0.6
     planted_focus: float = 0.3
     moved: float = 0.5
+    spacing: float = 100
 
 
 class TrainingRecipe(msgspec.Struct, frozen=True, kw_only=True):
@@ -293,7 +295,9 @@ _LMHD_PAPER = TrainingRecipe(
 _FCN_DEFAULT = replace(
     _LMHD_DEFAULT,
     optimiser=replace(_LMHD_DEFAULT.optimiser, weight_decay=0.05),
-    augmentation=replace(_LMHD_DEFAULT.augmentation, zoom=(0.75, 1.33), reduced=0),
+    augmentation=replace(
+        _LMHD_DEFAULT.augmentation, zoom=(0.75, 1.33), reduced=0, moved=0, planted=0.4, spacing=70
+    ),
     cpu_batch=8,
 )
 

@@ -13,6 +13,7 @@ from msgspec.structs import asdict, replace
 
 from xrayprep.dataset import Sample
 from xrayprep.errors import UsageError, near_match
+from xrayprep.simulation import kind_named
 from xrayprep_detector.checkpoints.card import ModelCard
 from xrayprep_detector.checkpoints.input_settings import MAX_IMAGE_SIZE
 from xrayprep_detector.models.config import (
@@ -57,7 +58,12 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True):
         pretrained: The timm name of a backbone to start from, such as `DEFAULT_BACKBONE`.
         pretrained_file: Its weights as a safetensors file; otherwise they are downloaded.
         weights: One of our checkpoints to fine-tune; it decides the model.
-        simulate: Put simulated and moved defects into the training images.
+        simulate: Plant defects in the training images.
+        kinds: The kinds of defect that must be found.
+        defect_size: Their least and greatest length in millimetres.
+        pixel_size: Millimetres per pixel, if the files do not say.
+        negative: Thick metal is bright, as on film.
+        false_calls: Per sound image at the threshold, if no real defect is there to choose it by.
 
     Raises:
         UsageError: A setting is out of range or unknown.
@@ -77,9 +83,14 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True):
     pretrained_file: str | None = None
     weights: str | None = None
     simulate: bool | None = None
+    kinds: tuple[str, ...] | None = None
+    defect_size: tuple[float, float] | None = None
+    pixel_size: float | None = None
+    negative: bool | None = None
+    false_calls: float | None = None
 
     def __post_init__(self) -> None:
-        for name in ("epochs", "time", "batch", "learning_rate"):
+        for name in ("epochs", "time", "batch", "learning_rate", "pixel_size", "false_calls"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise UsageError(f"{_flag(name)} must be above 0, not {value}")
         if self.seed is not None and not 0 <= self.seed < 2**63:
@@ -159,6 +170,8 @@ def make_plan(
         framing = whole_frames(samples, size, tile)
         boxed = any(each.box_only and not each.crowd for s in samples for each in s.defects)
         config = replace(config, exact_outlines=not boxed)
+        if options.simulate is None and boxed and _are_casting_classes(samples):
+            options = replace(options, simulate=True)
     else:
         framing = choose_framing(samples, size, tile, on_cpu=on_cpu)
     counts = framing.tile_counts(samples)
@@ -224,6 +237,12 @@ def _default_model(options: TrainOptions, on_cpu: bool) -> str:
     return "fcn"
 
 
+def _are_casting_classes(samples: Sequence[Sample]) -> bool:
+    """Return whether planted defects can stand for every class."""
+    classes = {each.label for sample in samples for each in sample.defects}
+    return len(classes) == 1 or all(map(kind_named, classes))
+
+
 def _has_direction(samples: Sequence[Sample]) -> bool:
     """Return whether some class's boxes are clearly, and not by chance, tall or wide."""
     ratios = defaultdict(list)
@@ -261,4 +280,4 @@ def _config(model: str | ModelConfig) -> ModelConfig:
 
 
 def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    return "--kind" if name == "kinds" else "--" + name.replace("_", "-")

@@ -16,7 +16,9 @@ from xrayprep_detector.models.deim.denoising import PaddedTargets
 _TOKENS_PER_BOX = 3
 
 
-def dense_loss(logits: Tensor, anchors: Tensor, truth: PaddedTargets) -> Tensor:
+def dense_loss(
+    logits: Tensor, anchors: Tensor, truth: PaddedTargets, counted: Tensor | float = 1
+) -> Tensor:
     """Return the focal loss of logits (B, S, K); the anchors (S, 4) nearest a box are positive."""
     counts = torch.tensor(truth.counts, device=logits.device)
     real = torch.arange(truth.labels.shape[1], device=logits.device) < counts[:, None]
@@ -28,4 +30,5 @@ def dense_loss(logits: Tensor, anchors: Tensor, truth: PaddedTargets) -> Tensor:
     goal = torch.zeros_like(logits)
     goal[real.nonzero()[:, :1], nearest, truth.labels[real][:, None]] = 1
     entropy = functional.binary_cross_entropy_with_logits(logits, goal, reduction="none")
+    entropy = entropy * torch.where(goal > 0, 1, counted)
     return (entropy * (logits.sigmoid() - goal) ** 2).sum() / goal.sum().clamp(min=1)

@@ -12,6 +12,7 @@ The same keys with `_denoising` are those of the denoising queries.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -39,6 +40,7 @@ class _Pairing(NamedTuple):
         own_count: The divisor of the class loss.
         shared_count: The divisor of the box losses.
         matched_share: The weight of matched queries in the distillation; the others get the rest.
+        background: The weight with which each unmatched query is taught that it holds nothing.
     """
 
     own: Tensor
@@ -46,6 +48,7 @@ class _Pairing(NamedTuple):
     own_count: Tensor
     shared_count: Tensor
     matched_share: Tensor
+    background: Tensor | float = 1.0
 
 
 def deim_losses(
@@ -54,6 +57,7 @@ def deim_losses(
     noised: NoisedQueries,
     truth: PaddedTargets,
     values: Tensor,
+    counted: Callable[[Tensor], Tensor] | None = None,
 ) -> dict[str, Tensor]:
     """Return the weighted terms, each summed over the outputs that it applies to.
 
@@ -63,6 +67,7 @@ def deim_losses(
         noised: The denoising queries.
         truth: The batch's targets.
         values: The offsets that the edge bins stand for.
+        counted: Gives 0 for each box (B, Q, 4) in an ignored region, and otherwise 1, (B, Q, 1).
     """
     denoised, ordinary = decoded.split(noised.labels.shape[1])
     logits = torch.cat([proposals.logits[None], ordinary.logits])
@@ -76,7 +81,8 @@ def deim_losses(
     copies = targets * noised.groups
     fixed = noised.assigned.expand(len(denoised.logits), -1, -1)
 
-    free = _Pairing(own, shared, targets, pairs, share)
+    background = torch.stack([counted(each) for each in boxes]) if counted else 1.0
+    free = _Pairing(own, shared, targets, pairs, share, background)
     given = _Pairing(fixed, noised.assigned, copies, copies, share)
     losses = _terms(Decoded(logits, boxes, ordinary.edges), free, truth, values)
     for name, term in _terms(denoised, given, truth, values).items():
@@ -109,7 +115,7 @@ def _terms(
     cross_entropy = -(log_p * torch.stack([1 - above, above], -1)).sum((2, 3))
 
     terms = {
-        "mal": _matchability(outputs, pairing.own, truth) / pairing.own_count,
+        "mal": _matchability(outputs, pairing, truth) / pairing.own_count,
         "l1": (found - wanted).abs().sum() / pairing.shared_count,
         "giou": (1 - giou).sum() / pairing.shared_count,
         "fgl": (cross_entropy * iou).sum() / pairing.shared_count,
@@ -118,9 +124,9 @@ def _terms(
     return {name: _WEIGHTS[name] * term for name, term in terms.items()}
 
 
-def _matchability(outputs: Decoded, assigned: Tensor, truth: PaddedTargets) -> Tensor:
+def _matchability(outputs: Decoded, pairing: _Pairing, truth: PaddedTargets) -> Tensor:
     """Return the summed cross-entropy that teaches a matched query to score its own IoU."""
-    logits = outputs.logits
+    logits, assigned = outputs.logits, pairing.own
     with torch.no_grad():
         output, image, query = (assigned >= 0).nonzero(as_tuple=True)
         target = assigned[output, image, query]
@@ -129,7 +135,7 @@ def _matchability(outputs: Decoded, assigned: Tensor, truth: PaddedTargets) -> T
             cxcywh_to_xyxy(truth.boxes[image, target]),
         )
         hits = (output, image, query, truth.labels[image, target])
-        goal, weight = torch.zeros_like(logits), logits.sigmoid() ** _GAMMA
+        goal, weight = torch.zeros_like(logits), pairing.background * logits.sigmoid() ** _GAMMA
         goal[hits], weight[hits] = iou**_GAMMA, 1.0
     return functional.binary_cross_entropy_with_logits(logits, goal, weight, reduction="sum")
 

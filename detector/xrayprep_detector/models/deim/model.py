@@ -19,7 +19,7 @@ from xrayprep_detector.models.deim.dense import dense_loss
 from xrayprep_detector.models.deim.encoder import Encoder
 from xrayprep_detector.models.deim.losses import deim_losses
 from xrayprep_detector.models.deim.selection import QuerySelection
-from xrayprep_detector.models.network import Network, Predictions, Target, check_images
+from xrayprep_detector.models.network import Network, Predictions, Target, check_images, counted_at
 from xrayprep_detector.models.precision import full_precision
 from xrayprep_detector.models.pretrained import TimmBackbone
 
@@ -62,12 +62,19 @@ class Deim(Network):
             memory,
             noised.visibility(proposals.boxes.shape[1]),
         )
+
+        def counted(boxes: Tensor) -> Tensor:
+            sides = boxes.new_tensor([images.shape[3], images.shape[2]])
+            return counted_at(boxes[..., :2] * sides, targets)
+
         with full_precision(images):
-            losses = deim_losses(proposals, decoded, noised, truth, self.decoder.values)
+            losses = deim_losses(proposals, decoded, noised, truth, self.decoder.values, counted)
         if self.config.dense:
-            scored = self.selection.score_all(memory)
+            logits, anchors = self.selection.score_all(memory)
             with full_precision(images):
-                losses["dense"] = self.config.dense * dense_loss(*scored, truth)
+                losses["dense"] = self.config.dense * dense_loss(
+                    logits, anchors, truth, counted(anchors)
+                )
         if self.auxiliary:
             losses["auxiliary"] = self.config.auxiliary * self.auxiliary(memory, images, targets)
         return losses

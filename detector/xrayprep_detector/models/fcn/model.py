@@ -26,6 +26,8 @@ _STRIDES = (4, 8, 16, 32)
 _CANDIDATES_PER_LEVEL = 2000
 _BOX_PRIOR = 0.5
 _MASK_WEIGHT = 2.0
+_SMOOTH = 16.0
+"""Pixels that the mask's loss counts as right in every image, which steadies a sound one's."""
 
 
 class Pyramid(nn.Module):
@@ -80,7 +82,8 @@ class Head(nn.Module):
         cell, columns = best // classes, x.shape[3]
         chosen = x.flatten(2).gather(2, cell[:, None].expand(-1, x.shape[1], -1))
         edges = torch.unflatten(self.locate(chosen.transpose(1, 2)), 2, (4, BINS))
-        points = (torch.stack([cell % columns, cell // columns], -1) + 0.5) * self.stride
+        row = cell // columns
+        points = (torch.stack([cell - row * columns, row], -1) + 0.5) * self.stride
         return logits, best % classes, decode_boxes(edges, points, self.stride)
 
 
@@ -153,7 +156,3 @@ def mask_loss(logits: Tensor, targets: Sequence[Target]) -> Tensor:
     shared, total = (found * truth).sum((1, 2)), (found + truth).sum((1, 2))
     dice = 1 - (2 * shared + _SMOOTH) / (total + _SMOOTH)
     return entropy / (truth.sum() + _SMOOTH * len(truth)) / 2 + dice.mean()
-
-
-_SMOOTH = 16.0
-"""Pixels."""
