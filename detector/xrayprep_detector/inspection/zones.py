@@ -26,6 +26,8 @@ ELSEWHERE: Final = "elsewhere"
 
 _LEAST_SEEN = 0.75
 """Of a zone's area. Zones are often drawn up to the picture's edge, so any shift cuts some off."""
+_NEAR_EDGE = 0.02
+"""Of a picture's side: a zone that ends so near to its edge was meant to reach it."""
 _SLIVER = 1e-6
 _STRAIGHTENED = 0.25
 """Pixels by which an answer's zones may be off, so that a circle does not fill the record."""
@@ -183,11 +185,19 @@ def _layouts(view: Reference, fit: Fit, frame: shapely.Polygon, doubt: str) -> l
     seen = {name: region.intersection(frame) for name, region in zones.items()}
     cut_off = tuple(name for name in zones if seen[name].area < _LEAST_SEEN * zones[name].area)
     known = fit.apply(shapely.box(0, 0, *view.template.size))
-    corners = shapely.points(shapely.get_coordinates(frame))
-    reach, beyond = 2 * shapely.distance(corners, known).max(), frame.difference(known)
     grown = {
-        name: region.union(zones[name].buffer(reach, quad_segs=4).intersection(beyond))
-        for name, region in seen.items()
+        name: region.union(_continued(zones[name], known, frame)) for name, region in seen.items()
     }
     unknown = f"a defect lies beyond the edge of the reference picture {view.name}, in no sure zone"
     return [Layout(view.name, seen, cut_off, doubt), Layout(view.name, grown, cut_off, unknown)]
+
+
+def _continued(zone: BaseGeometry, known: BaseGeometry, frame: BaseGeometry) -> BaseGeometry:
+    """Return where a zone may go on beyond the known picture: a fan from its cut end."""
+    end = zone.difference(known.buffer(-_NEAR_EDGE * known.length / 4))
+    depth = shapely.distance(shapely.points(shapely.get_coordinates(frame)), known).max()
+    bands = [
+        end.buffer(2 * far * depth + 1, quad_segs=4).difference(known.buffer(near * depth))
+        for near, far in ((0, 0.25), (0.25, 0.5), (0.5, 1))
+    ]
+    return shapely.union_all(bands).intersection(frame)

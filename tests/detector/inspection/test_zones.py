@@ -249,6 +249,8 @@ def test_what_the_reference_or_the_image_does_not_show_does_not_pass(tmp_path):
     limits = limits_of(tmp_path, "max-size = '20px'\nzones.strict.max-size = '4px'")
     result, reasons = limits.assess([pore(8, 90)], seen(wheel(), pose(0, (20, 0))), None).verdict
     assert result == "undecided" and "beyond the edge" in reasons[0]
+    far = limits.assess([pore(15, 176)], seen(wheel(), pose(0, (20, -10))), None)
+    assert far.verdict.result == "pass"
     verdict = limits.assess([], seen(wheel(), pose(0, (-20, 0))), None).verdict
     assert verdict == ("undecided", ("much of zone strict lies outside the image",))
 
