@@ -47,7 +47,8 @@ class TrainingInfo(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     def __repr__(self) -> str:
         shown = msgspec.structs.asdict(self) | {"images": len(self.images)}
-        return f"<TrainingInfo {shown}>"
+        known = {name: value for name, value in shown.items() if value is not None}
+        return f"<TrainingInfo {known}>"
 
     @property
     def validated_on_planted(self) -> bool:
