@@ -117,8 +117,8 @@ class TorchEngine:
         return parameters, count_flops(self.network, height, width)
 
 
-def _detections(predictions: Predictions) -> list[Detections]:
-    return by_image(*(each.cpu().numpy() for each in predictions if each is not None))
+def _detections(predictions: tuple[torch.Tensor, ...]) -> list[Detections]:
+    return by_image(*(each.cpu().numpy() for each in predictions))
 
 
 def load_network(path: StrPath, max_detections: int | None) -> tuple[ModelCard, Network]:

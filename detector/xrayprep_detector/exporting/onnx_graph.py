@@ -91,7 +91,7 @@ class _Predict(nn.Module):
         self.network = network
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        return tuple(each for each in self.network.predict(images) if each is not None)
+        return tuple(self.network.predict(images))
 
 
 @contextmanager

@@ -57,13 +57,20 @@ class Predictions(NamedTuple):
         scores: Float32 (B, Q) in [0, 1].
         labels: Class indices, int64 (B, Q).
         boxes: Left, top, right and bottom as fractions of the image, float32 (B, Q, 4) in [0, 1].
-        masks: The logit of each pixel lying on a defect, float32 (B, H, W), if it has a mask head.
     """
 
     scores: Tensor
     labels: Tensor
     boxes: Tensor
-    masks: Tensor | None = None
+
+
+class MaskedPredictions(NamedTuple):
+    """`Predictions`, and the logit of each pixel lying on a defect, float32 (B, H, W)."""
+
+    scores: Tensor
+    labels: Tensor
+    boxes: Tensor
+    masks: Tensor
 
 
 class ParameterGroup(NamedTuple):
@@ -118,7 +125,7 @@ class Network(nn.Module, ABC):
         """
 
     @abstractmethod
-    def predict(self, images: Tensor) -> Predictions:
+    def predict(self, images: Tensor) -> Predictions | MaskedPredictions:
         """Return the detections; the caller chooses `eval()` and `torch.no_grad()`.
 
         If the settings have an `nms_iou`, these still hold duplicates for the caller to suppress.
@@ -126,7 +133,7 @@ class Network(nn.Module, ABC):
 
     def forward(
         self, images: Tensor, targets: Sequence[Target] | None = None
-    ) -> dict[str, Tensor] | Predictions:
+    ) -> dict[str, Tensor] | Predictions | MaskedPredictions:
         """Return `loss` if there are targets, else `predict`; wrappers such as DDP call this."""
         return self.predict(images) if targets is None else self.loss(images, targets)
 

@@ -15,9 +15,11 @@ from torch.nn import functional
 
 from xrayprep_detector.models.precision import full_precision
 
-_LEAST_NOISE = 2e-4
+_LEAST_NOISE = 1e-3
 """Of the grey range. Saturated areas have none."""
-_GREY, _FINE, _COARSE = map(float, os.environ.get("X_FRONT", "0.5,0.06,0.06").split(","))
+_GREY, _FINE, _COARSE, _EDGES = map(
+    float, os.environ.get("X_FRONT", "0.7,0.08,0.08,0.05").split(",")
+)
 
 
 class LocalContrast(nn.Module):
@@ -35,12 +37,15 @@ class LocalContrast(nn.Module):
         """Return (B, 1, H, W), about from 0 to 1, for images (B, 1 or 3, H, W)."""
         with full_precision(images):
             grey = images if images.shape[1] == 1 else images.mean(1, keepdim=True)
+            if not _FINE:
+                return grey
             near = _quartered(grey)
             far = _enlarged(_quartered(near))
-            grain = functional.conv2d(grey, self.checker, stride=4).abs() + _LEAST_NOISE
-            # A harmonic mean, so that the few cells on a sharp corner count for little.
-            gain = _enlarged(_quartered(_blurred(grain).reciprocal()))
-            rest = 0.5 + _GREY * (near - 0.5) + _COARSE * _compressed((near - far) * gain)
+            grain = functional.conv2d(grey, self.checker, stride=4).abs()
+            coarse = near - far
+            noise = _enlarged(_quartered(grain + _EDGES * coarse.abs()))
+            gain = (noise + _LEAST_NOISE).reciprocal()
+            rest = 0.5 + _GREY * (near - 0.5) + _COARSE * _compressed(coarse * gain)
             near, gain, rest = map(_enlarged, (near, gain, rest))
             return rest + _FINE * _compressed((grey - near) * gain)
 

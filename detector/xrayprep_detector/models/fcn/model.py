@@ -18,7 +18,13 @@ from xrayprep_detector.models.lmhd.assigner import assign, flatten_targets
 from xrayprep_detector.models.lmhd.box_losses import ciou
 from xrayprep_detector.models.lmhd.head import BINS, Dense, cells, decode_boxes
 from xrayprep_detector.models.lmhd.losses import lmhd_losses
-from xrayprep_detector.models.network import Network, Predictions, Target, check_images, counted_at
+from xrayprep_detector.models.network import (
+    MaskedPredictions,
+    Network,
+    Target,
+    check_images,
+    counted_at,
+)
 from xrayprep_detector.models.precision import full_precision
 from xrayprep_detector.models.pretrained import TimmBackbone
 
@@ -130,7 +136,7 @@ class Fcn(Network):
             terms = lmhd_losses(dense, positives, ciou, counted_at(dense.points, targets))
             return terms | {"mask": _MASK_WEIGHT * mask_loss(mask, targets)}
 
-    def predict(self, images: Tensor) -> Predictions:
+    def predict(self, images: Tensor) -> MaskedPredictions:
         """Return each level's best pairs of cell and class, duplicates included, and the mask."""
         maps = self._maps(images)
         levels = [head.best(x) for head, x in zip(self.heads, maps, strict=True)]
@@ -141,7 +147,7 @@ class Fcn(Network):
         height, width = images.shape[2:]
         boxes = torch.stack([left / width, top / height, right / width, bottom / height], -1)
         mask = self.mask(maps[0])[:, 0].float()
-        return Predictions(logits.sigmoid(), labels.gather(1, order), boxes.clamp(0, 1), mask)
+        return MaskedPredictions(logits.sigmoid(), labels.gather(1, order), boxes.clamp(0, 1), mask)
 
 
 def mask_loss(logits: Tensor, targets: Sequence[Target]) -> Tensor:
