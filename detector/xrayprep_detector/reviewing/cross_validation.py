@@ -99,7 +99,7 @@ def cross_validate(
     end = limit and started + limit - (monotonic() - before) - _CLOSING_SECONDS
     unlabelled = [each for each in samples if not each.labelled]
     outputs: dict[Path, ImageOutput | None] = {}
-    detecting = None
+    classes, detecting = dataset.classes, None
     for at, held in enumerate(folds):
         seconds = None
         if end:
@@ -128,13 +128,15 @@ def cross_validate(
             settings.note(f"warning: --time left room for only {counted(trained.steps, 'step')}")
         judged = [*held, *unlabelled[at :: len(folds)]]
         output = run_model(model, dataset, judged, run.runner_for(judged), findings)
-        output = output.with_classes(dataset.classes)
+        # A model that had no defect to learn from has the classes of those that it planted.
+        classes = tuple(dict.fromkeys((*classes, *output.classes)))
+        output = output.with_classes(classes)
         outputs |= {each.path: image for each, image in zip(judged, output.images, strict=True)}
         detecting = monotonic() - before
     # Names and boxes can be alike by chance, but the folds are apart by construction.
     images = [outputs.get(each.path) for each in samples]
     unseen = [each and each._replace(seen_in_training=False) for each in images]
-    return ModelOutput(output.name, dataset.classes, unseen), len(folds)
+    return ModelOutput(output.name, classes, unseen), len(folds)
 
 
 def _training_set(dataset: Dataset, rest: Sequence[Sample], held: Sequence[Sample]) -> Dataset:
