@@ -47,6 +47,7 @@ nav:
       - how-to/check-data-in-ci.md
       - how-to/pre-label.md
       - how-to/fine-tune.md
+      - how-to/improve-a-model.md
       - how-to/run-without-pytorch.md
   - Datasets:
       - commands.md
@@ -64,6 +65,7 @@ nav:
       - training.md
       - tiling.md
       - evaluation.md
+      - review.md
       - detection.md
       - inspection.md
       - export.md
