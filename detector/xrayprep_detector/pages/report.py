@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import hashlib
 import os
 import re
@@ -15,9 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from xrayprep.errors import InputError
-from xrayprep.reporting import template
+from xrayprep.geometry import scale_image
+from xrayprep.images import decode_image
+from xrayprep.reporting import Preview, close_up, template
 from xrayprep.store import BLANK_SEAL, write_sealed
 from xrayprep.text import StrPath
+from xrayprep_detector.inference.results import Detection
 from xrayprep_detector.inspection.record import RECORD_NAME, ImageEntry, RecordedPart, read_parts
 from xrayprep_detector.pages.shifts import Shift, parse_shift
 from xrayprep_detector.pages.summary import CELLS, Summary
@@ -100,21 +102,29 @@ def parts_page(parts: Sequence[RecordedPart], folder: Path) -> str:
 def _render(name: str, folder: Path, **values: Any) -> str:
     return template(name, "xrayprep_detector").render(
         seal=BLANK_SEAL,
-        frame_uri=lambda image: _frame_uri(folder, image),
+        stored_frame=lambda image: _stored_frame(folder, image),
+        close_ups=_close_ups,
         svg_path=_svg_path,
         limit_rows=_limit_rows,
         **values,
     )
 
 
-def _frame_uri(folder: Path, image: ImageEntry) -> str | None:
+def _stored_frame(folder: Path, image: ImageEntry) -> Preview | None:
     """Return an image's stored picture, unless it is gone or is no longer the one recorded."""
-    if name := _FRAME.fullmatch(image.frame or ""):
+    if (name := _FRAME.fullmatch(image.frame or "")) and image.width and image.height:
         with suppress(OSError):
             jpeg = (folder / name[0]).read_bytes()
             if hashlib.sha256(jpeg).hexdigest().startswith(name[1]):
-                return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
+                return Preview(jpeg, image.width, image.height)
     return None
+
+
+def _close_ups(frame: Preview, defects: Sequence[Detection]) -> list[Preview]:
+    """Return each defect in its own contrast, since the whole frame's would hide a faint one."""
+    small = decode_image(frame.jpeg, "frame", grey=True).pixels
+    pixels = scale_image(small, (frame.width, frame.height))
+    return [close_up(pixels, each.as_annotation()) for each in defects]
 
 
 def _svg_path(rings: Iterable[Iterable[Sequence[float]]]) -> str:

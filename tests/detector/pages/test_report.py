@@ -83,7 +83,8 @@ def test_a_part_has_its_views_measures_reasons_hashes_and_limits(line, cli):
     assert cli("report", line, "--part", "B", "-o", "b.html").code == 0
     page, [part] = Page("b.html"), [each for each in read_parts(line) if each.name == "B"]
     assert part.reasons and all(each in page.text for each in part.reasons)
-    assert all(each.sha256 in page.text for each in part.images) and len(page.all("image")) == 2
+    assert all(each.sha256 in page.text for each in part.images)
+    assert [each["width"] for each in page.all("image")].count("96") == 2 < len(page.all("image"))
     assert "Part B" in page.text and "max-size = 2mm" in page.text
     # A box of 0.6 by 3 mm: its area, its diagonal, and the circle of that area.
     assert "2 crack breaks a limit 0.80 1.51 3.06 1.8" in page.text and "1 pore" in page.text
