@@ -42,6 +42,7 @@ nav:
   - How to:
       - how-to/correct-detector-frames.md
       - how-to/import-labels.md
+      - how-to/new-part.md
       - how-to/train-on-weld-films.md
       - how-to/grow-a-dataset.md
       - how-to/check-data-in-ci.md

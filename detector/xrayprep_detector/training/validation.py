@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 
@@ -23,7 +22,7 @@ DEFAULT_FALSE_CALLS = 0.05
 """False calls per sound image at the threshold, where no real defect can choose it."""
 
 _SEED = 0
-_MOST_FRAMES = 64
+_MOST_FRAMES, _MOST_ROUNDS = 64, 6
 _ENOUGH_DEFECTS, _MOST_DEFECTS = 150, 600
 _MOST_PER_FRAME = 40
 _LEAST_THRESHOLD = 0.1
@@ -70,7 +69,7 @@ class PlantedIn(Labelled):
         self.sound, self._regions = self.images, self.truths
         self.images, self.truths = [], []
         order = np.random.default_rng(_SEED).permutation(len(store)).tolist()
-        for number, index in enumerate(itertools.islice(itertools.cycle(order), _MOST_FRAMES)):
+        for number, index in enumerate((order * _MOST_ROUNDS)[:_MOST_FRAMES]):
             if self.defects >= (_MOST_DEFECTS if number < len(store) else _ENOUGH_DEFECTS):
                 break
             # A model reports only so many defects in an image.

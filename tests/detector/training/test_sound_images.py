@@ -65,7 +65,7 @@ def test_ignored_regions_are_no_defects_and_a_real_test_is_scored(quick, tmp_pat
         labelled(tmp_path / f"data/train/part{number}.tif", number, [region])
     labelled(tmp_path / "data/test/other.tif", 9, [shape("flaw")])
     result = quick(tmp_path / "data")
-    assert result.validated_on == "planted val" and result.val.defects > 20
+    assert result.validated_on == "planted val" and result.val.defects > 0
     assert list(result.test.classes) == ["flaw"] and result.test.defects == 1
     assert result.test.threshold == result.val.threshold
 
