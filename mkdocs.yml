@@ -66,6 +66,7 @@ nav:
       - training.md
       - tiling.md
       - evaluation.md
+      - qualification.md
       - review.md
       - detection.md
       - inspection.md

@@ -232,8 +232,8 @@ class ImageStudy:
             yield "The pixel size may be the detector's, so sizes include any magnification."
         if count := undecided_sound + undecided_defective:
             yield (
-                f"The station left {counted(count, 'part')} undecided, of which "
-                f"{undecided_sound:,} were sound and count as rejected."
+                f"The station left {counted(count, 'part')} undecided: {undecided_sound:,} sound, "
+                f"counted as rejected, and {undecided_defective:,} defective, counted as not passed."
             )
         if unfit := {e.path for e in self._findings if e.code in ("not-a-test", "unlabelled")}:
             yield f"Left out as unlabelled or no fair test: {counted(len(unfit), 'image')}."
