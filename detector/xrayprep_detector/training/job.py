@@ -157,7 +157,7 @@ def train(
             return None
         if options.time and state.steps < _FEW_STEPS and not options.epochs:
             callbacks.note(f"warning: --time left room for only {counted(state.steps, 'step')}")
-        if not state.best.scores.ap50:
+        if not state.best.scores.recall:
             callbacks.note("warning: the model found no validation defect; do not rely on it")
         result = TrainResult(
             best=root / files.BEST,
