@@ -233,7 +233,7 @@ class ImageStudy:
         if count := undecided_sound + undecided_defective:
             yield (
                 f"The station left {counted(count, 'part')} undecided: {undecided_sound:,} sound, "
-                f"counted as rejected, and {undecided_defective:,} defective, counted as not passed."
+                f"taken as rejected, and {undecided_defective:,} defective, taken as not passed."
             )
         if unfit := {e.path for e in self._findings if e.code in ("not-a-test", "unlabelled")}:
             yield f"Left out as unlabelled or no fair test: {counted(len(unfit), 'image')}."
