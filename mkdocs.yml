@@ -50,6 +50,7 @@ nav:
       - how-to/fine-tune.md
       - how-to/improve-a-model.md
       - how-to/run-without-pytorch.md
+      - how-to/send-parts-over-http.md
   - Datasets:
       - commands.md
       - images.md
@@ -70,6 +71,8 @@ nav:
       - review.md
       - detection.md
       - inspection.md
+      - serve.md
+      - shift-reports.md
       - export.md
       - models.md
       - lmhd.md

@@ -97,6 +97,13 @@ def test_run_without_pytorch(tutorial):
         assert len({row["path"] for row in csv.DictReader(file)}) == 4
 
 
+@after_tutorial
+def test_send_parts_over_http(tutorial):
+    (_, answers), _, _ = how_to("send-parts-over-http")
+    expected = [json.loads(line)["verdict"] for line in tutorial[-1][1].splitlines()]
+    assert answers.split()[1::2] == expected and "Part W-1" in Path("W-1.html").read_text("utf-8")
+
+
 def test_correct_detector_frames():
     def dead_row(path):
         rows = xrayprep.read_image(path).pixels.mean(axis=1)

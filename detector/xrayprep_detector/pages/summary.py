@@ -44,13 +44,15 @@ class DefectMap:
         name: Its reference picture, or else its place among a part's views.
         backdrop: The image of that view with the fewest defects.
         images: How many were counted.
-        cells: The number of defects by column, row, and whether they break a limit.
+        cells: The number of defects by column and row.
+        breaking: Likewise, of those that break a limit.
     """
 
     name: str
     backdrop: ImageEntry
     images: int = 0
-    cells: Counter[tuple[int, int, bool]] = field(default_factory=Counter)
+    cells: Counter[tuple[int, int]] = field(default_factory=Counter)
+    breaking: Counter[tuple[int, int]] = field(default_factory=Counter)
 
 
 class Bar(NamedTuple):
@@ -140,7 +142,9 @@ class Summary:
         for at, defect in enumerate(image.detections or ()):
             left, top, width, height = defect.bbox
             column, row = int((left + width / 2) / pitch), int((top + height / 2) / pitch)
-            chart.cells[column, row, at in breaking] += 1
+            chart.cells[column, row] += 1
+            if at in breaking:
+                chart.breaking[column, row] += 1
             self.classes[defect.label] += 1
 
     def maps(self) -> list[DefectMap]:

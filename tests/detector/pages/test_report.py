@@ -166,9 +166,7 @@ def test_a_random_shift_adds_up(tmp_path, minutes):
 
     expected, *_ = np.histogram2d(*places[judged].T, (40, 20), ((0, 640), (0, 320)))
     [chart] = summary.maps()
-    assert {key[:2]: n for key, n in chart.cells.items()} == {
-        (x, y): expected[x, y] for x, y in np.argwhere(expected).tolist()
-    }
+    assert chart.cells == {(x, y): expected[x, y] for x, y in np.argwhere(expected).tolist()}
     step, bars = summary.bars()
     edges = (bars[0].start - START) / timedelta(minutes=1) + step * np.arange(len(bars) + 1)
     assert len(bars) < 50 and sum(each.total for each in bars) == count
