@@ -32,6 +32,8 @@ _STRIDES = (4, 8, 16, 32)
 _CANDIDATES_PER_LEVEL = 2000
 _BOX_PRIOR = 0.5
 _MASK_WEIGHT = 2.0
+_USUAL_COVER = 0.01
+"""The share of an image that defects cover."""
 _SMOOTH = 16.0
 """Pixels that the mask's loss counts as right in every image, which steadies a sound one's."""
 
@@ -112,7 +114,7 @@ class Fcn(Network):
         )
         # Each cell of the finest level gives the logits of its own 4×4 pixels.
         pixels = nn.Conv2d(config.widths[0], _STRIDES[0] ** 2, 3, padding=1)
-        pixels.bias = nn.Parameter(torch.full((pixels.out_channels,), -4.0))
+        pixels.bias = nn.Parameter(torch.full((pixels.out_channels,), math.log(_USUAL_COVER / 4)))
         self.mask = nn.Sequential(pixels, nn.PixelShuffle(_STRIDES[0]))
 
     def _maps(self, images: Tensor) -> list[Tensor]:
@@ -161,4 +163,4 @@ def mask_loss(logits: Tensor, targets: Sequence[Target]) -> Tensor:
     # Image by image, or one large defect would outweigh a batch of small ones.
     shared, total = (found * truth).sum((1, 2)), (found + truth).sum((1, 2))
     dice = 1 - (2 * shared + _SMOOTH) / (total + _SMOOTH)
-    return entropy / (truth.sum() + _SMOOTH * len(truth)) / 2 + dice.mean()
+    return entropy / (truth.sum() + _USUAL_COVER * truth.numel()) / 2 + dice.mean()
