@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -99,7 +100,11 @@ class ImageStudy:
     def _hash_and_refuse_seen(self, dataset: Dataset) -> dict[str, str]:
         training = self._examiner.detector.card.training
         inspect = functools.partial(_hash_and_seen, training=training, encoding=dataset.encoding)
-        results = list(self._runner.each("hash", inspect, list(self._pairs())))
+        told = self._parts
+        with contextlib.suppress(UsageError):  # --group-by must not hide a part that is known.
+            told = parts_of(dataset, self._samples)
+        named = list(zip(self._samples, self._parts, told, strict=True))
+        results = list(self._runner.each("hash", inspect, named))
         hashes: dict[Path, str] = {}
         seen = []
         for sample, result in zip(self._samples, results, strict=True):
@@ -117,8 +122,8 @@ class ImageStudy:
         self._keep([not isinstance(each, Finding) for each in results], "no usable image")
         for path in {each.label_path for each in self._samples if each.label_path}:
             hashes[path] = hashlib.sha256(path.read_bytes()).hexdigest()
-        named = {Path(os.path.relpath(p, self._root)).as_posix(): own for p, own in hashes.items()}
-        return dict(sorted(named.items()))
+        listed = {Path(os.path.relpath(p, self._root)).as_posix(): own for p, own in hashes.items()}
+        return dict(sorted(listed.items()))
 
     def evidence(self, seed: int) -> Evidence:
         """Run the detector, and return what it found and how it judged."""
@@ -245,13 +250,13 @@ class ImageStudy:
 
 
 def _hash_and_seen(
-    pair: tuple[Sample, str], training: TrainingInfo, encoding: str | None
+    named: tuple[Sample, str, str], training: TrainingInfo, encoding: str | None
 ) -> tuple[str, bool]:
-    sample, part = pair
+    sample, *parts = named
     data = sample_bytes(sample, encoding)
     digest = digest_of(data)
     # A source that was never prepared records no parts, but its names may still tell them.
-    seen = any(training.has_seen(each, digest) for each in (sample, replace(sample, group=part)))
+    seen = any(training.has_seen(replace(sample, group=p), digest) for p in (sample.group, *parts))
     return hashlib.sha256(data).hexdigest(), seen
 
 

@@ -188,7 +188,7 @@ class _Study:
         if x90 >= largest:
             raise _TooLittleError(
                 f"Even the largest flaw, of {self.text(self.sizes.max())}, is not found 90% of the "
-                "time: add larger ones, until nearly all of the largest are found."
+                "time: add larger ones, unless the detector must first find more of these."
             )
         if x90 < smallest:
             raise _TooLittleError(

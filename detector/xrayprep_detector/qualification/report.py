@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from xrayprep import reporting
+from xrayprep import reporting, splitting
 from xrayprep_detector.qualification.pod import confidence_band
 from xrayprep_detector.qualification.rates import Rate, found_rate, percent
 from xrayprep_detector.qualification.result import Qualification
@@ -85,8 +86,15 @@ def report_page(result: Qualification) -> bytes:
         by_class=[_group(name, own) for name, own in sorted(classes.items()) if name],
         misses=misses[:_MISSES_LISTED],
         percent=percent,
+        part_name=_part_name,
     )
     return page.encode(errors="backslashreplace")
+
+
+def _part_name(trial: Trial) -> str:
+    """Return a trial's part, unless that only stands for its image or its row."""
+    alone = trial.part == trial.place or re.fullmatch(r"[0-9a-f]{32}", trial.part)
+    return "" if alone or not splitting.is_part(trial.part) else trial.part
 
 
 def _group(name: str, trials: Sequence[Trial]) -> _Group:

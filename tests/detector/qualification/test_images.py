@@ -117,7 +117,7 @@ def test_data_that_the_model_was_trained_on_is_refused(wheels, known, allow_leak
     training = TrainingInfo(images=tuple(marks), allow_leaks=allow_leaks)
     trained = Detector(replace(model.card, training=training), model.engine)
     with pytest.raises(InputError, match=r"SN4.0\.png: the model was trained on it"):
-        qualify(wheels, trained, "out", split="all")
+        qualify(wheels, trained, "out", split="all", group_by="none")
     assert model.engine.runs == 0 and not Path("out").exists()
 
 
