@@ -98,8 +98,9 @@ def test_run_without_pytorch(tutorial):
 
 
 @after_tutorial
-def test_send_parts_over_http(tutorial):
-    (_, answers), _, _ = how_to("send-parts-over-http")
+def test_send_parts_over_http(tutorial, capsys):
+    how_to("send-parts-over-http")
+    answers = capsys.readouterr().out
     expected = [json.loads(line)["verdict"] for line in tutorial[-1][1].splitlines()]
     assert answers.split()[1::2] == expected and "Part W-1" in Path("W-1.html").read_text("utf-8")
 
