@@ -34,6 +34,7 @@ _PLANTING = Panel(
 )
 _SCORING = Panel("Scoring", "--weights --predictions --split --group-by --iou --target-recall")
 _DETECTION = Panel("Detection", "--threshold --max-detections --flips")
+_PARTS = Panel("Parts", "--views --group-by")
 _SIZES = Panel("Millimetres", "--pixel-size --magnification")
 _VERDICT = Panel(
     "Verdict", "--fail-on-defect --limits --max-size --max-count --ignore-below --ignore-class"
@@ -75,7 +76,7 @@ PAGES: dict[str, tuple[str, tuple[Panel, ...]]] = {
     ),
     "evaluate": ("dataset/ --weights run/best.safetensors -o scores/", (_SCORING, _DETECTION)),
     "qualify": (
-        "dataset/ --weights run/best.safetensors -o evidence/ --max-a90-95 12px",
+        "dataset/ --weights run/best.safetensors -o evidence/",
         (
             Panel("The test", "--weights --split --group-by --limits --measure --size-axis"),
             Panel("Requirements", "--max-a90-95 --min-found --max-rejected --max-passed"),
@@ -84,12 +85,16 @@ PAGES: dict[str, tuple[str, tuple[Panel, ...]]] = {
             _PLANTING,
         ),
     ),
-    "detect": ("new/ --weights run/best.safetensors -o marked/", (_DETECTION, _SIZES, _VERDICT)),
+    "review": ("dataset/ -o review/ --time 15m --pretrained", (_JUDGE, _NEXT)),
+    "detect": (
+        "new/ --weights run/best.safetensors -o marked/",
+        (_DETECTION, _SIZES, _VERDICT, _PARTS, Panel("Streams", "--watch --null --wait")),
+    ),
     "serve": (
         "--weights wheel.onnx --limits limits.toml --views 4",
         (
             Panel("Listening", "--host --port --token --max-request --max-queue"),
-            Panel("Parts", "--views --group-by"),
+            _PARTS,
             _DETECTION,
             _SIZES,
             _VERDICT,
@@ -99,7 +104,6 @@ PAGES: dict[str, tuple[str, tuple[Panel, ...]]] = {
         "inspections/ -o night.html --since 22:00 --until 06:00",
         (Panel("Which parts", "--since --until --part"),),
     ),
-    "review": ("dataset/ -o review/ --time 15m --pretrained", (_JUDGE, _NEXT)),
     "export": ("--weights run/best.safetensors -o wheel.onnx", (_DETECTION,)),
 }
 """Each command's example, and the panels that it has before the shared ones."""
