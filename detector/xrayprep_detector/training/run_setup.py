@@ -19,7 +19,6 @@ from xrayprep.store import RunOptions
 from xrayprep.validation import Rules
 from xrayprep_detector.checkpoints.card import ModelCard, TrainingInfo
 from xrayprep_detector.checkpoints.input_settings import Preprocessing
-from xrayprep_detector.checkpoints.seen import all_marks
 from xrayprep_detector.checkpoints.weights import read_checkpoint
 from xrayprep_detector.evaluation.matching import ground_truth
 from xrayprep_detector.inference.preprocessing import check_one_recipe, preprocessing_for
@@ -36,6 +35,7 @@ from xrayprep_detector.training.splits import (
     in_split,
     refuse_leaks,
     refuse_seen,
+    trained_marks,
 )
 from xrayprep_detector.training.state import RunState
 from xrayprep_detector.training.validation import DEFAULT_FALSE_CALLS, Labelled, PlantedIn
@@ -101,7 +101,7 @@ def new_run(
         config=plan.config,
         classes=dataset.classes,
         preprocessing=preprocessing,
-        training=_training_info(stores, dataset, plan, parent, run),
+        training=_training_info(stores, dataset, plan, parent, rules, run),
     )
     data, test = _fingerprints(stores, card)
     val = [sample.name for sample in in_split(dataset, "val")]
@@ -253,6 +253,7 @@ def _training_info(
     dataset: Dataset,
     plan: TrainingPlan,
     parent: ModelCard | None,
+    rules: Rules,
     run: RunOptions,
 ) -> TrainingInfo:
     trained = stores["train"].samples
@@ -281,7 +282,7 @@ def _training_info(
         allow_leaks=bool(plan.options.allow_leaks),
         validated_on=validated_on,
         false_calls=false_calls,
-        images=tuple(sorted(inherited.union(*map(all_marks, trained, stores["train"].digests)))),
+        images=tuple(sorted(inherited | trained_marks(stores["train"], dataset, rules))),
         long_sides=(min(sides), max(sides)),
         raw_frames=raw,
         enhanced_frames=enhanced,

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from xrayprep import split_dataset, validate
 from xrayprep.dataset import Dataset, Sample, digest_of
-from xrayprep.errors import InputError, counted
+from xrayprep.errors import InputError, UsageError, counted
 from xrayprep.findings import finding
 from xrayprep.loading import sample_bytes
+from xrayprep.splitting import find_parts
 from xrayprep.store import RunOptions, unlabelled_findings
 from xrayprep.validation import Rules
 from xrayprep_detector.checkpoints.card import ModelCard
@@ -111,6 +113,21 @@ def _seen(
         return bool(known & marks_of(sample, digest_of(sample_bytes(sample, dataset.encoding))))
 
     return [each is True for each in run.runner_for(samples).map("read", has_seen, samples)]
+
+
+def trained_marks(store: ImageStore, dataset: Dataset, rules: Rules) -> set[str]:
+    """Return the marks of the training images and of their parts, recorded or told by name."""
+    told = {}
+    home = dataset.scanned.name if dataset.scanned else ""
+    # With --allow-leaks, a run may go on although its parts cannot be told.
+    with contextlib.suppress(UsageError):
+        parts = find_parts(dataset.samples, rules.group_by, home=home)
+        told = {each.path: part for each, part in zip(dataset.samples, parts, strict=True)}
+    known = set()
+    for sample, digest in zip(store.samples, store.digests, strict=True):
+        known |= all_marks(sample, digest)
+        known |= all_marks(replace(sample, group=told.get(sample.path)), digest)
+    return known
 
 
 def check_trainable(dataset: Dataset) -> None:

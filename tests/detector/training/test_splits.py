@@ -13,7 +13,7 @@ from helpers import contents, labelled, parts, save
 from xrayprep import InputError, OutputError, ReadOptions, RunOptions
 from xrayprep.loading import decode_sample
 from xrayprep_detector import Callbacks, evaluate
-from xrayprep_detector.checkpoints.weights import pack, unpack
+from xrayprep_detector.checkpoints.weights import pack, read_checkpoint, unpack
 from xrayprep_detector.training.state import RunState
 
 
@@ -76,6 +76,15 @@ def test_another_view_of_a_part_that_the_parent_trained_on_is_no_test(quick, tun
     with pytest.raises(InputError) as refusal:
         tune(second, "child", quick(first, "parent"))
     assert [item.path[-10:] for item in refusal.value.findings] == ["SN1_12.tif", "SN1_16.tif"]
+
+
+def test_parts_that_only_the_names_tell_are_recorded_too(quick, tmp_path):
+    for seed, name in enumerate(("train/SN1", "train/SN2", "train/SN3", "val/SN4") * 2):
+        labelled(tmp_path / f"first/{name}/{seed}.tif", seed)
+    info = read_checkpoint(quick(tmp_path / "first").best)[0].training
+    view = xrayprep.load(labelled(tmp_path / "later/new.tif", 20).parent)[0]
+    seen = [info.has_seen(replace(view, group=part), "x") for part in ("SN1", "SN4")]
+    assert seen == [True, False]
 
 
 def test_a_grandchild_knows_what_its_grandparent_trained_on(quick, tune, data, tmp_path):
