@@ -49,6 +49,7 @@ nav:
       - how-to/pre-label.md
       - how-to/fine-tune.md
       - how-to/improve-a-model.md
+      - how-to/qualify-a-model.md
       - how-to/run-without-pytorch.md
       - how-to/send-parts-over-http.md
   - Datasets:

@@ -105,6 +105,16 @@ def test_send_parts_over_http(tutorial, capsys):
     assert answers.split()[1::2] == expected and "Part W-1" in Path("W-1.html").read_text("utf-8")
 
 
+@after_tutorial
+def test_qualify_a_model(tutorial):
+    how_to("qualify-a-model")
+    planted, later = (
+        json.loads(Path(name, "qualification.json").read_text()) for name in ("planted", "evidence")
+    )
+    assert (planted["basis"], later["basis"], later["unit"]) == ("planted", "simulated", "mm")
+    assert planted["subject"]["model_sha256"] == later["subject"]["model_sha256"] is not None
+
+
 def test_correct_detector_frames():
     def dead_row(path):
         rows = xrayprep.read_image(path).pixels.mean(axis=1)
