@@ -19,6 +19,16 @@ from .inspection.breaches import Breach as Breach
 from .inspection.detect import detect as detect
 from .inspection.measuring import Scale as Scale
 from .inspection.outcome import Outcome as Outcome
+from .inspection.outcome import PartOutcome as PartOutcome
+from .inspection.parts import Parts as Parts
+from .inspection.record import ImageEntry as ImageEntry
+from .inspection.record import PartEntry as PartEntry
+from .inspection.record import RecordedPart as RecordedPart
+from .inspection.record import read_parts as read_parts
+from .inspection.record import read_record as read_record
+from .inspection.station import Station as Station
+from .inspection.station import Upload as Upload
+from .inspection.station import open_station as open_station
 from .inspection.watching import HotFolder as HotFolder
 from .inspection.zones import PlacedZone as PlacedZone
 from .pages.report import report as report
