@@ -24,6 +24,7 @@ _PATCHES = 6
 _COLUMNS = 64
 _DIRECTIONS = (0, 1), (1, 0), (1, 1), (1, -1)
 _WIDE = 3
+_ROUNDING = 0.2
 
 
 class Flaws(NamedTuple):
@@ -72,8 +73,11 @@ def measure_flaws(pixels: Pixels, reduced: NDArray[np.float32], span: float) -> 
     exposed = ((patches == patches.max()) | (patches == patches.min())).mean((1, 2)) < 0.2
     patches = patches[exposed] if exposed.any() else patches
     near, far = (_strength(patches, apart, span, edges=False) for apart in (1, _WIDE))
+    # Noise under one level is rounded away, in some patches altogether.
+    rounding = 0 if pixels.dtype.kind == "f" else _ROUNDING / span
+    noise = np.log2(2 ** near.mean(0) + rounding)
     # Photon noise grows with the root of the level.
-    own = near.mean(0) - np.log2(np.maximum(patches.mean((1, 2)), span * FAINTEST)) / 2
+    own = noise - np.log2(np.maximum(patches.mean((1, 2)), span * FAINTEST)) / 2
 
     small = np.asarray(cv2.GaussianBlur(reduced, (5, 5), 0.7), np.float32)
     steep, broad = (_strength(small[None], apart, span, edges=True)[:, 0] for apart in (1, _WIDE))
