@@ -51,6 +51,7 @@ nav:
       - how-to/improve-a-model.md
       - how-to/qualify-a-model.md
       - how-to/run-without-pytorch.md
+      - how-to/run-a-station.md
       - how-to/send-parts-over-http.md
   - Datasets:
       - commands.md
@@ -72,6 +73,7 @@ nav:
       - review.md
       - detection.md
       - inspection.md
+      - station.md
       - serve.md
       - shift-reports.md
       - export.md

@@ -66,8 +66,8 @@ def _checked(command):
     expected = int(stated[1]) if (stated := re.search(r"# exits (\d)", command)) else 0
     if "--limits" in command:
         lines = [json.loads(line) for line in output.splitlines()]
-        assert all("detections" in line for line in lines), output
-        expected = max(_STATUS[line["verdict"]] for line in lines)
+        assert all("detections" in line for line in lines if "path" in line), output
+        expected = max(_STATUS[line["verdict"]] for line in lines if "verdict" in line)
     assert status == expected, f"{command}\n{output}"
     return output
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -113,6 +114,16 @@ def test_qualify_a_model(tutorial):
     )
     assert (planted["basis"], later["basis"], later["unit"]) == ("planted", "simulated", "mm")
     assert planted["subject"]["model_sha256"] == later["subject"]["model_sha256"] is not None
+
+
+def test_run_a_station():
+    [judged] = [output for command, output in how_to("run-a-station") if " detect " in command]
+    parts = [line for line in map(json.loads, judged.splitlines()) if "verdict" in line]
+    assert [part["part"] for part in parts] == ["W1", "W2", "W3", "W4"]
+    assert parts[2]["verdict"] != "pass" and "tube was off" in " ".join(parts[2]["reasons"])
+    assert parts[3]["verdict"] == "undecided" and "1 of 2" in parts[3]["reasons"][0]
+    digest = hashlib.sha256(Path("camera/W2_side.tif").read_bytes()).hexdigest()
+    assert digest in Path("W2.html").read_text("utf-8")
 
 
 def test_correct_detector_frames():

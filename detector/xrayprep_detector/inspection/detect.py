@@ -135,7 +135,7 @@ def _arrivals(
         stream = stream_inputs(cast("Iterable[StrPath]", source), read)
         files = with_pauses(stream) if station.parts and station.parts.views else stream
     return map_ordered(
-        lambda file: file and station.load(file), files, workers=decoders, stream=True
+        lambda file: station.load(file) if file else None, files, workers=decoders, stream=True
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 import re
 import threading
@@ -9,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from msgspec.structs import asdict, replace
@@ -23,7 +24,7 @@ from xrayprep.formats import ReadOptions, Src
 from xrayprep.images import decode_image, encode_image
 from xrayprep.store import RunOptions
 from xrayprep.text import StrPath
-from xrayprep_detector.backends.engine import Heatmap
+from xrayprep_detector.backends.engine import Engine, Heatmap
 from xrayprep_detector.inference.detector import Detector
 from xrayprep_detector.inference.images import LoadedImage, load_image
 from xrayprep_detector.inference.results import DetectionList, snapshot
@@ -125,7 +126,8 @@ class Station:
         heatmap: Heatmap | None,
         read: ReadOptions | None,
     ) -> None:
-        self.detector = model if isinstance(model, Detector) else Detector.load(model)
+        loaded = model if isinstance(model, Detector) else Detector.load(model)
+        self.detector = dataclasses.replace(loaded, engine=cast(Engine, _InTurn(loaded.engine)))
         self.parts = parts
         self.saver: Saver | None = None
         self._limits = Limits() if parts and limits is None else limits
@@ -138,7 +140,7 @@ class Station:
             limits=None if self._limits is None else self._limits.as_json(),
         )
         self._scale, self._heatmap, self._read = scale or Scale(), heatmap, read or ReadOptions()
-        self._network, self._answering = threading.Lock(), threading.Lock()
+        self._answering = threading.Lock()
         self._drift, self._recent = Drift(), RecentFrames()
         self._number = 0
 
@@ -152,10 +154,13 @@ class Station:
         width, height = self.detector.card.preprocessing.canvas
         noise = np.random.default_rng(0).integers(4096, size=(height, width), dtype=np.uint16)
         pixels = decode_image(encode_image(noise, ".tif"), "noise", grey=True).pixels
-        with self._network:
-            self.detector.detect(pixels)
-            if self._heatmap:
-                self.detector.heatmap(self.detector.prepare(pixels), kind=self._heatmap)
+        self.detector.detect(pixels)
+        if self._heatmap:
+            self.detector.heatmap(self.detector.prepare(pixels), kind=self._heatmap)
+        training = self.detector.card.training
+        if reference := training.raw_frames or training.enhanced_frames:
+            reference.fits(reference.frames[0])
+            _ = reference.drift_limits
 
     def inspect_part(
         self, images: Sequence[Upload | StrPath], name: str | None = None
@@ -254,10 +259,9 @@ class Station:
                 if arrival.comparison:
                     frame, reference = arrival.comparison
                     self._drift.add(reference.offsets(frame), reference.drift_limits)
-            with self._network:
-                [found] = detector.find_by_class([image.prepared])
-                if self._heatmap:
-                    heat = detector.heatmap(image.prepared, threshold=threshold, kind=self._heatmap)
+            [found] = detector.find_by_class([image.prepared])
+            if self._heatmap:
+                heat = detector.heatmap(image.prepared, threshold=threshold, kind=self._heatmap)
             outcome = judge_image(
                 image, found, detector, threshold=threshold, scale=self._scale, limits=limits
             )
@@ -325,7 +329,7 @@ class Station:
     def close_part(self, part: OpenPart, lines: list[Entry], *, by_path: bool) -> PartOutcome:
         """Give a part its verdict, and add its line. With `by_path`, one path is one view."""
         required = self._limits.view_names if self._limits is not None else ()
-        verdict = part.verdict(self.parts and self.parts.views, by_path, required)
+        verdict = part.verdict(self.parts.views if self.parts else None, by_path, required)
         numbers = tuple(each.number for each in part.images)
         lines.append(entry := PartEntry(**self._head(part.name, verdict), images=numbers))
         paths = tuple(each.path for each in part.images)
@@ -351,6 +355,23 @@ class Station:
             "verdict": verdict and verdict.result,
             "reasons": verdict.reasons if verdict else (),
         }
+
+
+class _InTurn:
+    """An engine that runs for one thread at a time, while the others work before and after it."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._lock = engine, threading.Lock()
+
+    def __getattr__(self, name: str) -> Any:
+        if not callable(member := getattr(self._engine, name)):
+            return member
+
+        def in_turn(*arguments: Any) -> Any:
+            with self._lock:
+                return member(*arguments)
+
+        return in_turn
 
 
 def _input_file(image: Upload | StrPath) -> InputFile:

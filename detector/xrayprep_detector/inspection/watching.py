@@ -168,7 +168,8 @@ class Watcher:
         for path in {*_walk(str(self._root)), *self._answered}:
             self._notice(path, reported=False)
         # A file that was moved within the folder is now pending, and is known by its stamp.
-        stamps = {each.stamp for each in (*self._answered.values(), *self._pending.values())}
+        stamps = {each.stamp for each in self._answered.values()}
+        stamps |= {each.stamp for each in self._pending.values()}
         self._places = {key: path for key, path in self._places.items() if key.stamp in stamps}
 
     def _notice(self, path: str, *, reported: bool) -> None:
@@ -208,7 +209,7 @@ class Watcher:
                 file = replace(file, data=file.contents(self._read), stamp=stamp)
             except FileError as error:  # On Windows, its writer may hold it.
                 file = replace(file, known=error.finding, stamp=stamp)
-        return _stamp(path) == stamp, file and self._station.load(file)
+        return _stamp(path) == stamp, self._station.load(file) if file else None
 
     def _take(self, path: str, stamp: Stamp, arrival: Arrival | None, now: float) -> bool:
         """Return whether a file is to be answered now. If it may be unfinished, try it later."""
