@@ -5,6 +5,7 @@ The mask says which pixels lie on any defect, and a detection's box says which o
 
 from __future__ import annotations
 
+import contourpy
 import cv2
 import numpy as np
 import shapely
@@ -24,8 +25,6 @@ _MINOR = 0.25
 """A piece under this share of the largest one's area is left out."""
 _LONG = 48
 """Pixels from which an indication may be found in pieces."""
-_FINE_SIDE = 192
-"""A patch is enlarged to about this, so that its outline falls between pixels."""
 
 
 def with_outlines(
@@ -82,7 +81,7 @@ class _Indications:
         left, top, right, bottom = _pixels(box, self._mask)
         patch = self._mask[top:bottom, left:right]
         own = np.where(self._numbers[top:bottom, left:right] == number, patch, -abs(patch))
-        # Pixels that touch by a corner may part when enlarged, so none is left out here.
+        # The contours of pixels that touch by a corner may part, so they are joined again.
         pieces = _pieces(own, 0, left, top)
         return _ring(shapely.union_all(shapely.buffer(pieces, 0.5)).buffer(-0.5))
 
@@ -114,18 +113,16 @@ def _pixels(box: Boxes, mask: NDArray[np.float32]) -> tuple[int, int, int, int]:
 
 def _pieces(patch: NDArray[np.float32], level: float, left: int, top: int) -> NDArray[np.object_]:
     """Return a polygon round each area of a patch that is above a level."""
-    factor = int(np.clip(_FINE_SIDE // max(patch.shape), 1, 6))
-    above = cv2.resize(patch, None, fx=factor, fy=factor) > level
-    # Contours run through the centres of the outer pixels. With one more row and column, those
-    # are the corners of the true ones.
-    corners = cv2.dilate(np.pad(above, (0, 1)).view(np.uint8), np.ones((2, 2), np.uint8))
-    contours, _ = cv2.findContours(corners, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    polygons = [shapely.Polygon(each[:, 0] / factor + (left, top)) for each in contours]
+    # A border far below the level closes each contour, half a pixel outside the patch at most.
+    closed = np.pad(patch, 1, constant_values=min(patch.min(), level - (patch.max() - level)))
+    contours = contourpy.contour_generator(z=closed, line_type="Separate").lines(level)
+    corner = left - 0.5, top - 0.5
+    polygons = [shapely.Polygon(np.add(each, corner)) for each in contours if len(each) > 3]
     return np.asarray(shapely.buffer(np.array(polygons, object), 0))
 
 
 def _ring(region: shapely.Geometry) -> Outline:
     """Return one ring round a region; round several pieces, their hull."""
     whole = region if isinstance(region, shapely.Polygon) else shapely.convex_hull(region)
-    ring = shapely.get_exterior_ring(shapely.simplify(whole, 0.2))
+    ring = shapely.get_exterior_ring(shapely.simplify(whole, 0.1))
     return np.asarray(shapely.get_coordinates(ring)[:-1])

@@ -106,4 +106,6 @@ def _coverage(ring: Outline, shape: tuple[int, ...]) -> NDArray[np.float32]:
     # OpenCV counts from pixel centres.
     points = np.rint((ring * _FINE - 0.5) * 2**_SHIFT).astype(np.int32)
     cv2.fillPoly(fine, [points], 255, shift=_SHIFT)
+    # It fills every pixel that the edge touches, of which about half lies outside.
+    cv2.polylines(fine, [points], True, 128, shift=_SHIFT)
     return cv2.resize(fine, (width, height), interpolation=cv2.INTER_AREA) / np.float32(255)

@@ -183,7 +183,7 @@ def test_defects_that_scaling_loses_are_counted_and_kept(tmp_path):
     samples = samples_of(tmp_path, (1024, 1024), 6)
     plan = make_plan(TrainOptions(tile=False), samples, on_cpu=True)
     assert "2 of 2 defects are under 4 pixels" in plan.framing.describe(samples)[-1]
-    tiled = make_plan(TrainOptions(), samples, on_cpu=True)
+    tiled = make_plan(TrainOptions(model="wheel-n"), samples, on_cpu=True)
     assert "warning" not in "".join(tiled.framing.describe(samples))
     assert tiled.per_epoch == 2 * 16 / tiled.batch
 

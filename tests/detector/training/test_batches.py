@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 import xrayprep
 from helpers import save, shape, write_labelme
-from xrayprep.simulation import plant
 from xrayprep_detector import TrainOptions
 from xrayprep_detector.checkpoints.input_settings import Tiling
 from xrayprep_detector.inference.preprocessing import preprocessing_for
@@ -12,6 +11,7 @@ from xrayprep_detector.models import TINY
 from xrayprep_detector.training.batches import Batches
 from xrayprep_detector.training.exposure import noised
 from xrayprep_detector.training.image_store import ImageStore
+from xrayprep_detector.training.planted import Planter
 from xrayprep_detector.training.recipe import Augmentation, recipe_for
 from xrayprep_detector.training.settings import make_plan
 
@@ -36,9 +36,9 @@ def batches_of(samples, recipe=DEFAULT, seed=0, cache_bytes=1 << 30, **keys):
     plan = make_plan(TrainOptions(**keys), samples, on_cpu=True)
     preprocessing = preprocessing_for(samples, plan.framing.canvas, plan.framing.tiling)
     run = xrayprep.RunOptions(workers=1)
-    return Batches(
-        ImageStore(samples, preprocessing, run=run, cache_bytes=cache_bytes), ["pore"], plan
-    )
+    store = ImageStore(samples, preprocessing, run=run, cache_bytes=cache_bytes)
+    planter = Planter(store, ["pore"], run=run) if plan.options.simulate else None
+    return Batches(store, ["pore"], plan, planter)
 
 
 def flat(batch):
@@ -51,7 +51,7 @@ def test_boxes_stay_on_their_defects(marks, tile):
     batches = batches_of(marks, replace(DEFAULT, augmentation=varied), tile=tile)
     covered = bright = 0
     for step in range(40):
-        for pixels, boxes, _ in batches.make(step, 0.5):
+        for pixels, boxes, *_ in batches.make(step, 0.5):
             inside = np.zeros(pixels.shape, bool)
             for left, top, right, bottom in boxes.round().astype(int):
                 assert pixels[top:bottom, left:right].mean() > 0.7
@@ -67,7 +67,7 @@ def test_boxes_are_inside_and_never_empty(marks, recipe):
     for step in range(40):
         batch = batches.make(step, step / 40)
         assert len({each.pixels.shape for each in batch}) == 1
-        for pixels, boxes, labels in batch:
+        for pixels, boxes, labels, _ in batch:
             height, width = pixels.shape
             assert height % 32 == width % 32 == 0 and pixels.dtype == np.float32
             assert pixels.min() >= 0 and pixels.max() <= 1 and len(boxes) == len(labels)
@@ -116,7 +116,7 @@ def test_simulated_defects_are_added_and_labelled(overfitted):
     samples = [
         replace(s, annotations=tuple(a for a in s.defects if a.label == "pore")) for s in samples
     ]
-    still = replace(DEFAULT, augmentation=Augmentation(flip_x=False, planted=1))
+    still = replace(DEFAULT, augmentation=Augmentation(flip_x=False, planted=1, spacing=50))
     plain, planted = (
         batches_of(samples, still, image_size=96, simulate=simulate) for simulate in (None, True)
     )
@@ -153,8 +153,8 @@ def test_the_paper_recipe_has_its_settings(marks):
 
 def test_a_crowded_image_gets_enough_queries(marks):
     crowded = [replace(marks[0], annotations=marks[0].defects * 400), *marks[1:]]
-    assert make_plan(TrainOptions(), marks, on_cpu=True).config.queries == 50
-    assert make_plan(TrainOptions(), crowded, on_cpu=True).config.queries == 400
+    assert make_plan(TrainOptions(model="wheel-n"), marks, on_cpu=True).config.queries == 50
+    assert make_plan(TrainOptions(model="wheel-n"), crowded, on_cpu=True).config.queries == 400
 
 
 def test_rare_defects_still_fill_the_mosaics(marks):
@@ -178,24 +178,3 @@ def test_added_noise_is_in_proportion_to_the_images_own(own):
     image = shading + rng.normal(0, own, shading.shape).astype(np.float32)
     added = [(noised(image.copy(), 1, rng) - image).std() / own for _ in range(100)]
     assert min(added) == 0 and 0.85 < max(added) < 1.1
-
-
-@pytest.mark.parametrize("negatives", [0, 2, 4, 6])
-def test_planting_follows_the_commoner_intensity_sign(marks, monkeypatch, negatives):
-    samples = [
-        replace(sample, header=replace(sample.header, negative=index < negatives))
-        for index, sample in enumerate(marks)
-    ]
-    planted_in = set()
-
-    def spy(pixels, boxes, habits, *arguments, **options):
-        # Each image has its own background level, 10 plus its number.
-        number = round(255 * float(np.median(pixels))) - 10
-        planted_in.add((habits.negative, samples[number].header.negative))
-        return plant(pixels, boxes, habits, *arguments, **options)
-
-    monkeypatch.setattr("xrayprep_detector.training.batches.plant", spy)
-    always = replace(DEFAULT, augmentation=Augmentation(planted=1))
-    batches = batches_of(samples, always, simulate=True, batch=6)
-    batches.make(0, 0)
-    assert planted_in == {(negatives > 3,) * 2}

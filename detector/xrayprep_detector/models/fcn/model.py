@@ -122,17 +122,21 @@ class Fcn(Network):
         maps: list[Tensor] = self.encoder(self.backbone(self.contrast(images)))
         return maps
 
-    def loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
-        """Return LMHD's terms, and `mask`."""
-        if len(targets) != len(images):
-            raise UsageError(f"{len(images)} images came with {len(targets)} targets")
+    def dense(self, images: Tensor) -> tuple[Dense, Tensor]:
+        """Return the heads' raw output for every cell, and the mask's logits (B, H, W)."""
         maps = self._maps(images)
         levels = [head(x) for head, x in zip(self.heads, maps, strict=True)]
         logits, edges = (torch.cat(each, 1) for each in zip(*levels, strict=True))
         places = cells([(x.shape[2], x.shape[3]) for x in maps], images.device)
         edges = torch.unflatten(edges, 2, (4, BINS))
         dense = Dense(logits.float(), edges, places[:, :2], places[:, 2:])
-        mask = self.mask(maps[0])[:, 0].float()
+        return dense, self.mask(maps[0])[:, 0].float()
+
+    def loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
+        """Return LMHD's terms, and `mask`."""
+        if len(targets) != len(images):
+            raise UsageError(f"{len(images)} images came with {len(targets)} targets")
+        dense, mask = self.dense(images)
         with full_precision(images):
             positives = assign(dense, flatten_targets(targets, images))
             terms = lmhd_losses(dense, positives, ciou, counted_at(dense.points, targets))

@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+import shapely
+from shapely import affinity
+from skimage.measure import find_contours
+
+from xrayprep_detector import Detector, ModelCard
+from xrayprep_detector.boxes import Detections
+from xrayprep_detector.checkpoints.input_settings import Preprocessing, Tiling
+from xrayprep_detector.inference.merging import join_masks
+from xrayprep_detector.inference.outlines import with_outlines
+from xrayprep_detector.inference.tiling import views_of
+from xrayprep_detector.measures import measure, outline_region
+from xrayprep_detector.models import FcnConfig
+
+
+def ellipse(x, y, long, short, degrees=0):
+    return affinity.rotate(
+        affinity.scale(shapely.Point(x, y).buffer(0.5), long, short), degrees, (x, y)
+    )
+
+
+def logits(region, size=(160, 120)):
+    """A sure network's mask: four times the signed distance to the region's edge."""
+    xs, ys = np.meshgrid(np.arange(size[0]) + 0.5, np.arange(size[1]) + 0.5)
+    away = shapely.distance(region.boundary, shapely.points(xs, ys))
+    return np.float32(4 * np.where(shapely.contains_xy(region, xs, ys), away, -away))
+
+
+def found_at(*boxes, labels=None):
+    scores = np.linspace(0.9, 0.5, len(boxes))
+    return Detections(np.array(boxes, float), scores, np.array(labels or [0] * len(boxes)))
+
+
+@pytest.mark.parametrize("follow", [False, True])
+@pytest.mark.parametrize("seed", range(6))
+def test_an_outline_has_the_true_size_at_any_angle(seed, follow):
+    rng = np.random.default_rng(seed)
+    long = rng.uniform(8, 80)
+    truth = ellipse(*rng.uniform(55, 65, 2), long, rng.uniform(4, 8), rng.uniform(0, 180))
+    mask = logits(truth)
+    [outline] = with_outlines(found_at(truth.bounds), mask, 0.1, follow=follow).outlines
+    region = outline_region(outline)
+    assert measure(region)[1:] == pytest.approx(measure(truth)[1:], rel=0.05)
+    [reference] = find_contours(mask, 0)
+    assert region.hausdorff_distance(shapely.Polygon(reference[:, ::-1] + 0.5)) < 0.8
+
+
+def test_neighbours_keep_their_own_outlines():
+    one, other = ellipse(40, 40, 12, 12), ellipse(54, 40, 12, 12)
+    found = with_outlines(found_at(one.bounds, other.bounds), logits(one | other), 0.1, follow=True)
+    for outline, truth in zip(found.outlines, (one, other), strict=True):
+        assert outline_region(outline).hausdorff_distance(truth) < 0.5
+
+
+def test_a_crack_found_in_pieces_is_one_detection_of_its_whole_length():
+    crack = ellipse(80, 60, 140, 6)
+    pieces = found_at((20, 56, 60, 64), (90, 56, 130, 64), (70, 54, 82, 66), labels=[0, 0, 1])
+    found = with_outlines(pieces, logits(crack), 0.1, follow=True)
+    assert found.labels.tolist() == [0, 1]
+    assert found.boxes[0] == pytest.approx(crack.bounds, abs=2)
+    assert measure(outline_region(found.outline(0))).length == pytest.approx(140, abs=3)
+    unfollowed = with_outlines(pieces, logits(crack), 0.1, follow=False)
+    assert np.array_equal(unfollowed.boxes, pieces.boxes)
+
+
+def test_a_defect_that_the_mask_hardly_shows_keeps_its_box():
+    found = found_at((20, 20, 80, 80), (100, 20, 120, 40), (0, 0, 0.1, 0.1))
+    outlined = with_outlines(found, logits(ellipse(50, 50, 6, 6)), 0.1, follow=True)
+    assert outlined.outlines == (None, None, None)
+    assert outlined.outline(0).tolist() == [[20, 20], [80, 20], [80, 80], [20, 80]]
+
+
+def frames(scale=1.0, max_side=128):
+    return Preprocessing(
+        (64, 64), tiling=Tiling(scale=scale, overlap=32, reduction=1, max_side=max_side)
+    )
+
+
+@pytest.mark.parametrize("size", [(31, 17), (128, 100), (129, 300), (1000, 40)])
+def test_the_masks_of_tiles_join_into_the_whole(size):
+    whole = np.random.default_rng(0).random(size[::-1], np.float32)
+    views, padded = views_of(size, frames()), np.pad(whole, (0, 128))
+    assert all(max(view.canvas) <= 128 for view in views)
+    assert (len(views) == 1) == (max(size) <= 128)
+    parts = [padded[v.top :, v.left :][: v.canvas[1], : v.canvas[0]] for v in views]
+    assert np.array_equal(join_masks([found_at()._replace(mask=m) for m in parts], views), whole)
+
+
+class Thresholder:
+    """A stand-in network: what is bright is one defect."""
+
+    description = "bright"
+
+    def run(self, images):
+        return [self._found(image[0]) for image in images]
+
+    @staticmethod
+    def _found(grey):
+        rows, columns = np.nonzero(grey > 0.5)
+        box = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1] if len(rows) else []
+        boxes = np.reshape(box, (-1, 4)) / np.tile(grey.shape[::-1], 2)
+        count = len(boxes)
+        return Detections(boxes, np.full(count, 0.9), np.zeros(count, int), None, 20 * grey - 10)
+
+
+@pytest.mark.parametrize("flips", [False, True])
+@pytest.mark.parametrize(("scale", "max_side"), [(1, 512), (0.5, 512), (1, 128)])
+def test_detect_gives_outlines_in_the_images_own_pixels(scale, max_side, flips):
+    truth = ellipse(130, 70, 150, 14, 25)
+    image = np.uint8(255 * (0.5 + logits(truth, (301, 170)) / 8).clip(0, 1))
+    card = ModelCard(
+        name="bright",
+        config=FcnConfig(exact_outlines=True),
+        classes=("crack",),
+        preprocessing=frames(scale, max_side),
+    )
+    [found] = Detector(card, Thresholder(), flips=flips).detect(image)
+    assert found.region.hausdorff_distance(truth) < 2
+    assert found.area == pytest.approx(truth.area, rel=0.04)
