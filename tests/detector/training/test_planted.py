@@ -3,6 +3,7 @@ import shutil
 import numpy as np
 import pytest
 import shapely
+from msgspec.structs import replace
 
 import xrayprep
 from helpers import save, shape, write_labelme
@@ -92,3 +93,18 @@ def test_raw_frames_are_found_through_several_datasets_or_named_as_gone(raw, tmp
     store, planter = planter_of(tmp_path / "more")
     assert len(planter.missing) == len(store)
     assert all("raw" in item.path for item in planter.missing)
+
+
+def test_each_image_is_planted_in_by_its_own_intensity_sign(tmp_path):
+    wheel = simulate_wheel(SIZE, rng=0, defects=0)
+    save(tmp_path / "a.tif", wheel.pixels), save(tmp_path / "b.tif", ~wheel.pixels)
+    store, _ = planter_of(tmp_path)
+    film = store.samples[1]
+    store.samples[1] = replace(film, header=replace(film.header, negative=True))
+    planter = Planter(store, ["pore"])
+    for index, sign in enumerate((1, -1)):
+        new = planter.frame(index, np.random.default_rng(0), spacing=25)
+        change = sign * (fractions(new.image.levels) - fractions(store[index].levels))
+        assert change.min() == 0 < change.max()
+        x, y = np.array([each.mean(0) for each in new.outlines]).astype(int).T
+        assert (wheel.thickness[y, x] > 0).all()
