@@ -48,8 +48,10 @@ nav:
       - how-to/check-data-in-ci.md
       - how-to/pre-label.md
       - how-to/fine-tune.md
+      - how-to/compare-models.md
       - how-to/improve-a-model.md
       - how-to/qualify-a-model.md
+      - how-to/set-limits.md
       - how-to/run-without-pytorch.md
       - how-to/run-a-station.md
       - how-to/send-parts-over-http.md

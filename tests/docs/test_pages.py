@@ -126,6 +126,14 @@ def test_run_a_station():
     assert digest in Path("W2.html").read_text("utf-8")
 
 
+@after_tutorial
+def test_set_limits(tutorial):
+    [(_, output)] = how_to("set-limits")
+    lines = [json.loads(line) for line in output.splitlines()]
+    assert [line.get("view") for line in lines] == ["front", "front", None]
+    assert lines[2]["verdict"] == "undecided"
+
+
 def test_correct_detector_frames():
     def dead_row(path):
         rows = xrayprep.read_image(path).pixels.mean(axis=1)
