@@ -185,7 +185,8 @@ def _is_torn(line: bytes) -> bool:
     if line.endswith(b"\n") or not _START.startswith(line.rstrip(b"\0")[: len(_START)]):
         return False
     try:
-        json.loads(line)
+        # A whole answer is never cut off, whatever follows it.
+        json.JSONDecoder().raw_decode(line.decode())
     except (ValueError, RecursionError):
         return True
     return False

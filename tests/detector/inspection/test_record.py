@@ -74,14 +74,19 @@ def test_a_kill_at_any_byte_loses_no_answer_and_no_row(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("notes", "damaged"), ('{"kind": "image"}\n', "damaged"), ('{"version": 2}\n', "newer")],
+    [
+        ("notes", "damaged"),
+        ('{"kind": "image"}\r{"kind": "pa', "damaged"),
+        ('{"kind": "image"}\n', "damaged"),
+        ('{"version": 2}\n', "newer"),
+    ],
 )
 def test_a_file_that_is_no_record_of_ours_is_left_alone(tmp_path, text, cause):
     (tmp_path / "out").mkdir()
-    (record := tmp_path / "out" / RECORD_NAME).write_text(text)
+    (record := tmp_path / "out" / RECORD_NAME).write_bytes(text.encode())
     with pytest.raises(InputError, match=f"line 1: .*{cause}"):
         shift(tmp_path, "a.png")
-    assert record.read_text() == text
+    assert record.read_bytes() == text.encode()
 
 
 def test_no_answer_is_given_that_the_disk_did_not_take(tmp_path, monkeypatch):
