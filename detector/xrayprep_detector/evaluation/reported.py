@@ -132,7 +132,7 @@ def checked(
         found = found._replace(outlines=None)
     order = np.lexsort((-found.scores, rows.images))
     order = order[found.labels[order] >= 0]
-    boxes, scores, labels, outlines = found.where(order)
+    boxes, scores, labels, outlines, *_ = found.where(order)
     edges = np.searchsorted(rows.images[order], np.arange(len(samples) + 1)).tolist()
     images = [
         None
