@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -184,7 +183,7 @@ def _optimisers(
         for parameter in group.parameters:
             share = settings.pretrained_share if parameter in published else 1
             by_muon = settings.kind == "muon" and group.decay and suits_muon(parameter)
-            by_muon &= parameter not in published or bool(os.environ.get("X_MUON"))
+            by_muon &= parameter not in published
             (matrices if by_muon else others[decays, parameter in biases, share]).append(parameter)
     groups = [
         {"params": members, "weight_decay": decay * decays, "biases": are_biases, "share": share}
