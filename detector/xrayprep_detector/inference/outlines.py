@@ -5,6 +5,8 @@ The mask says which pixels lie on any defect, and a detection's box says which o
 
 from __future__ import annotations
 
+import math
+
 import contourpy
 import cv2
 import numpy as np
@@ -41,7 +43,8 @@ def with_outlines(
     """
     count = int((found.scores >= least).sum())
     outlines: list[Outline | None] = [None] * len(found.scores)
-    boxes, kept = found.boxes.copy(), np.ones(len(found.scores), np.bool_)
+    boxes, scores = found.boxes.copy(), found.scores.copy()
+    kept = np.ones(len(scores), np.bool_)
     indications = _Indications(mask) if follow and count else None
     followed: dict[int, set[int]] = {}
     for at, (box, label) in enumerate(zip(found.boxes[:count], found.labels, strict=False)):
@@ -54,7 +57,10 @@ def with_outlines(
             followed[long].add(label)
             outlines[at] = outline = indications.outline(long)
             boxes[at] = *outline.min(0), *outline.max(0)
-    return Detections(boxes, found.scores, found.labels, tuple(outlines)).where(kept)
+            # A score says how well a box fits, and none fits a piece of a long indication.
+            scores[at] = max(scores[at], math.sqrt(scores[at] * indications.certainty(long)))
+    traced = Detections(boxes, scores, found.labels, tuple(outlines)).where(kept)
+    return traced.where(traced.ranking())
 
 
 class _Indications:
@@ -73,6 +79,12 @@ class _Indications:
         number = int(np.bincount(numbers[numbers > 0], minlength=1).argmax())
         length = self._stats[number, 2:4].max()
         return number if length > max(_LONG, sides(box).max()) else 0
+
+    def certainty(self, number: int) -> float:
+        """Return the mean probability of one's pixels."""
+        x, y, width, height, _ = self._stats[number]
+        area = np.s_[y : y + height, x : x + width]
+        return float(special.expit(self._mask[area][self._numbers[area] == number]).mean())
 
     def outline(self, number: int) -> Outline:
         """Return the outline of one."""
@@ -117,7 +129,7 @@ def _pieces(patch: NDArray[np.float32], level: float, left: int, top: int) -> ND
     closed = np.pad(patch, 1, constant_values=min(patch.min(), level - (patch.max() - level)))
     contours = contourpy.contour_generator(z=closed, line_type="Separate").lines(level)
     corner = left - 0.5, top - 0.5
-    polygons = [shapely.Polygon(np.add(each, corner)) for each in contours if len(each) > 3]
+    polygons = [shapely.Polygon(np.asarray(each) + corner) for each in contours if len(each) > 3]
     return np.asarray(shapely.buffer(np.array(polygons, object), 0))
 
 

@@ -10,6 +10,7 @@ import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from xrayprep.errors import InputError, UsageError, near_match
 from xrayprep_detector.extras import environment_kept
@@ -36,7 +37,7 @@ class _StemPool(nn.MaxPool2d):
 
     def forward(self, input: Tensor) -> Tensor:
         if input.requires_grad or not input.is_cpu or torch.compiler.is_exporting():
-            return super().forward(input)
+            return functional.max_pool2d(input, 3, 2, 1)
         rows = torch.maximum(input[:, :, ::2], input[:, :, 1::2])
         rows[:, :, 1:].clamp_(min=input[:, :, 1:-1:2])
         out = torch.maximum(rows[..., ::2], rows[..., 1::2])

@@ -69,7 +69,7 @@ class Batches:
         ]
         # However rare defects are, about half of a mosaic's other cells have one.
         flawed = [index for index, known in enumerate(self._labels) if len(known.boxes)]
-        extra = np.resize(flawed, max(0, len(store) - 2 * len(flawed))) if flawed else []
+        extra = itertools.islice(itertools.cycle(flawed), max(0, len(store) - 2 * len(flawed)))
         self._companions = np.array([*range(len(store)), *extra])
         across = np.sqrt(area(np.concatenate([known.boxes for known in self._labels])))
         self._least_reduced = float(np.quantile(across, 0.1)) / 2 if flawed else 0.0

@@ -20,9 +20,9 @@ _USABLE_DEFECT = 4
 """Pixels across below which a network seldom finds a defect, and hardly ever its box."""
 _CLEAR_DEFECT = 16
 """Pixels across at which a network sees a defect well: two cells of its finest level."""
-_SMALL_DEFECT = 12
+_SMALL_DEFECT = 8
 """The same for a network whose finest level has stride 4."""
-_WINDOW = 192
+_WINDOW, _MAX_WHOLE = 160, 224
 _FRAME_SIDE, _FRAME_OVERLAP = 2048, 192
 _MIN_SIZE = 192
 _MAX_SIZE_CPU, _MAX_SIZE_GPU = 512, 640
@@ -117,10 +117,11 @@ def whole_frames(samples: Sequence[Sample], window: int | None, tile: bool | Non
     """
     native = float(np.median([max(each.width, each.height) for each in samples]))
     size = window or _WINDOW
-    if tile is False or (tile is None and native <= _TOLERATED_SHRINK * size):
-        return whole_images(samples, window or min(size, max(2, round(native / STRIDE)) * STRIDE))
+    if tile is False or (tile is None and native <= _TOLERATED_SHRINK * (window or _MAX_WHOLE)):
+        most = _MAX_WHOLE if tile is None else _MAX_SIZE_CPU
+        return whole_images(samples, window or min(most, max(2, round(native / STRIDE)) * STRIDE))
     across = np.sqrt(np.concatenate([_sides(each) for each in samples]).prod(1))
-    scale = min(1, max(_SMALL_DEFECT / np.quantile(across, 0.1), size / native))
+    scale = min(1, max(_SMALL_DEFECT / np.quantile(across, 0.1), _MAX_WHOLE / native))
     scale = math.ceil(8 * scale - 0.1) / 8 if scale > 1 / 8 else 1 / 8
     tiling = Tiling(
         scale=scale,

@@ -294,7 +294,9 @@ _LMHD_PAPER = TrainingRecipe(
 
 _FCN_DEFAULT = replace(
     _LMHD_DEFAULT,
-    optimiser=replace(_LMHD_DEFAULT.optimiser, weight_decay=0.05, frozen_stride=0, pretrained_share=0.6),
+    optimiser=replace(
+        _LMHD_DEFAULT.optimiser, weight_decay=0.05, frozen_stride=0, pretrained_share=0.6
+    ),
     augmentation=replace(
         _LMHD_DEFAULT.augmentation, zoom=(0.75, 1.33), reduced=0, moved=0, planted=0.4, spacing=70
     ),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -145,7 +146,7 @@ class Fcn(Network):
     def predict(self, images: Tensor) -> MaskedPredictions:
         """Return each level's best pairs of cell and class, duplicates included, and the mask."""
         maps = self._maps(images)
-        levels = [head.best(x) for head, x in zip(self.heads, maps, strict=True)]
+        levels = [cast(Head, head).best(x) for head, x in zip(self.heads, maps, strict=True)]
         logits, labels, boxes = (torch.cat(each, 1) for each in zip(*levels, strict=True))
         logits, order = logits.sort(descending=True)
         boxes = boxes.gather(1, order[..., None].expand(-1, -1, 4))
