@@ -117,9 +117,12 @@ def _suspicions(name: str, matching: Matching, hits: Hits, classes: list[str]) -
     truth, found = matching.truth, matching.found
     wanted = ~truth.ignored
     enough = min(wanted.sum(), len(found.scores))
-    if enough >= _ENOUGH_TO_SUSPECT and (hits.found_at >= 0).sum() < _SUSPECT_SHARE * enough:
-        message = "hardly any of its detections lies on a defect; they may be for other images"
-        return [finding("predictions-suspect", name, message)]
+    if enough >= _ENOUGH_TO_SUSPECT:
+        # Of very many weak detections, some lie on any image's defects by chance.
+        least = np.sort(found.scores)[-enough]
+        if (hits.found_at >= least).sum() < _SUSPECT_SHARE * enough:
+            message = "few of its best detections lie on a defect; they may be for other images"
+            return [finding("predictions-suspect", name, message)]
     taken = matching.by_iou(any_class=True).defect
     counts = np.zeros((len(classes), len(classes)), int)
     np.add.at(counts, (truth.labels[taken[taken >= 0]], found.labels[taken >= 0]), 1)

@@ -8,15 +8,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import msgspec
 import numpy as np
 
-from xrayprep.dataset import Dataset, Sample
+from xrayprep.dataset import Dataset, Sample, annotate, make_shape, outlines
 from xrayprep.errors import FileError, InputError, counted, near_match
 from xrayprep.findings import Finding, finding
 from xrayprep.formats import ReadOptions, absolute, fold, in_split, take_split
+from xrayprep.formats.coco import rle
 from xrayprep.images import split_suffix
 from xrayprep.text import StrPath, malformed, parse_json, read_text
 from xrayprep_detector.boxes import Detections, Outline
@@ -52,13 +52,18 @@ class _Line(msgspec.Struct):
     error: str | None = None
 
 
+class _Mask(msgspec.Struct):
+    size: tuple[int, int]
+    counts: list[int] | str
+
+
 class _Result(msgspec.Struct, gc=False):
     image_id: Id
     category_id: Id
-    bbox: tuple[float, float, float, float]
     score: float
+    bbox: tuple[float, float, float, float] | None = None
     file_name: str | None = None
-    segmentation: list[list[float]] | dict[str, Any] | None = None
+    segmentation: list[list[float]] | _Mask | None = None
 
 
 class _Category(msgspec.Struct):
@@ -200,30 +205,59 @@ def _read_lines(path: Path, text: str, images: _Images, findings: list[Finding])
 def _read_coco(path: Path, text: str, images: _Images, classes: Sequence[str] | None) -> Rows:
     results = parse_json(text, path, msgspec.json.Decoder(list[_Result], strict=False))
     file_names = {each.image_id: each.file_name for each in results}
-    samples, categories = _coco_tables(path, file_names, images)
+    samples, categories, by_name = _coco_tables(path, file_names, images)
     position = dict(zip(samples, images.positions(list(samples.values())), strict=True))
     results = [each for each in results if position[each.image_id] >= 0]
     used = dict.fromkeys(each.category_id for each in results)
+    if by_name and not categories.keys() >= set(map(str, used)):
+        categories = {}  # It was written without these labels, and counts the classes itself.
     categories = categories or _numbered_classes(path, list(used), classes or ())
     for unknown in (each for each in used if str(each) not in categories):
         known = ", ".join(f"{number} is {name}" for number, name in categories.items())
         raise misfit(path, f"the labels have no category_id {unknown!r}; in them {known}")
     index = {each: at for at, each in enumerate(used)}
-    traced = any(each.segmentation for each in results)
+    # Tracing masks is slow, and only outlined labels need it.
+    traced = any(each.segmentation for each in results) and not all(
+        each.box_only for sample in images.wanted for each in sample.defects
+    )
     found = Detections(
-        corners([each.bbox for each in results]),
+        corners([each.bbox or _bbox(path, each, samples[each.image_id]) for each in results]),
         np.array([each.score for each in results], np.float64),
         np.array([index[each.category_id] for each in results], np.int64),
-        tuple(map(_ring, results)) if traced else None,
+        tuple(_joined(_rings(path, each, samples[each.image_id])) for each in results)
+        if traced
+        else None,
     )
     positions = np.array([position[each.image_id] for each in results], np.intp)
     return Rows(positions, found, [categories[str(each)] for each in used])
 
 
-def _ring(result: _Result) -> Outline | None:
-    """Return a result's polygons as one ring, which reaches each by a bridge without width."""
-    rings = result.segmentation if isinstance(result.segmentation, list) else []
-    rings = [each for each in rings if len(each) >= 6 and len(each) % 2 == 0]
+def _rings(path: Path, result: _Result, sample: Sample) -> Sequence[Sequence[float]]:
+    """Return a result's polygons, or the outer edges of its mask."""
+    if not isinstance(mask := result.segmentation, _Mask):
+        return [each for each in mask or () if len(each) >= 6 and len(each) % 2 == 0]
+    if mask.size != (sample.height, sample.width):
+        size = f"{mask.size[1]}×{mask.size[0]}"
+        raise misfit(path, f"a mask for {in_split(sample)} is for an image of {size} pixels")
+    try:
+        left, patch = rle.decode(mask.counts, sample.width, sample.height)
+    except ValueError as error:
+        raise misfit(path, f"a mask for {in_split(sample)} is unusable: {error}") from None
+    if not patch.any():
+        return []
+    return outlines(annotate("", [make_shape("mask", (left, 0), mask=patch)]))[0]
+
+
+def _bbox(path: Path, result: _Result, sample: Sample) -> Sequence[float]:
+    """Return the box of a result that has only a segmentation."""
+    if result.segmentation is None:
+        raise misfit(path, f"a result for {in_split(sample)} has no bbox and no segmentation")
+    points = np.concatenate(_rings(path, result, sample) or [(0, 0)]).reshape(-1, 2)
+    return *points.min(0), *np.ptp(points, 0)
+
+
+def _joined(rings: Sequence[Sequence[float]]) -> Outline | None:
+    """Return polygons as one ring, which reaches each by a bridge without width."""
     if not rings[1:]:
         return drawn(rings)
     return drawn([value for each in rings for value in (*each, *each[:2], *rings[0][:2])])
@@ -231,8 +265,8 @@ def _ring(result: _Result) -> Outline | None:
 
 def _coco_tables(
     path: Path, file_names: dict[Id, str | None], images: _Images
-) -> tuple[dict[Id, Sample], dict[str, str]]:
-    """Return the sample of each image id that is used, and the class names by id, if known."""
+) -> tuple[dict[Id, Sample], dict[str, str], bool]:
+    """Return each used image id's sample, any class names by id, and whether no id was known."""
     dataset = images.dataset
     # `detect` writes `X.results.json` for `X.json`, and lists the images itself if there is none.
     partner = path.with_name(path.name.replace(".results.json", ".json"))
@@ -270,9 +304,8 @@ def _coco_tables(
                 raise misfit(path, f"the labels have no image_id {key}{cause}")
             stems[key] = numbers[key] if isinstance(key, int) else key
     found = images.named(stems.values(), stems=True) if stems else {}
-    return {key: found[stems[key]] if key in stems else by_id[str(key)] for key in file_names}, (
-        categories
-    )
+    samples = {key: found[stems[key]] if key in stems else by_id[str(key)] for key in file_names}
+    return samples, categories, by_id.keys().isdisjoint(map(str, file_names))
 
 
 def _by_id(samples: Sequence[Sample]) -> dict[str, Sample]:

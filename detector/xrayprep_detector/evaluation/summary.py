@@ -104,11 +104,11 @@ def tables(result: Evaluation | Comparison) -> list[Table]:
 
 
 def with_interval(value: float | None, interval: Interval | None, sign: str = "") -> str:
-    """Return such a text as `0.812 (0.70 to 0.89)`."""
+    """Return such a text as `0.812 (0.701 to 0.893)`."""
     if value is None:
         return "-"
     bounds = f" ({interval[0]:{sign}.3f} to {interval[1]:{sign}.3f})" if interval else ""
-    return f"{value:{sign}.3f}{bounds}"
+    return f"{value:{sign}.3f}{bounds or ' (no interval)'}"
 
 
 def _compared(result: Comparison) -> Table:

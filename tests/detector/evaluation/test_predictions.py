@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+from pycocotools import mask as coco_mask
 
 import xrayprep
 from detector import spots
@@ -36,6 +37,10 @@ def results(**changes):
         for image, name in enumerate(SEEN, 1)
         for label, box, score in SEEN[name]
     ]
+
+
+def masked(**mask):
+    return results(bbox=None, segmentation=mask)
 
 
 def lines(folder="data", **changes):
@@ -88,6 +93,7 @@ def test_every_form_gives_the_figures_of_the_weights(cli, spot, data):
 def test_other_programs_files_agree(cli, data):
     named = [each | {"image_id": "abcd"[each["image_id"] - 1]} for each in results()]
     floats = [each | {key: float(each[key]) for key in list(each)[:2]} for each in results()]
+    from_0 = [each | {"category_id": each["category_id"] - 1} for each in named]
     reordered = write_yolo(data / "reordered", {"pore": 0, "crack": 1})
     write(reordered / "classes.txt", ["pore", "crack"])
     (reordered / "labels/a.txt").rename(reordered / "labels/a.TXT")
@@ -96,6 +102,7 @@ def test_other_programs_files_agree(cli, data):
         for source, path in (
             ("coco.json", write(data / "results.json", results()[::-1])),
             ("coco.json", write(data / "floats.json", floats)),
+            ("coco.json", write(data / "from-0.json", from_0)),
             ("data", write(data / "stems.json", named)),
             ("data", write(data / "windows.jsonl", lines("D:\\\\scans"))),
             ("data", write_yolo(data / "yolo")),
@@ -127,6 +134,9 @@ def test_iou_changes_the_counts_but_not_ap(cli, data):
         ("coco.json", "p.json", results(bbox=[80, 50, 90, 60]), "outside their images"),
         ("coco.json", "p.json", results(bbox=[9, 9, -3, 4]), "negative"),
         ("coco.json", "p.json", results(bbox=[9, 9, 3]), "bbox"),
+        ("coco.json", "p.json", results(bbox=None), "no bbox"),
+        ("coco.json", "p.json", masked(size=[96, 64], counts=[6144]), "64×96 pixels"),
+        ("coco.json", "p.json", masked(size=[64, 96], counts="!"), "unusable"),
         ("coco.json", "p.json", {"images": [], "annotations": []}, "neither"),
         ("data", "p.json", results(), "not in COCO's format"),
         ("data", "p.jsonl", lines(label="Pore"), "did you mean 'pore'"),
@@ -186,6 +196,16 @@ def test_ids_that_exist_but_mean_something_else_are_suspected(tmp_path, label, x
     assert [words in each.message for each in result.findings] == ([True] if words else [])
 
 
+def test_weak_detections_everywhere_do_not_allay_the_suspicion(tmp_path):
+    for at in range(10):
+        spotted(tmp_path / f"{at}.png", labels=[PORE])
+    found = [("pore", (70, 20, 8, 4), 0.9), (*PORE[:2], 0.01)]
+    result = evaluate(
+        tmp_path, lambda _: [{"label": a, "bbox": b, "score": c} for a, b, c in found]
+    )
+    assert [each.code for each in result.findings] == ["predictions-suspect"]
+
+
 def test_a_function_that_returns_something_else_is_named(data):
     def my_model(pixels):
         return pixels[:2, :4]
@@ -238,3 +258,19 @@ def test_outlines_are_read_from_each_format(tmp_path):
     write(tmp_path / "yolo/a.txt", yolo)
     for given in (write(tmp_path / "p.json", [coco | {"segmentation": halves}]), tmp_path / "yolo"):
         assert evaluate(tmp_path / "data", Predictions(given)).outlines.dice == 1
+
+
+@pytest.mark.parametrize("with_box", [True, False])
+def test_run_length_masks_are_outlines(tmp_path, with_box):
+    corners = [[10, 10], [30, 10], [30, 16], [16, 16], [16, 30], [10, 30]]
+    path = spotted(tmp_path / "data/a.png")
+    label = shape("pore", "polygon", points=corners)
+    write_labelme(path.with_suffix(".json"), path.name, [label], SIZE)
+    pixels = np.zeros(SIZE[::-1], np.uint8, order="F")
+    pixels[10:16, 10:30] = pixels[10:28, 10:16] = 1
+    mask = coco_mask.encode(pixels)
+    result = {"image_id": "a", "category_id": 0, "score": 1}
+    result |= {"bbox": coco_mask.toBbox(mask).tolist()} if with_box else {}
+    result["segmentation"] = mask | {"counts": mask["counts"].decode()}
+    scored = evaluate(tmp_path / "data", Predictions(write(tmp_path / "p.json", [result])))
+    assert scored.ap50 == 1 and scored.outlines.dice == pytest.approx(2 * 192 / (192 + 204))
