@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from pathlib import PurePosixPath
 
 from xrayprep import splitting
 from xrayprep.dataset import Sample, digest_of
 from xrayprep.images import split_suffix
+from xrayprep.splitting.guessing import roboflow_original
 
 _SERIAL = re.compile(r"\d.*\D|\D.*\d|\d{4}")
 _MARK_LENGTH = 12
@@ -21,12 +23,14 @@ def marks(sample: Sample, digest: str) -> set[str]:
 def all_marks(sample: Sample, digest: str) -> set[str]:
     """Return the marks of an image's file and original, of its labels, and of its part.
 
-    Another program's export has other bytes and no manifest, but the same name and boxes.
+    Another program's export has other bytes, other folders and no manifest, but the same name and
+    boxes.
     """
     signs = []
     if sample.defects:
         boxes = sorted([round(edge) for edge in each.box] for each in sample.defects)
-        signs.append(ascii((split_suffix(sample.name)[0], boxes)))
+        stem = split_suffix(PurePosixPath(sample.name).name)[0]
+        signs.append(ascii((roboflow_original(sample.name) or stem, boxes)))
     # Unrelated datasets may well each have a part called `3` or `left`.
     if splitting.is_part(sample.group) and _SERIAL.search(sample.group or ""):
         signs.append(ascii(sample.group))

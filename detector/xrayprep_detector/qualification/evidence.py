@@ -32,27 +32,33 @@ class Evidence(NamedTuple):
 
 
 def from_table(path: Path, read: ReadOptions) -> Evidence:
-    """Return what a hit-or-miss table shows. Any hit in a part, true or false, rejects it."""
-    rows, unit = read_table(path, read.columns, read.encoding)
-    blanks, parts = [each for each in rows if not each.size], defaultdict(list)
-    for each in rows:
-        parts[each.part].append(each)
-    rejected: dict[bool, list[bool]] = {True: [], False: []}
-    for own in parts.values():
-        rejected[any(each.size for each in own)].append(any(each.hit for each in own))
-    sound, defective = rejected[False], rejected[True]
+    """Return what a hit-or-miss table shows.
+
+    Several trials of a flaw may be by several inspectors, of whom a part meets only one. So any
+    hit rejects a sound part, but a defective one passes unless a flaw was found in every trial.
+    """
+    rows, unit, columns, notes = read_table(path, read.columns, read.encoding)
+    blanks = [each for each in rows if not each.size]
+    parts: dict[str, dict[str, bool]] = defaultdict(dict)
+    for each in (each for each in rows if each.size):
+        flaws = parts[each.part]
+        flaws[each.flaw] = each.hit and flaws.get(each.flaw, True)
+    sound = {each.part for each in blanks} - parts.keys()
+    rejected = sound & {each.part for each in blanks if each.hit}
     return Evidence(
         trials=[each for each in rows if each.size],
         unit=unit,
         basis="table",
-        sound_rejected=error_rate(sum(sound), len(sound)),
-        defective_passed=error_rate(defective.count(False), len(defective)),
+        sound_rejected=error_rate(len(rejected), len(sound)),
+        defective_passed=error_rate(sum(not any(f.values()) for f in parts.values()), len(parts)),
         undecided=0,
         false_calls=sum(each.hit for each in blanks) if blanks else None,
         opportunities=len(blanks),
         subject=Subject(
-            source=path.name, data_sha256=hashlib.sha256(path.read_bytes()).hexdigest()
+            source=path.name,
+            data_sha256=hashlib.sha256(path.read_bytes()).hexdigest(),
+            settings={"columns": columns},
         ),
-        notes=[],
+        notes=notes,
         findings=[],
     )

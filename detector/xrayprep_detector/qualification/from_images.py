@@ -84,6 +84,7 @@ class ImageStudy:
             self._keep([_is_sound(each) for each in self._samples], "no sound image to plant into")
         self._runner = run.runner_for(self._samples)
         self._files = self._hash_and_refuse_seen(dataset)
+        self._repeats = self._join_repeats()
         self.unit = _unit(self._samples, examiner.scale)
         if planting:
             planting.steps(examiner.scale.spacing(self._samples[0].header))
@@ -122,8 +123,28 @@ class ImageStudy:
         self._keep([not isinstance(each, Finding) for each in results], "no usable image")
         for path in {each.label_path for each in self._samples if each.label_path}:
             hashes[path] = hashlib.sha256(path.read_bytes()).hexdigest()
-        listed = {Path(os.path.relpath(p, self._root)).as_posix(): own for p, own in hashes.items()}
-        return dict(sorted(listed.items()))
+        return dict(sorted((self._listed(path), own) for path, own in hashes.items()))
+
+    def _listed(self, path: Path) -> str:
+        return Path(os.path.relpath(path, self._root)).as_posix()
+
+    def _join_repeats(self) -> int:
+        """Make one part of those that share a file under two names, and count such files."""
+        first: dict[str, str] = {}
+        joined: dict[str, str] = {}
+
+        def whole(part: str) -> str:
+            while part in joined:
+                part = joined[part]
+            return part
+
+        for sample, part in self._pairs():
+            other = whole(first.setdefault(self._files[self._listed(sample.path)], part))
+            if (own := whole(part)) != other:
+                joined[own] = other
+                self._views_of[other] += self._views_of.pop(own)
+        self._parts = list(map(whole, self._parts))
+        return len(self._samples) - len(first)
 
     def evidence(self, seed: int) -> Evidence:
         """Run the detector, and return what it found and how it judged."""
@@ -140,10 +161,9 @@ class ImageStudy:
         verdicts = Counter(
             (_is_defective(own), combine(each.verdict for each in own).result) for own in judged
         )
-        sound, defective = (
-            sum(count for (truth, _), count in verdicts.items() if truth is wanted)
-            for wanted in (False, True)
-        )
+        sound = sum(count for (truth, _), count in verdicts.items() if truth is False)
+        # A defective part that is held back for its frames shows nothing of what the model finds.
+        defective = verdicts[True, "pass"] + verdicts[True, "reject"]
         undecided = verdicts[False, "undecided"], verdicts[True, "undecided"]
         return Evidence(
             trials=sorted(trial for view in views for trial in view.trials),
@@ -155,7 +175,7 @@ class ImageStudy:
             false_calls=sum(view.false_calls for view in views),
             opportunities=len(views),
             subject=self._subject(len(views), len(by_part), seed),
-            notes=list(self._notes(*undecided)),
+            notes=list(self._notes(views, *undecided)),
             findings=self._findings,
         )
 
@@ -215,7 +235,9 @@ class ImageStudy:
             settings=settings,
         )
 
-    def _notes(self, undecided_sound: int, undecided_defective: int) -> Iterator[str]:
+    def _notes(
+        self, views: Sequence[View], undecided_sound: int, undecided_defective: int
+    ) -> Iterator[str]:
         samples, training = self._samples, self._examiner.detector.card.training
         if self._planting:
             yield (
@@ -232,13 +254,24 @@ class ImageStudy:
             yield "The model does not record its training images, so it may know these."
         if boxes := sum(defect.box_only for each in samples for defect in each.defects):
             yield f"Boxes give the size of {counted(boxes, 'label')}, and so overstate it."
+        if excused := sum(d.crowd or d.difficult for each in samples for d in each.defects):
+            yield f"Left out as marked crowd or difficult: {counted(excused, 'label')}."
+        if self._repeats:
+            yield f"Copies of another file, counted with it: {counted(self._repeats, 'image')}."
+        if len({each.part for each in views}) == len(views) > 1 and self._basis != "simulated":
+            yield (
+                "Each image counts as a part of its own. If some show the same part, the bounds "
+                "are too narrow: set --group-by."
+            )
         spacings = (self._examiner.scale.spacing(each.header) for each in samples)
         if any(each and each.plane != "part" for each in spacings):
             yield "The pixel size may be the detector's, so sizes include any magnification."
         if count := undecided_sound + undecided_defective:
             yield (
                 f"The station left {counted(count, 'part')} undecided: {undecided_sound:,} sound, "
-                f"taken as rejected, and {undecided_defective:,} defective, taken as not passed."
+                f"taken as rejected, and {undecided_defective:,} defective, which are not counted. "
+                f"It would not judge {sum(each.verdict.result == 'undecided' for each in views):,} "
+                f"of the {counted(len(views), 'image')}; their hits and misses still count."
             )
         if unfit := {e.path for e in self._findings if e.code in ("not-a-test", "unlabelled")}:
             yield f"Left out as unlabelled or no fair test: {counted(len(unfit), 'image')}."

@@ -7,6 +7,7 @@ import csv
 import io
 import math
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -22,13 +23,16 @@ SUFFIXES = (".csv", ".tsv", ".txt")
 _DELIMITERS = "\t;,| "
 _TITLE_ROWS = 20
 _HEADERS = {
-    "hit": "hit hits found detected detection result outcome",
-    "size": "size length diameter depth height width",
-    "part": "part specimen serial component casting wheel panel coupon",
-    "flaw": "flaw defect crack pore discontinuity",
+    "hit": "hit hits found detected detection result outcome gefunden erkannt treffer",
+    "size": "size length diameter depth height width größe grösse länge durchmesser tiefe",
+    "part": "part specimen serial sn component casting wheel panel coupon sample piece weld plate "
+    "teil bauteil probe seriennummer",
+    "flaw": "flaw defect crack pore discontinuity indication fehler fehlernummer",
 }
 """A word that gives a column's meaning. The first meaning that fits counts."""
-_ID_WORDS = {"", "id", "no", "nr", "number", "name", "serial"}
+_ID_WORDS = {"", "id", "no", "nr", "number", "name", "serial", "nummer"}
+_NO_HIT = re.compile(r"\W*(no|never|false|expected|nicht|falsch)", re.IGNORECASE)
+"""Before a hit's word, it names something else: `Not found`, `False hit`, `Expected result`."""
 _COUNT_WORDS = {"n", "trials", "count", "tries", "opportunities"}
 _HIT = "1|hit|h|found|detected|yes|y|true|wahr|ja|vrai|oui"
 _MISS = "0|miss|m|missed|not found|not detected|undetected|no|n|false|falsch|nein|faux|non"
@@ -42,11 +46,14 @@ _Row = tuple[int, list[str]]
 class Table(NamedTuple):
     """A table's rows, and the unit of its sizes if it names one.
 
-    A row of size 0 is a place without a flaw, where a hit is a false call.
+    A row of size 0 is a place without a flaw, where a hit is a false call. `columns` and `notes`
+    tell a reader how the table was understood.
     """
 
     rows: list[Trial]
     unit: str
+    columns: str
+    notes: list[str]
 
 
 class _Columns(NamedTuple):
@@ -101,15 +108,58 @@ def read_table(path: Path, columns: str | None = None, encoding: str | None = No
             numbers.append((line, number))
             part, flaw = _identity(line, cells, where, size)
             trials += [Trial(part, flaw, size, bool(h), f"line {line}") for h in answers.values()]
+    unnamed = where.flaw is None and where.part is None
+    if (
+        unnamed
+        and not given
+        and trials
+        and (by := _repeats_a_study(rows, header, where)) is not None
+    ):
+        message = f"each {by!r} has the same sizes, so the rows may be readings of the same flaws"
+        faults.append(
+            _fault(path, f"{message}; name each flaw, or say what they are with --columns")
+        )
     if doubtful := _may_be_thousands(numbers):
         fault(doubtful[0], f"{doubtful[1]!r} may be a decimal or a thousand; write it unmistakably")
     if len(named := sorted(units - {""})) > 1:
         faults.append(_fault(path, f"its sizes are in {' and '.join(named)}; use one unit"))
+    if len(trials) < len(numbers) * len(where.hits) and all(each.hit for each in trials):
+        faults.append(_fault(path, "it has empty cells and no miss; write each miss as 0"))
     if faults or not trials:
         raise InputError(
             f"{path}: {'it has rows that cannot be read' if faults else 'no row'}", faults
         )
-    return Table(trials, "".join(named))
+    notes = []
+    if unnamed:
+        notes.append(
+            "No flaw or part is named, so each row counts as another flaw. If several rows are "
+            "readings of one, the bounds are too narrow."
+        )
+    return Table(trials, "".join(named), _described(header, where), notes)
+
+
+def _described(header: list[str], where: _Columns) -> str:
+    """Say which column was taken for what."""
+    used = [("size", where.size), *(("hit", at) for at in where.hits)]
+    used += [(key, at) for key in ("part", "flaw") if (at := getattr(where, key)) is not None]
+    return "; ".join(f"{key}: {_cell(header, at)[:60] or f'column {at + 1}'}" for key, at in used)
+
+
+def _repeats_a_study(rows: Sequence[_Row], header: list[str], where: _Columns) -> str | None:
+    """Return a column that parts the rows into readings of the very same sizes."""
+    for at, name in enumerate(header):
+        sizes = defaultdict(list)
+        for _, cells in rows:
+            sizes[_cell(cells, at)].append(_cell(cells, where.size))
+        first, *others = map(sorted, sizes.values())
+        if (
+            at not in where.hits
+            and others
+            and len(set(first)) > 1
+            and others == [first] * len(others)
+        ):
+            return name
+    return None
 
 
 def _fault(path: Path, message: str) -> Finding:
@@ -168,12 +218,12 @@ def _named_columns(header: list[str], below: list[_Row], path: Path) -> _Columns
     found: dict[str, list[int]] = {meaning: [] for meaning in _HEADERS}
     counts, ids = [], []
     for at, name in enumerate(header):
-        spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
-        words = set(re.findall(r"[^\W\d_]+", spaced))
+        words = _words(name)
         is_a = {word for word in words if not unit_in(word)} == {"a"}  # The handbook's name
         meaning = next((key for key, own in _HEADERS.items() if words & set(own.split())), None)
         if meaning in ("part", "flaw") and words - _ID_WORDS - set(_HEADERS[meaning].split()):
-            meaning = "size" if unit_in(name) else None  # `Crack (mm)`, but `Defect type`
+            # `Crack (mm)` is a size, but `Defect type` and `Plate thickness (mm)` are not.
+            meaning = "size" if meaning == "flaw" and unit_in(name) else None
         if meaning or is_a:
             found[meaning or "size"].append(at)
         elif words and words <= _COUNT_WORDS:
@@ -195,10 +245,21 @@ def _named_columns(header: list[str], below: list[_Row], path: Path) -> _Columns
         if len(names := [repr(header[at]) for at in found[meaning]]) > 1:
             message = f"{' and '.join(names)} could each be the {meaning}; choose with --columns"
             raise FileError(_fault(path, message))
+    hits = [header[at] for at in where.hits]
+    # `Hit 1` and `Hit B` are views, but `Result` and `Reference result` are not.
+    kinds = {frozenset(word for word in _words(name) if word[1:]) for name in hits}
+    if len(kinds) > 1 or any(map(_NO_HIT.match, hits)):
+        message = f"a 1 under {' or '.join(map(repr, hits))} may be no hit; choose with --columns"
+        raise FileError(_fault(path, message))
     if counts:
         message = f"{counts[0]!r} may count trials; give each a row, or skip it with --columns"
         raise FileError(_fault(path, message))
     return where
+
+
+def _words(name: str) -> set[str]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    return set(re.findall(r"[^\W\d_]+", spaced))
 
 
 def _given_columns(text: str) -> _Columns:

@@ -73,7 +73,7 @@ class Qualification(Pod, frozen=True, kw_only=True):
         basis: The defects are `real`, `planted` or `simulated`, or come from a `table`.
         found: Trials that were hits.
         sound_rejected: Sound parts that did not pass, the undecided ones too.
-        defective_passed: Defective parts that passed.
+        defective_passed: Defective parts that passed, among those that got a verdict.
         undecided: Parts of either kind that got no verdict.
         false_calls: Indications where there is no flaw, or None if a table does not record them.
         opportunities: The images, or a table's places without a flaw, that those are among.

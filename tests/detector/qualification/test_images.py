@@ -7,7 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 import xrayprep
-from detector.spots import CRACK, PORE, spotted, spotter
+from detector import spots
+from detector.spots import CRACK, PORE, spotter
 from helpers import save, write_labelme
 from xrayprep.dataset import digest_of
 from xrayprep.errors import InputError, UsageError
@@ -23,6 +24,14 @@ def in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+def spotted(path, *found, labels):
+    """As real frames do, each has bytes of its own."""
+    spots.spotted(path, labels=labels)
+    pixels = spots.spot_pixels(*found)
+    pixels[-1, :16] = 250 + np.frombuffer(hashlib.md5(bytes(path)).digest(), np.uint8) % 6
+    return save(path, pixels)
+
+
 @pytest.fixture
 def wheels():
     """Two views each of: a found pore, a missed crack, a sound part, and a false call."""
@@ -32,8 +41,8 @@ def wheels():
         "SN3": (([], []), ([], [])),
         "SN4": (([CRACK], []), ([], [])),
     }.items():
-        for view, (spots, labels) in enumerate(views):
-            spotted(Path(f"data/{part}/{view}.png"), *spots, labels=labels)
+        for view, (found, labels) in enumerate(views):
+            spotted(Path(f"data/{part}/{view}.png"), *found, labels=labels)
     return Path("data")
 
 
@@ -87,15 +96,37 @@ def test_every_label_format_gives_the_same_rates(wheels, to):
     assert (counts(result.found), counts(result.sound_rejected)) == ((1, 3), (1, 2))
 
 
-def test_an_undecided_part_has_not_passed():
+def test_undecided_parts_meet_no_requirement():
     for name, labels in (("a", []), ("b", [PORE])):
         path = spotted(Path(f"data/{name}.png"), labels=labels)
         failed = np.full((64, 96), 255, np.uint8)
-        failed[0, 0] = 254
+        failed[0, len(labels)] = 254
         save(path, failed)
-    result = qualify("data", spotter())
-    assert (counts(result.sound_rejected), counts(result.defective_passed)) == ((1, 1), (0, 1))
+    result = qualify("data", spotter(), require=Requirements(max_passed=0.99))
+    assert (counts(result.sound_rejected), counts(result.defective_passed)) == ((1, 1), (0, 0))
     assert result.undecided == 2 and "2 parts undecided" in " ".join(result.notes)
+    assert result.passed is False
+
+
+@pytest.mark.parametrize("group_by", [None, "none", "folder"])
+def test_copies_of_a_file_add_no_evidence(group_by):
+    for number in range(30):
+        spots.spotted(Path(f"data/SN{number}/0.png"), PORE, labels=[PORE])
+    spotted(Path("data/SN29/1.png"), PORE, labels=[PORE])
+    result = qualify("data", spotter(), group_by=group_by, require=Requirements(min_found=0.9))
+    parts = 2 if group_by == "none" else 1
+    assert (result.flaws, counts(result.defective_passed)) == (parts, (0, parts))
+    assert result.passed is False and "counted with it: 29 images" in " ".join(result.notes)
+
+
+@pytest.mark.parametrize("name", ["x/left.tif", "left.bmp", f"left_png.rf.{'0a' * 16}.png"])
+def test_a_training_image_is_known_in_another_programs_export(name):
+    spotted(Path("trained/batch/left.png"), labels=[PORE])
+    spotted(Path("export", name), labels=[PORE])
+    [sample], model = xrayprep.load("trained"), spotter()
+    training = TrainingInfo(images=tuple(all_marks(sample, "other bytes")))
+    with pytest.raises(InputError, match="the model was trained on it"):
+        qualify("export", Detector(replace(model.card, training=training), model.engine))
 
 
 def test_an_ignored_region_makes_a_part_neither_sound_nor_defective():

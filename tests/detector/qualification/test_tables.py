@@ -45,6 +45,8 @@ def hundred(table):
         ),
         ("size,result\n(mm),\n0.5,not found\nsize,result\n1.25,found\n2,found\n", "mm"),
         (",flawSize,isHit\n0,0.5 mm,False\n1,1.25mm,True\n2,2 mm,True\n", "mm"),
+        ("Lfd. Nr.;Länge [mm];Gefunden\n1;0,5;nein\n2;1,25;ja\n3;2;ja\n", "mm"),
+        ("Plate thickness (mm),size,Found (0 = not found)\n9,.5,0\n9,1.25,1\n9,2,1\n", ""),
         ("size  hit\n0.5   0\n1.25  1\n2     1\n", ""),
     ],
 )
@@ -53,7 +55,7 @@ def test_a_table_is_read_however_it_was_saved(table, text, unit, encoding):
     assert ([(each.size, each.hit) for each in read.rows], read.unit) == (ROWS, unit)
 
 
-@pytest.mark.parametrize("header", ["", "Nr;Größe mm;Gefunden\n"])
+@pytest.mark.parametrize("header", ["", "Nr;Maß mm;Befund\n"])
 def test_columns_name_what_the_header_does_not(table, header):
     path = table(f"{header}a;0,5;nein\nb;1,25;ja\nc;2;ja\n", "cp1252")
     assert [(t.size, t.hit) for t in read_table(path, "_,size,hit", "cp1252").rows] == ROWS
@@ -67,6 +69,11 @@ def test_columns_name_what_the_header_does_not(table, header):
         ("x,y\n1,1\n", "--columns size,hit"),
         ("length,depth,hit\n1,2,1\n", "'length' and 'depth' could each be the size"),
         ("size,trials,hits\n1,5,1\n", "'trials' may count trials"),
+        ("size,Expected result,Result\n1,1,0\n", "'Expected result' or 'Result' may be no hit"),
+        ("size,Detected,False detection\n1,0,1\n", "may be no hit"),
+        ("size,NotFound\n1,1\n", "may be no hit"),
+        ("size,hit A,hit B\n1,1,\n2,1,1\n", "empty cells and no miss"),
+        ("Inspector,size,hit\nA,1,0\nA,2,1\nB,2,1\nB,1,1\n", "each 'Inspector' has the same sizes"),
         ("size,hit\nnan,1\n-1,0\n", "line 2: the size 'nan' .*\n.*line 3: the size '-1'"),
         ("size,hit\n1,2\n2,\n", "line 2: '2' is neither.*\n.*line 3: '' is neither"),
         ("size,hit\n1,1\n0,1,1\n", "line 3: it has more cells"),
@@ -89,6 +96,8 @@ def test_what_cannot_be_read_is_named(table, text, said):
         ("flaw,size,hit\nA,1,0\nA,1.1,1\nB,2,1\n", 3, 2, 2),
         ("ID,size,hit\nA,1,0\nA,1.1,1\nB,2,1\n", 3, 2, 2),
         ("Specimen,size,hit\nA,1,0\nA,1,1\nA,2,1\n", 3, 2, 1),
+        ("Bauteil;Fehler-Nr.;Größe;Treffer\nA;1;1;0\nA;1;1,1;1\nA;2;2;1\n", 3, 2, 1),
+        ("Sample,size,hit\nA,1,0\nA,1,1\nA,2,1\n", 3, 2, 1),
         ("part,flaw,size,hit\nA,1,1,0\nB,1,1,1\nB,2,1,1\n", 3, 3, 2),
         ("size,hit 1,hit 2\n1,0,1\n2,1,\n", 3, 2, 2),
     ],
@@ -103,6 +112,12 @@ def test_rows_of_size_zero_give_the_false_calls_and_the_sound_parts(table):
     assert (result.false_calls, result.opportunities, result.found.total) == (1, 4, 3)
     assert (result.sound_rejected.count, result.sound_rejected.total) == (1, 2)
     assert (result.defective_passed.count, result.defective_passed.total) == (1, 2)
+
+
+def test_inspectors_do_not_make_up_for_each_others_misses(table):
+    result = qualify(table("size,hit 1,hit 2\n" + "1,1,0\n2,0,1\n3,1,1\n"))
+    assert (result.defective_passed.count, result.defective_passed.total) == (2, 3)
+    assert result.subject.settings == {"columns": "size: size; hit: hit 1; hit: hit 2"}
 
 
 def test_the_report_has_the_figures_and_the_hash(cli, hundred, tmp_path):
