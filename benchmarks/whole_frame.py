@@ -52,9 +52,13 @@ def bare_pass(path):
 def whole_job(path):
     """Return a function that takes a frame to its detections."""
     detector = Detector.load(path, device="cpu")
-    return lambda frame: detector.describe(
-        next(detector.find_by_class([detector.prepare(frame)])), detector.card.threshold
-    )
+    threshold = detector.card.threshold
+
+    def job(frame):
+        [found] = detector.find_by_class([detector.prepare(frame)], threshold=threshold)
+        return detector.describe(found, threshold)
+
+    return job
 
 
 def main():

@@ -38,7 +38,7 @@ from xrayprep_detector.inference.merging import (
     join_masks,
     join_tiles,
 )
-from xrayprep_detector.inference.outlines import with_outlines
+from xrayprep_detector.inference.outlines import LEAST_FOLLOWED, with_outlines
 from xrayprep_detector.inference.preprocessing import Prepared, network_inputs, prepare_frame
 from xrayprep_detector.inference.results import Detection, DetectionList, snapshot
 from xrayprep_detector.inference.tiling import Size, View, views_of
@@ -46,7 +46,6 @@ from xrayprep_detector.models.fcn_config import FcnConfig
 
 _MIRRORS = [Transform(flip_x=x, flip_y=y) for y in (False, True) for x in (False, True)]
 _PIXELS_PER_RUN = 1 << 19
-_LEAST_OUTLINED = 0.05
 _SHARE = 0.9
 """Of a detection's score. The network that gives gradients rounds differently."""
 
@@ -133,7 +132,7 @@ class Detector:
         """
         threshold = self.card.threshold_or_own(threshold)
         prepared = self.prepare(image, enhanced=enhanced, page=page, raw=raw, dark=dark, flat=flat)
-        [found] = self.find_by_class([prepared])
+        [found] = self.find_by_class([prepared], threshold=threshold)
         return DetectionList(self.describe(found, threshold), self.card.classes, snapshot(prepared))
 
     def prepare(
@@ -203,8 +202,14 @@ class Detector:
         for found in self.find_by_class(images, batch):
             yield found.where(np.unique(best_of_each(found)))
 
-    def find_by_class(self, images: Iterable[Prepared], batch: int = 1) -> Iterator[Detections]:
-        """Yield what `find` does, but with a defect under every class that the network gives it."""
+    def find_by_class(
+        self, images: Iterable[Prepared], batch: int = 1, threshold: float | None = None
+    ) -> Iterator[Detections]:
+        """Yield what `find` does, but with a defect under every class that the network gives it.
+
+        With a threshold, exactly those that reach it are outlined. Without, all but the faintest.
+        """
+        least = min(LEAST_FOLLOWED, self.card.threshold) if threshold is None else threshold
         preprocessing, images = self.card.preprocessing, iter(images)
         mirrors = _MIRRORS if self.flips else _MIRRORS[:1]
         # A tiled image fills batches by itself, and must not wait for the next.
@@ -221,7 +226,7 @@ class Detector:
             for image, views in planned:
                 by_view = [self._in_view(outputs, view, mirrors) for view in views]
                 found = self._joined(by_view, views, image.original)
-                yield self._outlined(found, by_view, views, image.original)
+                yield self._outlined(found, by_view, views, image.original, least)
 
     def _run(self, inputs: Iterator[NDArray[np.float32]], batch: int) -> Iterator[Detections]:
         while chunk := list(itertools.islice(inputs, batch)):
@@ -276,6 +281,7 @@ class Detector:
         by_view: Sequence[Detections],
         views: Sequence[View],
         original: Size,
+        least: float,
     ) -> Detections:
         """Return an image's detections with their outlines, if the network gave masks."""
         config, size = self.card.config, views[0].size
@@ -284,7 +290,7 @@ class Detector:
         traced = with_outlines(
             found._replace(boxes=scale_boxes(found.boxes, original, size)),
             join_masks(by_view, views),
-            min(_LEAST_OUTLINED, self.card.threshold),
+            least,
             follow=config.exact_outlines,
         )
         factors = np.divide(original, size)

@@ -17,6 +17,9 @@ from scipy import special
 from xrayprep.geometry import Boxes
 from xrayprep_detector.boxes import Detections, Outline, sides
 
+LEAST_FOLLOWED = 0.05
+"""The score from which a detection can claim a long indication."""
+
 _FAINTEST = 0.05
 """Where the mask stays below this probability, it has not seen the defect."""
 _MARGIN = 0.2, 2
@@ -41,16 +44,16 @@ def with_outlines(
         follow: A long indication goes whole to the best detection on it, whose box grows to hold
             it. Weaker ones of that class on it are dropped.
     """
-    count = int((found.scores >= least).sum())
+    count = int((found.scores >= min(least, LEAST_FOLLOWED)).sum())
     outlines: list[Outline | None] = [None] * len(found.scores)
     boxes, scores = found.boxes.copy(), found.scores.copy()
     kept = np.ones(len(scores), np.bool_)
     indications = _Indications(mask) if follow and count else None
     followed: dict[int, set[int]] = {}
     for at, (box, label) in enumerate(zip(found.boxes[:count], found.labels, strict=False)):
-        long = indications.long_one_in(box) if indications else 0
+        long = indications.long_one_in(box) if indications and scores[at] >= LEAST_FOLLOWED else 0
         if not (indications and long):
-            outlines[at] = _within(mask, box)
+            outlines[at] = _within(mask, box) if scores[at] >= least else None
         elif label in followed.setdefault(long, set()):
             kept[at] = False
         else:
