@@ -1,4 +1,4 @@
-"""One model's figures on a trial's images."""
+"""One model's figures on a scored set's images."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from xrayprep_detector.evaluation.operating import Calls
 from xrayprep_detector.evaluation.outlines import score_outlines
 from xrayprep_detector.evaluation.outputs import ModelOutput
 from xrayprep_detector.evaluation.result import Evaluation, OnDefect
-from xrayprep_detector.evaluation.trial import Trial
+from xrayprep_detector.evaluation.scored_set import ScoredSet
 
 _ENOUGH_TO_SUSPECT = 5
 _SUSPECT_SHARE = 0.1
@@ -39,7 +39,7 @@ class Assessment(NamedTuple):
 
 
 def assess(
-    trial: Trial,
+    scored: ScoredSet,
     index: int,
     *,
     name: str | None,
@@ -47,10 +47,10 @@ def assess(
     target_recall: float | None,
     iou: float,
 ) -> Assessment:
-    """Score one of a trial's models; the other arguments are those of `evaluate`."""
-    output = trial.outputs[index]
+    """Score one of a scored set's models; the other arguments are those of `evaluate`."""
+    output = scored.outputs[index]
     card, detections = output.detector and output.detector.card, output.detections
-    matching = Matching(trial.truths, detections)
+    matching = Matching(scored.truths, detections)
     by_iou, on_defect = matching.by_iou(iou), matching.on_defect()
     calls = Calls(matching, by_iou)
     if threshold is None:
@@ -59,17 +59,19 @@ def assess(
         threshold = calls.threshold_for(target_recall) or threshold
     threshold = float(threshold)
 
-    parts = Jackknife(trial.parts or [0] * len(trial.samples))
-    scores, curves, figures = score_parts(matching, trial.classes, threshold, parts, iou)
+    parts = Jackknife(scored.parts or [0] * len(scored.samples))
+    scores, curves, figures = score_parts(matching, scored.classes, threshold, parts, iou)
     inspected = rates(matching, on_defect, threshold, parts)
-    outlines, fits = score_outlines(trial.samples, trial.truths, detections, threshold, parts, iou)
+    outlines, fits = score_outlines(
+        scored.samples, scored.truths, detections, threshold, parts, iou
+    )
     figures |= under("on_defect", inspected) | calls.figures(threshold, parts) | fits
     name = name or output.name
-    suspicions = [] if card else _suspicions(name, matching, on_defect, trial.classes)
+    suspicions = [] if card else _suspicions(name, matching, on_defect, scored.classes)
     result = Evaluation(
         **asdict(scores),
-        split=trial.split,
-        parts=len(set(trial.parts)) if trial.parts else None,
+        split=scored.split,
+        parts=len(set(scored.parts)) if scored.parts else None,
         intervals={key: each.interval for key, each in figures.items()},
         iou=iou,
         on_defect=OnDefect(**{key: each.value for key, each in inspected.items()}),
@@ -84,17 +86,17 @@ def assess(
         target_reached=None if target_recall is None else scores.recall >= target_recall,
         name=name,
         model=output.name,
-        **_cost(output, trial),
-        seen_in_training=trial.seen_in_training[index],
+        **_cost(output, scored),
+        seen_in_training=scored.seen_in_training[index],
         allow_leaks=bool(card and card.training.allow_leaks),
-        model_labelled=trial.model_labelled,
-        left_out=sum(each.code == "not-a-test" for each in trial.findings),
-        findings=(*trial.findings, *suspicions),
+        model_labelled=scored.model_labelled,
+        left_out=sum(each.code == "not-a-test" for each in scored.findings),
+        findings=(*scored.findings, *suspicions),
     )
     return Assessment(result, figures, curves, matching, by_iou, on_defect)
 
 
-def _cost(output: ModelOutput, trial: Trial) -> dict[str, Any]:
+def _cost(output: ModelOutput, scored: ScoredSet) -> dict[str, Any]:
     """Return what is known of a model's size and speed."""
     cost: dict[str, Any] = dict.fromkeys(("engine", "parameters", "gflops", "max_detections"))
     # The median passes over the first image, which pays for compiling.
@@ -104,7 +106,7 @@ def _cost(output: ModelOutput, trial: Trial) -> dict[str, Any]:
         from xrayprep_detector.inference.tiling import canvases_in
 
         preprocessing = detector.card.preprocessing
-        views = [canvases_in((each.width, each.height), preprocessing) for each in trial.samples]
+        views = [canvases_in((each.width, each.height), preprocessing) for each in scored.samples]
         parameters, flops = detector.engine.cost(*preprocessing.canvas)
         cost["engine"], cost["parameters"] = detector.engine.description, parameters
         cost["gflops"] = flops * sum(views) / len(views) * (4 if detector.flips else 1) / 1e9

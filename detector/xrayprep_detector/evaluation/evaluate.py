@@ -18,7 +18,7 @@ from xrayprep_detector.evaluation.matching import MATCH_IOU
 from xrayprep_detector.evaluation.outputs import Model
 from xrayprep_detector.evaluation.predictions import Predictions
 from xrayprep_detector.evaluation.result import Comparison, Defect, Difference, Evaluation
-from xrayprep_detector.evaluation.trial import Trial, run_trial
+from xrayprep_detector.evaluation.scored_set import ScoredSet, run_models
 
 
 def evaluate(
@@ -64,10 +64,12 @@ def evaluate(
         UsageError: There is no such split, or a setting cannot be used.
     """
     _check([threshold], target_recall, iou)
-    trial = _trial(source, [model], output, split, target_recall, group_by, run_folder, read, run)
+    scored = _scored_set(
+        source, [model], output, split, target_recall, group_by, run_folder, read, run
+    )
     name = name or _path_of(model)
-    own = assess(trial, 0, name=name, threshold=threshold, target_recall=target_recall, iou=iou)
-    _write(output, own.result, trial, [own], [model], run)
+    own = assess(scored, 0, name=name, threshold=threshold, target_recall=target_recall, iou=iou)
+    _write(output, own.result, scored, [own], [model], run)
     return own.result
 
 
@@ -93,10 +95,12 @@ def compare(
     """
     _check(thresholds, target_recall, iou)
     models = first, second
-    trial = _trial(source, models, output, split, target_recall, group_by, run_folder, read, run)
+    scored = _scored_set(
+        source, models, output, split, target_recall, group_by, run_folder, read, run
+    )
     one, two = (
         assess(
-            trial,
+            scored,
             at,
             name=names[at] or _path_of(model),
             threshold=thresholds[at],
@@ -111,10 +115,10 @@ def compare(
         first=one.result,
         second=two.result,
         differences={key: Difference(each.value, each.interval) for key, each in figures.items()},
-        only_first=_defects(trial, one, two),
-        only_second=_defects(trial, two, one),
+        only_first=_defects(scored, one, two),
+        only_second=_defects(scored, two, one),
     )
-    _write(output, result, trial, [one, two], models, run)
+    _write(output, result, scored, [one, two], models, run)
     return result
 
 
@@ -134,7 +138,7 @@ def _path_of(model: Model) -> str | None:
     return os.fspath(path) if isinstance(path, str | os.PathLike) else None
 
 
-def _trial(
+def _scored_set(
     source: Src,
     models: Sequence[Model],
     output: StrPath | None,
@@ -144,11 +148,11 @@ def _trial(
     run_folder: StrPath | None,
     read: ReadOptions | None,
     run: RunOptions | None,
-) -> Trial:
+) -> ScoredSet:
     if output is not None:
         check_apart(source, output)
     folders = (Path(each).parent for each in models if isinstance(each, str | os.PathLike))
-    return run_trial(
+    return run_models(
         source,
         models,
         split=split,
@@ -160,9 +164,9 @@ def _trial(
     )
 
 
-def _defects(trial: Trial, finder: Assessment, other: Assessment) -> list[Defect]:
+def _defects(scored: ScoredSet, finder: Assessment, other: Assessment) -> list[Defect]:
     rows, truth = np.flatnonzero(finder.found & ~other.found), finder.matching.truth
-    samples = [trial.samples[at] for at in finder.matching.truth_image[rows]]
+    samples = [scored.samples[at] for at in finder.matching.truth_image[rows]]
     labels = [truth.annotations[at] for at in rows]
     return [
         Defect(in_split(sample), each.label, each.xywh)
@@ -173,7 +177,7 @@ def _defects(trial: Trial, finder: Assessment, other: Assessment) -> list[Defect
 def _write(
     output: StrPath | None,
     result: Evaluation | Comparison,
-    trial: Trial,
+    scored: ScoredSet,
     assessments: Sequence[Assessment],
     models: Sequence[Model],
     run: RunOptions | None,
@@ -182,4 +186,4 @@ def _write(
         from xrayprep_detector.evaluation.report import write_report
 
         given = [Path(path) for path in map(_path_of, models) if path]
-        write_report(output, result, trial, assessments, given, run or RunOptions())
+        write_report(output, result, scored, assessments, given, run or RunOptions())

@@ -21,7 +21,7 @@ from xrayprep_detector.evaluation import summary
 from xrayprep_detector.evaluation.assessment import Assessment
 from xrayprep_detector.evaluation.matching import Pairs
 from xrayprep_detector.evaluation.result import Comparison, Evaluation
-from xrayprep_detector.evaluation.trial import Trial
+from xrayprep_detector.evaluation.scored_set import ScoredSet
 
 MOST_SHOWN = 120
 """Close-ups of each kind of mistake."""
@@ -62,7 +62,10 @@ class Section(NamedTuple):
 
 
 def gallery_page(
-    result: Evaluation | Comparison, trial: Trial, assessments: Sequence[Assessment], runner: Runner
+    result: Evaluation | Comparison,
+    scored: ScoredSet,
+    assessments: Sequence[Assessment],
+    runner: Runner,
 ) -> bytes:
     """Return one self-contained HTML file with the scores and the worst mistakes of each kind."""
     sections, suffixes = [], [""]
@@ -70,23 +73,23 @@ def gallery_page(
         (first, second), suffixes = assessments, [" of the first", " of the second"]
         for which, finder, other in (("first", first, second), ("second", second, first)):
             title, rows = f"Found only by the {which}", finder.found & ~other.found
-            sections.append(_misses("only", title, other, rows, trial.classes))
+            sections.append(_misses("only", title, other, rows, scored.classes))
     for suffix, each in zip(suffixes, assessments, strict=True):
         missed = ~each.matching.truth.ignored & (each.by_iou.found_at < each.result.threshold)
-        sections.append(_misses("misses", f"Misses{suffix}", each, missed, trial.classes))
-        sections.append(_false_calls(f"False calls{suffix}", each, trial.classes))
+        sections.append(_misses("misses", f"Misses{suffix}", each, missed, scored.classes))
+        sections.append(_false_calls(f"False calls{suffix}", each, scored.classes))
     by_image = defaultdict(list)
     for mistake in (each for section in sections for each in section.shown):
         by_image[mistake.image].append(mistake)
 
     def crop(image: int) -> dict[Mistake, tuple[Preview, str]]:
-        pixels = sample_pixels(trial.samples[image], trial.dataset.encoding)
+        pixels = sample_pixels(scored.samples[image], scored.dataset.encoding)
         return {each: _shown(each, pixels) for each in by_image[image]}
 
     crops = [c for c in runner.map("gallery", crop, list(by_image)) if not isinstance(c, Finding)]
     results = [each.result for each in assessments]
     cautions = [text for each in results for text in summary.cautions(each)]
-    cautions += [str(f) for each in results for f in each.findings if f not in trial.findings]
+    cautions += [str(f) for each in results for f in each.findings if f not in scored.findings]
     page = template("gallery.html", "xrayprep_detector").render(
         results=results,
         images=summary.images_line(results[0]),
@@ -96,7 +99,7 @@ def gallery_page(
         tables=summary.tables(result),
         sections=sections,
         previews={mistake: preview for each in crops for mistake, preview in each.items()},
-        names=list(map(in_split, trial.samples)),
+        names=list(map(in_split, scored.samples)),
     )
     return page.encode()
 

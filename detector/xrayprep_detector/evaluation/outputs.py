@@ -24,7 +24,7 @@ from xrayprep_detector.evaluation.reported import (
     NamedDetection,
     Rows,
     as_named,
-    checked,
+    checked_rows,
     named_rows,
 )
 
@@ -113,7 +113,7 @@ def run_model(
         rows, times = _call(model, name, samples, dataset.encoding, runner, findings)
     else:
         return _detect(loaded(model), samples, dataset.encoding, runner, findings)
-    classes, answers = checked(origin, rows, dataset, samples, read, findings)
+    classes, answers = checked_rows(origin, rows, dataset, samples, read, findings)
     images = [
         None if found is None else ImageOutput(found, seconds)
         for found, seconds in zip(answers, times, strict=True)

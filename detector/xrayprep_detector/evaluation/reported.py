@@ -101,7 +101,7 @@ def as_named(answer: Any, function: str, sample: Sample) -> list[NamedDetection]
         raise misfit(function, message) from None
 
 
-def checked(
+def checked_rows(
     origin: Path | str,
     rows: Rows,
     dataset: Dataset,

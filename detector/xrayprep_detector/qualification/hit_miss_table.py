@@ -43,7 +43,7 @@ _Row = tuple[int, list[str]]
 """A line's number, and its cells."""
 
 
-class Table(NamedTuple):
+class HitMissTable(NamedTuple):
     """A table's rows, and the unit of its sizes if it names one.
 
     A row of size 0 is a place without a flaw, where a hit is a false call. `columns` and `notes`
@@ -63,7 +63,7 @@ class _Columns(NamedTuple):
     flaw: int | None = None
 
 
-def read_table(path: Path, columns: str | None = None, encoding: str | None = None) -> Table:
+def read_table(path: Path, columns: str | None = None, encoding: str | None = None) -> HitMissTable:
     """Read a table with a size and a hit or miss in each row.
 
     Args:
@@ -79,7 +79,9 @@ def read_table(path: Path, columns: str | None = None, encoding: str | None = No
     try:
         header, where, rows = _layout(read_text(path, encoding), given, path)
     except FileError as error:
-        raise InputError(f"{path}: it is no hit-or-miss table", [error.finding]) from None
+        raise InputError(
+            f"{path}: cannot read it as a hit-or-miss table", [error.finding]
+        ) from None
     faults: list[Finding] = []
 
     def fault(line: int, message: str) -> None:
@@ -135,7 +137,7 @@ def read_table(path: Path, columns: str | None = None, encoding: str | None = No
             "No flaw or part is named, so each row counts as another flaw. If several rows are "
             "readings of one, the bounds are too narrow."
         )
-    return Table(trials, "".join(named), _described(header, where), notes)
+    return HitMissTable(trials, "".join(named), _described(header, where), notes)
 
 
 def _described(header: list[str], where: _Columns) -> str:

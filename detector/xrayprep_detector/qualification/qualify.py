@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 from msgspec.structs import asdict, replace
 
 import xrayprep
-from xrayprep.errors import UsageError
+from xrayprep.errors import UsageError, counted
 from xrayprep.formats import ReadOptions, Src, absolute
 from xrayprep.store import RunOptions, check_apart, write_results
 from xrayprep.text import StrPath, ascii_json
 from xrayprep_detector.qualification.evidence import Evidence, from_table
 from xrayprep_detector.qualification.hit_miss_table import SUFFIXES
-from xrayprep_detector.qualification.pod import Axis, probability_of_detection
+from xrayprep_detector.qualification.pod import MIN_PARTS, Axis, probability_of_detection
 from xrayprep_detector.qualification.rates import found_rate
 from xrayprep_detector.qualification.requirements import Requirements
 from xrayprep_detector.qualification.result import Qualification
@@ -138,6 +138,12 @@ def _analyse(
     evidence: Evidence, require: Requirements, axis: Axis | None, seed: int
 ) -> Qualification:
     pod = probability_of_detection(evidence.trials, evidence.unit, axis=axis, seed=seed)
+    notes = list(evidence.notes)
+    if pod.flawed_parts < min(pod.flaws, MIN_PARTS):
+        notes.append(
+            f"The flaws are in only {counted(pod.flawed_parts, 'part')}, so the bound on found "
+            "defects holds for other parts only if they are just as easy to inspect."
+        )
     result = Qualification(
         **asdict(pod),
         unit=evidence.unit,
@@ -149,7 +155,7 @@ def _analyse(
         false_calls=evidence.false_calls,
         opportunities=evidence.opportunities,
         subject=replace(evidence.subject, xrayprep=xrayprep.__version__),
-        notes=tuple(evidence.notes),
+        notes=tuple(notes),
         trials=tuple(evidence.trials),
         findings=tuple(evidence.findings),
     )

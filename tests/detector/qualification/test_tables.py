@@ -120,6 +120,14 @@ def test_inspectors_do_not_make_up_for_each_others_misses(table):
     assert result.subject.settings == {"columns": "size: size; hit: hit 1; hit: hit 2"}
 
 
+def test_a_bound_from_few_parts_says_so(table):
+    def notes(parts):
+        rows = "".join(f"{at % parts},{at + 1},1\n" for at in range(30))
+        return " ".join(qualify(table(f"part,size,hit\n{rows}")).notes)
+
+    assert "in only 3 parts" in notes(3) and not notes(10)
+
+
 def test_the_report_has_the_figures_and_the_hash(cli, hundred, tmp_path):
     result = cli("qualify", hundred, "-o", tmp_path / "out", "--json")
     pod, digest = probability_of_detection(TRIALS), hashlib.sha256(hundred.read_bytes()).hexdigest()

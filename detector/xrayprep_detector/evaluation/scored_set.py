@@ -27,7 +27,7 @@ from xrayprep_detector.evaluation.selection import (
 RUN_SPLITS = "splits.json"
 
 
-class Trial(NamedTuple):
+class ScoredSet(NamedTuple):
     """The images to score. `samples`, `truths`, `parts` and each output's images run parallel.
 
     Attributes:
@@ -56,7 +56,7 @@ class Trial(NamedTuple):
     findings: list[Finding]
 
 
-def run_trial(
+def run_models(
     source: Src,
     models: Sequence[Model],
     *,
@@ -66,7 +66,7 @@ def run_trial(
     run_folder: StrPath | None = None,
     read: ReadOptions | None = None,
     run: RunOptions | None = None,
-) -> Trial:
+) -> ScoredSet:
     """Run models on the same labelled images.
 
     Args:
@@ -124,7 +124,7 @@ def run_trial(
         kept = [at for at in kept if at not in unfair]
 
     names = list(classes)
-    return Trial(
+    return ScoredSet(
         dataset=dataset,
         split=split,
         classes=names,
