@@ -158,11 +158,8 @@ class ImageStudy:
         # A view that was left out may have shown a defect, or decided the verdict.
         whole = [own for part, own in by_part.items() if len(own) == self._views_of[part]]
         judged = [] if errors_in(self._findings) else whole
-        verdicts = Counter(
-            (_is_defective(own), combine(each.verdict for each in own).result) for own in judged
-        )
+        verdicts = Counter(map(_truth_and_verdict, judged))
         sound = sum(count for (truth, _), count in verdicts.items() if truth is False)
-        # A defective part that is held back for its frames shows nothing of what the model finds.
         defective = verdicts[True, "pass"] + verdicts[True, "reject"]
         undecided = verdicts[False, "undecided"], verdicts[True, "undecided"]
         return Evidence(
@@ -267,11 +264,12 @@ class ImageStudy:
         if any(each and each.plane != "part" for each in spacings):
             yield "The pixel size may be the detector's, so sizes include any magnification."
         if count := undecided_sound + undecided_defective:
+            in_doubt = sum(each.verdict.result == "undecided" for each in views)
             yield (
-                f"The station left {counted(count, 'part')} undecided: {undecided_sound:,} sound, "
-                f"taken as rejected, and {undecided_defective:,} defective, which are not counted. "
-                f"It would not judge {sum(each.verdict.result == 'undecided' for each in views):,} "
-                f"of the {counted(len(views), 'image')}; their hits and misses still count."
+                f"The station would not judge {in_doubt:,} of {counted(len(views), 'image')}, "
+                f"whose hits and misses still count. That leaves {counted(count, 'part')} "
+                f"undecided: {undecided_sound:,} sound, taken as rejected, and "
+                f"{undecided_defective:,} defective, which are not counted."
             )
         if unfit := {e.path for e in self._findings if e.code in ("not-a-test", "unlabelled")}:
             yield f"Left out as unlabelled or no fair test: {counted(len(unfit), 'image')}."
@@ -304,9 +302,17 @@ def _is_sound(sample: Sample) -> bool:
     return not (sample.defects or any(each.label == "__ignore__" for each in sample.reserved))
 
 
-def _is_defective(views: Sequence[View]) -> bool | None:
+def _truth_and_verdict(views: Sequence[View]) -> tuple[bool | None, str]:
+    """Return whether a part is defective, if its labels tell, and the verdict that counts.
+
+    A defective part with a view in doubt could not have passed, whatever the model found. To count
+    it only where another view rejects it would keep the model's hits and drop its misses.
+    """
     truths = {each.defective for each in views}
-    return True if True in truths else None if None in truths else False
+    defective = True if True in truths else None if None in truths else False
+    if defective and any(each.verdict.result == "undecided" for each in views):
+        return True, "undecided"
+    return defective, combine(each.verdict for each in views).result
 
 
 def _unit(samples: Sequence[Sample], scale: Scale) -> str:

@@ -73,8 +73,8 @@ class Qualification(Pod, frozen=True, kw_only=True):
         basis: The defects are `real`, `planted` or `simulated`, or come from a `table`.
         found: Trials that were hits.
         sound_rejected: Sound parts that did not pass, the undecided ones too.
-        defective_passed: Defective parts that passed, among those that got a verdict.
-        undecided: Parts of either kind that got no verdict.
+        defective_passed: Defective parts that passed, among those with no view in doubt.
+        undecided: Sound parts that got no verdict, and defective ones with a view in doubt.
         false_calls: Indications where there is no flaw, or None if a table does not record them.
         opportunities: The images, or a table's places without a flaw, that those are among.
         checks: The requirements.

@@ -108,6 +108,16 @@ def test_undecided_parts_meet_no_requirement():
     assert result.passed is False
 
 
+def test_a_defective_part_that_could_not_have_passed_is_not_counted():
+    for part, found in (("SN1", [PORE]), ("SN2", [])):
+        spotted(Path(f"data/{part}/0.png"), *found, labels=[PORE])
+        failed = np.full((64, 96), 255, np.uint8)
+        failed[0, len(found)] = 254
+        save(spotted(Path(f"data/{part}/1.png"), labels=[]), failed)
+    result = qualify("data", spotter())
+    assert (result.defective_passed.total, result.undecided, counts(result.found)) == (0, 2, (1, 2))
+
+
 @pytest.mark.parametrize("group_by", [None, "none", "folder"])
 def test_copies_of_a_file_add_no_evidence(group_by):
     for number in range(30):
