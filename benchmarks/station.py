@@ -205,11 +205,12 @@ class Clock:
 def under_load(weights, folder, frames, count, clients, *flags):
     """Print the times and the memory, and return the comparison with the record."""
     detector, pictures = Detector.load(weights), itertools.cycle(frames.pictures)
+    threshold = detector.card.threshold
 
     def infer(times):
         for pixels in itertools.islice(pictures, times):
-            [found] = detector.find_by_class([detector.prepare(pixels)])
-            detector.describe(found, detector.card.threshold)
+            [found] = detector.find_by_class([detector.prepare(pixels)], threshold=threshold)
+            detector.describe(found, threshold)
 
     answers, memory, few = {}, [], max(len(frames.pictures), count // ROUNDS // 10)
     with running(weights, folder, *flags) as (process, port):

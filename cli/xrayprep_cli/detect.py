@@ -57,7 +57,11 @@ def command(
     output: Annotated[
         Path | None,
         typer.Option(
-            "--output", "-o", metavar="OUT", help="A folder for the record and what --to names."
+            "--output",
+            "-o",
+            metavar="OUT",
+            help="A folder for the record and what --to names; with --watch, by default "
+            f"{detector_options.RECORD_FOLDER}.",
         ),
     ] = None,
     to: Annotated[
@@ -106,8 +110,10 @@ def command(
         raise UsageError("--wait is for a file or a view to come, so it needs --watch or --views")
     source: Src | HotFolder = _announced(null) if src == "-" else src
     if watch:
-        unrecorded = "" if output else "; without -o, a restart answers its files again"
-        source = HotFolder(src, ready=lambda: say(f"ready, and watching {src}{unrecorded}"))
+        if output is None:  # Only a record tells a restart which files are done.
+            output, to = detector_options.RECORD_FOLDER, to or ["record"]
+        ready = f"ready, watching {src} and recording in {output}"
+        source = HotFolder(src, ready=lambda: say(ready))
         source = source if wait is None else dataclasses.replace(source, wait=wait)
     if parts and wait is not None:
         parts = dataclasses.replace(parts, wait=wait)

@@ -9,6 +9,9 @@ if TYPE_CHECKING:
     from xrayprep_detector import Detector
     from xrayprep_detector.inspection.parts import Parts
 
+RECORD_FOLDER = Path("inspections")
+"""Where a station keeps its record, unless `-o` says otherwise."""
+
 Device = Annotated[
     str, typer.Option(metavar="NAME", help="cpu, cuda, cuda:1 and so on; auto prefers CUDA.")
 ]

@@ -65,7 +65,7 @@ def command(
     listening: "xrayprep_detector.ServeOptions",
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="OUT", help="The folder for the record.")
-    ] = Path("inspections"),
+    ] = detector_options.RECORD_FOLDER,
     to: Annotated[
         list[str] | None,
         typer.Option(

@@ -31,10 +31,14 @@ Levels: TypeAlias = NDArray[np.uint8 | np.uint16]
 
 
 class Prepared(NamedTuple):
-    """An image at a network's scale, and the width and height that it had before."""
+    """An image at a network's scale, and the width and height that it had before.
+
+    `raw` is what it looked like before, if that had to be measured on the way.
+    """
 
     levels: Levels
     original: tuple[int, int]
+    raw: Appearance | None = None
 
     @property
     def size(self) -> tuple[int, int]:
@@ -58,8 +62,10 @@ def prepare_frame(
     stored, known = preprocessing.enhancement, training.enhanced_frames
     if enhanced or not (known and stored) or pixels.dtype != stored.dtype:
         return prepared, enhanced
-    if training.raw_frames and training.raw_frames.fits(measure(pixels)):
-        return prepared, False
+    if training.raw_frames:
+        prepared = prepared._replace(raw=(raw := measure(pixels)))
+        if training.raw_frames.fits(raw):
+            return prepared, False
     as_it_is = prepare_image(pixels, preprocessing, enhanced=True)
     distance = known.distance(as_it_is.appearance())
     if distance <= _RESAVED and distance < known.distance(prepared.appearance()):

@@ -17,7 +17,7 @@ from xrayprep_detector.checkpoints.input_settings import Preprocessing
 from xrayprep_detector.inference.detector import Detector
 from xrayprep_detector.inference.images import LoadedImage
 from xrayprep_detector.inference.tiling import Size, views_of
-from xrayprep_detector.inspection.spoilt import UNWRITTEN, Comparison, compare, why_spoilt
+from xrayprep_detector.inspection.spoilt import Comparison, compare, why_spoilt
 
 _MAX_ALIKE = 0.99
 """The share of pixels at one level from which an exposure has failed. The rest may be stuck."""
@@ -65,10 +65,10 @@ def examined(image: LoadedImage, card: ModelCard) -> tuple[LoadedImage, Comparis
     return image._replace(findings=findings, doubts=tuple(doubts)), comparison
 
 
-def as_partly_old(image: LoadedImage) -> LoadedImage:
-    """Return an image with the doubt that some of its rows are an earlier frame's."""
-    fault = finding("frame-spoilt", image.sample.path, UNWRITTEN)
-    return image._replace(findings=[fault, *image.findings], doubts=(UNWRITTEN,))
+def as_spoilt(image: LoadedImage, cause: str) -> LoadedImage:
+    """Return an image with a doubt that only earlier frames could raise."""
+    fault = finding("frame-spoilt", image.sample.path, cause)
+    return image._replace(findings=[fault, *image.findings], doubts=(cause,))
 
 
 def _failed_exposure(pixels: Pixels, path: Path) -> Finding | None:

@@ -1,15 +1,18 @@
-"""What only a run of frames shows: slow drift, and rows that are left over from the last frame."""
+"""What only a run of frames shows: slow drift, rows left from the last frame, a frozen camera."""
 
 from __future__ import annotations
 
 import threading
 from collections import deque
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xrayprep.images import Pixels
 from xrayprep_detector.checkpoints.appearance import DRIFT_FRAMES, DRIFTING
+from xrayprep_detector.inspection.record import ImageEntry
 
 _WORDS = {
     "level": ("darker", "brighter"),
@@ -25,6 +28,10 @@ _FRAMES_KEPT = 4
 _COLUMNS = 96
 _LEAST_LIVE = 0.25
 _LEAST_ROWS = 0.01
+
+_PARTS_KEPT = 8
+"""Several lines may take turns. A stored picture that is replayed much later is no fault."""
+_FROZEN = "the camera may be frozen"
 
 
 class Drift:
@@ -84,6 +91,46 @@ class RecentFrames:
                 if min(old.sum(), new.sum()) >= least:
                     return True
         return False
+
+
+class _FirstUse(NamedTuple):
+    part: str
+    path: str
+    name_reused: bool
+
+
+class RecentPictures:
+    """Whose the latest pictures were. Noise never repeats, so two parts never give the same one.
+
+    A picture may come again for the same part, unless its file has held other pictures before:
+    that name then tells nothing about the part.
+
+    Args:
+        views: The number of a part's views.
+        earlier: The last images that were answered before a restart.
+    """
+
+    def __init__(self, views: int, earlier: Iterable[ImageEntry] = ()) -> None:
+        self._most = _PARTS_KEPT * views
+        self._pictures: dict[str, _FirstUse] = {}
+        for each in earlier:
+            if each.pixels:
+                self.add(each.pixels, each.part, each.path)
+                first = self._pictures[each.pixels]
+                # The freeze may have begun before the first of these.
+                if first.part == each.part and any(_FROZEN in text for text in each.reasons):
+                    self._pictures[each.pixels] = first._replace(name_reused=True)
+
+    def add(self, pixels: str, part: str, path: str) -> str | None:
+        """Remember a picture by its hash, and return a doubt if it may be another part's."""
+        first = self._pictures.pop(pixels, None)
+        reused = any((each.part, each.path) == (part, path) for each in self._pictures.values())
+        self._pictures[pixels] = first or _FirstUse(part, path, reused)
+        if len(self._pictures) > self._most:
+            del self._pictures[next(iter(self._pictures))]
+        if first and (first.part != part or first.name_reused):
+            return f"{_FROZEN}: the same picture already came for {first.part}"
+        return None
 
 
 def _columns(pixels: Pixels) -> Pixels:

@@ -27,7 +27,7 @@ def judge_image(
     limits: Limits | None,
 ) -> Outcome:
     """Measure and judge what `Detector.find_by_class` found in an image that was `checked`."""
-    spacing, verdict, assessment = scale.spacing(image.sample.header), None, None
+    spacing, assessment = scale.spacing(image.sample.header), None
     detections = DetectionList(
         (measured(each, spacing) for each in detector.describe(found, threshold)),
         detector.card.classes,
@@ -36,16 +36,20 @@ def judge_image(
     if limits is not None:
         doubts = cap_doubts(detector, found, threshold, image.prepared.original)
         assessment = limits.assess(detections, image.pixels, spacing, doubts=doubts)
-        verdict = assessment.verdict
-        # What is found in a spoilt frame is no ground for scrapping a part either.
-        if image.doubts:
-            verdict = Verdict("undecided", (*image.doubts, *verdict.reasons))
-            assessment = replace(assessment, verdict=verdict)
-    return Outcome(
-        image.sample.path,
-        detections,
-        pixel_size=spacing,
-        verdict=verdict,
+    outcome = Outcome(image.sample.path, detections, pixel_size=spacing, assessment=assessment)
+    return with_doubts(outcome, image)
+
+
+def with_doubts(outcome: Outcome, image: LoadedImage) -> Outcome:
+    """Return an outcome with its image's warnings, and the verdict that its doubts leave."""
+    assessment = outcome.assessment
+    # What is found in a spoilt frame is no ground for scrapping a part either.
+    if assessment and image.doubts:
+        verdict = Verdict("undecided", (*image.doubts, *assessment.verdict.reasons))
+        assessment = replace(assessment, verdict=verdict)
+    return replace(
+        outcome,
+        verdict=assessment.verdict if assessment else None,
         findings=tuple(image.findings),
         assessment=assessment,
     )

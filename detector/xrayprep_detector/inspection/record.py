@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+from collections import deque
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -29,6 +30,7 @@ FORMAT_VERSION = 1
 Result: TypeAlias = Literal["pass", "reject", "undecided"]
 
 _START = b'{"kind": "'
+_LATEST = 256
 _STILL_OPEN = "it has no verdict yet: its views are still coming, or the station was stopped"
 
 
@@ -215,6 +217,7 @@ class Recorder:
         path: The file.
         last: The number of its last line.
         waiting: The views that it held, when it was opened, of parts without a verdict.
+        latest: The last images that it held then.
 
     Raises:
         InputError: The record that is there is damaged.
@@ -224,6 +227,7 @@ class Recorder:
     def __init__(self, folder: Path) -> None:
         self.path, self.last = folder / RECORD_NAME, 0
         self.waiting: dict[int, ImageEntry] = {}
+        self.latest: deque[ImageEntry] = deque(maxlen=_LATEST)
         self._file: int | None = None
         if self.path.is_symlink():
             raise OutputError(f"{self.path} is a link; the record must be a file of its own")
@@ -232,7 +236,9 @@ class Recorder:
             if isinstance(entry, PartEntry):
                 for number in entry.images:
                     self.waiting.pop(number, None)
-            elif entry.gathered:
+                continue
+            self.latest.append(entry)
+            if entry.gathered:
                 self.waiting[entry.number] = entry
 
     def append(self, entries: Sequence[Entry]) -> None:

@@ -56,7 +56,7 @@ class Comparison(NamedTuple):
 def compare(image: LoadedImage, training: TrainingInfo) -> Comparison | None:
     """Return a frame beside the best evidence that the model has, if it has any."""
     if training.raw_frames and not (image.enhanced and training.enhanced_frames):
-        return Comparison(measure(image.pixels), training.raw_frames)
+        return Comparison(image.prepared.raw or measure(image.pixels), training.raw_frames)
     if training.enhanced_frames:
         return Comparison(image.prepared.appearance(), training.enhanced_frames)
     return None

@@ -29,10 +29,10 @@ from xrayprep_detector.inference.detector import Detector
 from xrayprep_detector.inference.images import LoadedImage, load_image
 from xrayprep_detector.inference.results import DetectionList, snapshot
 from xrayprep_detector.inspection.acceptance import Limits, Verdict
-from xrayprep_detector.inspection.checks import as_partly_old, examined
-from xrayprep_detector.inspection.history import Drift, RecentFrames
+from xrayprep_detector.inspection.checks import as_spoilt, examined
+from xrayprep_detector.inspection.history import Drift, RecentFrames, RecentPictures
 from xrayprep_detector.inspection.inputs import InputFile
-from xrayprep_detector.inspection.judging import judge_image
+from xrayprep_detector.inspection.judging import judge_image, with_doubts
 from xrayprep_detector.inspection.measuring import Scale
 from xrayprep_detector.inspection.outcome import Outcome, PartOutcome
 from xrayprep_detector.inspection.parts import OpenPart, Parts
@@ -42,10 +42,11 @@ from xrayprep_detector.inspection.record import (
     ImageEntry,
     PartEntry,
     RecordedPart,
+    Recorder,
     Settings,
 )
 from xrayprep_detector.inspection.saving import Saver, To, kinds_to_write, open_saver, small_frame
-from xrayprep_detector.inspection.spoilt import Comparison
+from xrayprep_detector.inspection.spoilt import UNWRITTEN, Comparison
 
 _LONGEST_NAME = 100
 
@@ -142,6 +143,8 @@ class Station:
         self._scale, self._heatmap, self._read = scale or Scale(), heatmap, read or ReadOptions()
         self._answering = threading.Lock()
         self._drift, self._recent = Drift(), RecentFrames()
+        self._views = (parts and parts.views) or 1
+        self._pictures = RecentPictures(self._views)
         self._number = 0
 
     @property
@@ -214,7 +217,9 @@ class Station:
             if output is None
             else open_saver(output, kinds, classes, source, listed, self._read, run)
         ) as self.saver:
-            self._number = self.saver.recorder.last if self.saver and self.saver.recorder else 0
+            if recorder := self._recorder:
+                self._number = recorder.last
+                self._pictures = RecentPictures(self._views, () if listed else recorder.latest)
             yield
 
     def load(self, file: InputFile) -> Arrival:
@@ -222,16 +227,16 @@ class Station:
         card, component, sha256 = self.detector.card, None, None
         try:
             data = file.contents(self._read)
-            sha256 = hashlib.sha256(data).hexdigest() if self._records or file.stamp else None
+            sha256 = hashlib.sha256(data).hexdigest() if self._recorder or file.stamp else None
             sample = file.sample(self._read, data)
             component = sample.header.component
             image = load_image(sample, card.preprocessing, None, training=card.training, data=data)
             image, comparison = examined(image, card)
         except FileError as error:
             return Arrival(file, error.finding, component, sha256)
-        compared = self.parts or file.stamp
+        compared = self._limits is not None or file.stamp
         pixels = digest_of(np.ascontiguousarray(image.pixels).data) if compared else None
-        frame = small_frame(image.prepared) if self._records else None
+        frame = small_frame(image.prepared) if self._recorder else None
         return Arrival(file, image, component, sha256, pixels, frame, comparison)
 
     def beside_recent(self, arrival: Arrival) -> Arrival:
@@ -243,7 +248,7 @@ class Station:
             or not self._recent.is_partly_old(image.pixels)
         ):
             return arrival
-        return arrival._replace(image=as_partly_old(image))
+        return arrival._replace(image=as_spoilt(image, UNWRITTEN))
 
     def inspect(self, arrival: Arrival) -> Inspected:
         """Find, measure and judge an image's defects, on any thread."""
@@ -259,7 +264,7 @@ class Station:
                 if arrival.comparison:
                     frame, reference = arrival.comparison
                     self._drift.add(reference.offsets(frame), reference.drift_limits)
-            [found] = detector.find_by_class([image.prepared])
+            [found] = detector.find_by_class([image.prepared], threshold=threshold)
             if self._heatmap:
                 heat = detector.heatmap(image.prepared, threshold=threshold, kind=self._heatmap)
             outcome = judge_image(
@@ -284,8 +289,8 @@ class Station:
                 if self.saver and lines:
                     self.saver.record(lines)
             finally:
-                if self.saver and self.saver.recorder:
-                    self._number = self.saver.recorder.last
+                if self._recorder:
+                    self._number = self._recorder.last
 
     def enter(
         self, view: Inspected, part: str | None, lines: list[Entry]
@@ -293,9 +298,14 @@ class Station:
         """Write an image's files and add its line, as a view of `part` or else by itself."""
         arrival, outcome, heat = view
         file, image, frame = arrival.file, arrival.image, None
-        head = self._head(part or outcome.part or file.name, outcome.verdict)
+        name = part or outcome.part or file.name
+        path = file.sent if file.uploaded and file.sent else str(file.path)
+        frozen = arrival.pixels and self._pictures.add(arrival.pixels, name, path)
+        if frozen and isinstance(image, LoadedImage) and not image.doubts:
+            outcome = with_doubts(outcome, as_spoilt(image, frozen))
+        head = self._head(name, outcome.verdict)
         outcome = replace(outcome, part=part or outcome.part, gathered=part is not None)
-        if self._records:
+        if self._recorder:
             outcome = replace(outcome, number=head["number"])
         if self.saver and isinstance(image, Finding):
             outcome = self.saver.withdraw(file, outcome)
@@ -307,7 +317,7 @@ class Station:
         entry = ImageEntry(
             **head,
             gathered=outcome.gathered,
-            path=file.sent if file.uploaded and file.sent else str(file.path),
+            path=path,
             sha256=arrival.sha256,
             pixels=arrival.pixels,
             stamp=file.stamp,
@@ -333,7 +343,7 @@ class Station:
         numbers = tuple(each.number for each in part.images)
         lines.append(entry := PartEntry(**self._head(part.name, verdict), images=numbers))
         paths = tuple(each.path for each in part.images)
-        return PartOutcome(part.name, verdict, paths, entry.number if self._records else None)
+        return PartOutcome(part.name, verdict, paths, entry.number if self._recorder else None)
 
     def with_table_faults(self, outcome: Outcome) -> Outcome:
         """Return an outcome with a warning if the CSV table has fallen behind the record."""
@@ -341,8 +351,8 @@ class Station:
         return replace(outcome, findings=(*outcome.findings, *faults))
 
     @property
-    def _records(self) -> bool:
-        return bool(self.saver and self.saver.recorder)
+    def _recorder(self) -> Recorder | None:
+        return self.saver.recorder if self.saver else None
 
     def _head(self, part: str, verdict: Verdict | None) -> dict[str, Any]:
         """Return what the next line has, whichever its kind."""

@@ -1,4 +1,4 @@
-"""Drift is reported before it changes verdicts, and rows left from the last frame are known."""
+"""Drift is reported before it changes verdicts, and what is left from earlier frames is known."""
 
 import functools
 
@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from detector.spots import lines, spotter
 from helpers import save
+from xrayprep.images import encode_image
 from xrayprep.simulation import simulate_wheel
-from xrayprep_detector import Detector, Limits, detect
+from xrayprep_detector import Detector, Limits, Parts, Upload, detect, open_station
 from xrayprep_detector.checkpoints.appearance import Reference, measure
 from xrayprep_detector.checkpoints.card import TrainingInfo
 from xrayprep_detector.inspection.history import RecentFrames
@@ -56,7 +57,7 @@ def test_a_fading_tube_is_reported_before_any_frame_is_undecided(model, cli, tmp
 
 def test_a_frame_that_keeps_rows_of_the_last_is_undecided(model, tmp_path):
     half_old = np.where(ROWS < 30, wheel(1), wheel(0))
-    frames = [half_old, *map(wheel, range(2, 6)), wheel(0), wheel(0), half_old, wheel(1)]
+    frames = [half_old, *map(wheel, range(2, 6)), wheel(6), wheel(0), half_old, wheel(1)]
     paths = [save(tmp_path / f"{number}.tif", each) for number, each in enumerate(frames)]
     verdicts = [each.verdict for each in detect(paths, model, limits=Limits())]
     # By itself it shows no seam.
@@ -72,3 +73,49 @@ def test_a_caption_or_a_drawn_defect_is_no_leftover():
     recent.add(np.where(ROWS < 12, caption, wheel(1)))
     assert not recent.is_partly_old(np.where(ROWS < 12, caption, wheel(2)))
     assert not recent.is_partly_old(drawn)
+
+
+def frozen(verdict):
+    return verdict.result == "undecided" and "frozen" in verdict.reasons[0]
+
+
+@pytest.mark.parametrize("given_as", [list, iter])
+def test_a_frozen_camera_passes_no_further_part(model, tmp_path, given_as):
+    seeds = 0, 1, 1, 1, 2
+    paths = [save(tmp_path / f"in/{at}.tif", wheel(seed)) for at, seed in enumerate(seeds)]
+    outcomes = list(detect(given_as(paths), model, tmp_path / "out", limits=Limits()))
+    assert [frozen(each.verdict) for each in outcomes] == [False, False, True, True, False]
+    assert outcomes[3].verdict.reasons[0].endswith("1.tif")
+    recorded = [each.verdict for each in read_record(tmp_path / "out")]
+    assert recorded == ["pass", "pass", "undecided", "undecided", "pass"]
+
+
+def test_one_frozen_camera_of_two_holds_back_each_part(model, tmp_path):
+    for part in range(12):
+        save(tmp_path / f"{part:02}_front.tif", wheel(part))
+        save(tmp_path / f"{part:02}_side.tif", wheel(19))
+    first, *others = list(detect(tmp_path, model, parts=Parts("(.+)_", 2)))[2::3]
+    assert first.verdict.result == "pass" and all(frozen(each.verdict) for each in others)
+
+
+@pytest.mark.parametrize(
+    ("sent", "expected"),
+    [
+        ([("a", 0), ("b", 1), ("a", 0)], False),
+        ([("a", 0), ("b", 0), ("a", 0)], False),
+        ([("a", 0), ("b", 0)], True),
+        ([("a", 0), ("a", 1)], False),
+        ([("a", 0), *[("a", 1)] * 12], True),
+        ([("a", 0), *((f"b{seed}", seed) for seed in range(1, 9)), ("c", 0)], False),
+    ],
+)
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_picture_may_come_again_only_for_its_own_part(
+    model, tmp_path, monkeypatch, sent, expected, restarts
+):
+    monkeypatch.setattr("xrayprep_detector.inspection.record._LATEST", 10)
+    uploads = [Upload(name, encode_image(wheel(seed), ".tif")) for name, seed in sent]
+    for batch in (uploads[:-1], uploads[-1:]) if restarts else (uploads,):
+        with open_station(model, tmp_path, to="record") as station:
+            verdicts = [station.inspect_part([each]).verdict for each in batch]
+    assert frozen(verdicts[-1]) == expected and (expected or verdicts[-1].result == "pass")

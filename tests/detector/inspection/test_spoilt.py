@@ -13,7 +13,7 @@ from helpers import save, shape, write_labelme
 from xrayprep.simulation import simulate_wheel
 from xrayprep_detector import Detector, Limits, TrainOptions, detect, train
 from xrayprep_detector.backends.onnx_engine import Metadata
-from xrayprep_detector.checkpoints.appearance import measure
+from xrayprep_detector.checkpoints.appearance import Reference, measure
 from xrayprep_detector.checkpoints.card import TrainingInfo
 from xrayprep_detector.checkpoints.weights import read_checkpoint
 from xrayprep_detector.models import TINY
@@ -139,3 +139,15 @@ def test_the_appearance_of_a_negative_follows_from_the_frame_s():
 def test_any_frame_has_a_finite_appearance(size, values):
     frame = measure(np.random.default_rng(0).choice(values, size))
     assert np.isfinite([*frame.measures, *frame.flaws]).all()
+
+
+def test_a_raw_frame_of_8_bits_is_measured_once(model, tmp_path, monkeypatch):
+    frames = [(wheel(seed) >> 8).astype(np.uint8) for seed in range(3)]
+    reference = Reference.of([measure(each) for each in frames])
+    model = with_training(model, replace(model.card.training, raw_frames=reference))
+    calls = []
+    for module in ("inference.preprocessing", "inspection.spoilt"):
+        counting = lambda pixels: calls.append(pixels) or measure(pixels)  # noqa: E731
+        monkeypatch.setattr(f"xrayprep_detector.{module}.measure", counting)
+    [outcome] = detect(save(tmp_path / "a.png", frames[0]), model, limits=Limits(), threshold=1)
+    assert outcome.verdict.result == "pass" and len(calls) == 1

@@ -64,7 +64,7 @@ def test_an_upload_s_name_is_only_text(tmp_path, name):
 
 def test_many_threads_share_one_record(tmp_path):
     def send(number):
-        views = [upload("a", *[PORE] * (number % 2)), upload("b", view=1)]
+        views = [upload("a", *[PORE] * (number % 2), view=number), upload("b", view=40 + number)]
         return station.inspect_part(views, str(number))
 
     with open_station(spotter(), tmp_path, to="record") as station, ThreadPoolExecutor(8) as pool:

@@ -10,13 +10,16 @@ import numpy as np
 import pytest
 import tifffile
 
-from detector.spots import CRACK, PORE, spot_pixels, spotted, spotter
+from detector import spots
+from detector.spots import CRACK, PORE, lines, spot_pixels, spotted, spotter
 from xrayprep.errors import InputError
 from xrayprep.images import encode_image
 from xrayprep_detector import Limits, detect
 from xrayprep_detector.inspection import watching
 from xrayprep_detector.inspection.parts import Parts
 from xrayprep_detector.inspection.watching import HotFolder
+
+spot = spots.spot
 
 PATIENCE = 120
 PAUSE = 0.25
@@ -72,7 +75,7 @@ def test_slow_writers_are_waited_for(tmp_path):
         (folder / "renamed.png.part").rename(folder / "renamed.png")
         answers = {each.path.name: each for each in (answer() for _ in range(7))}
     assert answers.keys() == {*files, "renamed.png"}
-    assert all(each.verdict.result == "reject" for each in answers.values())
+    assert all(len(each.detections) == 1 and not each.error for each in answers.values())
 
 
 def test_a_restart_neither_skips_nor_repeats(tmp_path):
@@ -91,10 +94,23 @@ def test_a_restart_neither_skips_nor_repeats(tmp_path):
     (folder / "notes.txt").write_text("no image")
     with watched(folder) as answer:
         assert [answer().path.stem for _ in range(2)] == ["old", "reused"]
-        spotted(folder / "reused.png")
-        assert answer().verdict.result == "pass"
+        spotted(folder / "reused.png", PORE, CRACK)
+        assert len(answer().detections) == 2
     with watched(folder):
         pass
+
+
+def test_by_default_a_restart_repeats_no_file(spot, tmp_path, monkeypatch):
+    def a_while(*_, **__):
+        yield set()
+        time.sleep(PAUSE)
+        yield set()
+
+    monkeypatch.setattr("watchfiles.watch", a_while)
+    for name in ("a.png", "b.png"):
+        spotted(tmp_path / "in" / name)
+        assert [each["path"] for each in lines(spot("detect", "in", "--watch"))] == [f"in/{name}"]
+    assert not list(tmp_path.glob("inspections/*.png"))
 
 
 def test_a_file_that_is_never_finished_is_undecided_and_holds_up_no_other(tmp_path):
