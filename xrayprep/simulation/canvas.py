@@ -18,12 +18,12 @@ _PLACE_TRIES = 8
 _CELLS_PER_RADIUS = 4.0
 # The faintest defect is this many deviations of that background's band-passed noise, which is
 # about Rose's limit; this share of the rise across its radius; and this many grey steps.
-_OVER_NOISE = 5.5
-_OVER_SLOPE = 0.3
-_LEAST_STEPS = 2.0
+_OVER_NOISE = 4.5
+_OVER_SLOPE = 0.22
+_LEAST_STEPS = 1.5
 # Most are up to this many times the faintest, and a share are anything beyond that.
-_PLAIN = 5.0
-_GLARING_SHARE = 0.2
+_PLAIN = 4.0
+_GLARING_SHARE = 0.12
 # Grey levels are taken to be proportional to the intensity, from this share of the range below
 # black. A defect changes that intensity by at most the second share.
 _PEDESTAL = 0.25

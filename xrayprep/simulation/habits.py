@@ -43,10 +43,10 @@ _NAMES = {
 }
 # Per kind: its length in pixels in an image of up to 1024 a side.
 _LENGTHS = {"crack": (16, 150), "inclusion": (5, 40), "pore": (5, 64), "shrinkage": (14, 130)}
-_COMMONNESS = {"crack": 0.1, "inclusion": 0.11, "pore": 0.64, "shrinkage": 0.15}
+_COMMONNESS = {"crack": 0.07, "inclusion": 0.07, "pore": 0.75, "shrinkage": 0.11}
 _FILM_SHARE = 0.25
 _SURROUNDED_SHARE = 0.2
-_OTHER_POLARITY = 0.1
+_OTHER_POLARITY = 0.04
 # The share of defects that may be longer than those that were asked for.
 _BEYOND_WANTED = 0.25
 # No defect is longer than this share of an image's side, unless that is asked for or seen.

@@ -20,9 +20,10 @@ from xrayprep_detector.checkpoints.seen import all_marks, marks
 from xrayprep_detector.training.image_store import ImageStore
 from xrayprep_detector.training.settings import TrainOptions
 from xrayprep_detector.training.state import RunState
+from xrayprep_detector.training.validation import DEFAULT_FALSE_CALLS
 from xrayprep_detector.training.wanted import has_defects
 
-_RATIOS = "8:2:0"
+_HELD_PERCENT, _LEAST_HELD_PERCENT = 20, 10
 
 
 def in_split(dataset: Dataset, split: str | None) -> list[Sample]:
@@ -51,7 +52,7 @@ def usable(dataset: Dataset) -> Dataset:
 def hold_out(
     dataset: Dataset, options: TrainOptions, parent: ModelCard | None, rules: Rules, run: RunOptions
 ) -> tuple[Dataset, list[str]]:
-    """Return a dataset with a fifth of its training images as `val`, and remarks on the choice.
+    """Return a dataset with up to a fifth of its training images as `val`, and remarks on the choice.
 
     They go in whole parts. What the parent model trained on stays in `train`, and `test` is never
     drawn on.
@@ -63,9 +64,14 @@ def hold_out(
     pool = in_split(dataset, "train")
     seen = _seen(parent, pool, dataset, run, all_marks) if parent else [False] * len(pool)
     pool = [replace(s, split="train" if old else None) for s, old in zip(pool, seen, strict=True)]
+    percent = _HELD_PERCENT
+    if not has_defects(pool):
+        # Sound images only have to show the rate of false calls, which two such calls do.
+        enough = 2 / (options.false_calls or DEFAULT_FALSE_CALLS)
+        percent = round(min(max(100 * enough / len(pool), _LEAST_HELD_PERCENT), percent))
     divided, report = split_dataset(
         replace(dataset, samples=tuple(pool)),
-        ratios=_RATIOS,
+        ratios=f"{100 - percent}:{percent}:0",
         seed=options.seed or 0,
         group_by=rules.group_by,
         run=run,
