@@ -39,8 +39,9 @@ def command(
     if as_json:
         print_json(result)
         return
+    size = "any size of" if result.any_size else f"{result.width}×{result.height}"
     show(
-        f"{result.path}: {result.model}, {result.width}×{result.height} input, "
+        f"{result.path}: {result.model}, {size} input, "
         f"threshold {result.threshold:.3g}, {result.bytes / 1e6:.1f} MB; "
         f"it agrees with the checkpoint to {result.difference:.1e}"
     )

@@ -26,6 +26,7 @@ from xrayprep_detector.backends.onnx_engine import (
 from xrayprep_detector.boxes import Detections
 from xrayprep_detector.checkpoints.files import is_onnx
 from xrayprep_detector.extras import require
+from xrayprep_detector.models.fcn_config import FcnConfig
 
 TOLERANCE = 2e-3
 """For a score, as a share of itself, and for a box's edge, as a share of the input's side."""
@@ -45,6 +46,7 @@ class Exported(msgspec.Struct, frozen=True, kw_only=True):
         bytes: The file's size.
         width: Of the graph's input, in pixels.
         height: Likewise.
+        any_size: The graph also takes inputs of other sizes.
         classes: The name of each class index.
         threshold: The score from which a detection counts.
         difference: The largest from the checkpoint, in the units of `TOLERANCE`.
@@ -55,6 +57,7 @@ class Exported(msgspec.Struct, frozen=True, kw_only=True):
     bytes: int
     width: int
     height: int
+    any_size: bool
     classes: tuple[str, ...]
     threshold: float
     difference: float
@@ -114,6 +117,7 @@ def export(
         bytes=len(data),
         width=canvas[0],
         height=canvas[1],
+        any_size=isinstance(card.config, FcnConfig),
         classes=card.classes,
         threshold=card.threshold,
         difference=difference,

@@ -47,6 +47,14 @@ class Example(NamedTuple):
     mask: NDArray[np.float32]
 
 
+class _Stage(NamedTuple):
+    """Where a run is: its step, the strength of changes in tone, and the share left unturned."""
+
+    step: int
+    tone: float
+    upright: float
+
+
 class Batches:
     """The batches of one run. They go through the images again and again, in new orders."""
 
@@ -92,6 +100,8 @@ class Batches:
         dense = settings.dense[0] <= progress < settings.dense[1]
         strength = varied * min(1, (epoch + 1) / max(1, settings.ramp_epochs))
 
+        stage = _Stage(step, strength, float(np.interp(progress, (0, 1), settings.upright)))
+
         shared = np.random.default_rng([seed, _BATCH, step])
         scale = shared.choice(settings.batch_scales) if varied else 1
         canvas = self._plan.framing.canvas
@@ -101,10 +111,10 @@ class Batches:
             rng = np.random.default_rng([seed, _IMAGE, epoch, slot])
             index = int(order[slot % len(order)])
             if dense and rng.random() < self._mosaic_share:
-                examples.append(self._mosaic(index, step, (width, height), scale, strength, rng))
+                examples.append(self._mosaic(index, (width, height), scale, stage, rng))
             else:
                 zoom = scale * _draw(settings.zoom, rng) ** strength
-                examples.append(self._window(index, step, (width, height), zoom, strength, rng))
+                examples.append(self._window(index, (width, height), zoom, stage, rng))
         if dense and len(examples) > 1 and shared.random() < settings.mixup:
             share = shared.uniform(*_MIXUP_SHARES)
             return [_blend(each, examples[at - 1], share) for at, each in enumerate(examples)]
@@ -113,15 +123,17 @@ class Batches:
     def _window(
         self,
         index: int,
-        step: int,
         size: tuple[int, int],
         zoom: float,
-        tone: float,
+        stage: _Stage,
         rng: np.random.Generator,
     ) -> Example:
         """Return a view of `size` into an image that is turned, magnified and toned."""
         settings, planter = self._settings, self._planter
+        step, tone, upright = stage
         odds = (settings.turn, settings.flip_x, settings.flip_y)
+        if upright and rng.random() < upright:
+            odds = False, False, False
         transpose, flip_x, flip_y = map(bool, 2 * rng.random(3) < odds)
         turn = Transform(transpose, flip_x, flip_y)
         size = turn.size_after(*size)
@@ -208,10 +220,9 @@ class Batches:
     def _mosaic(
         self,
         first: int,
-        step: int,
         size: tuple[int, int],
         scale: float,
-        tone: float,
+        stage: _Stage,
         rng: np.random.Generator,
     ) -> Example:
         """Return a grid of windows into several images, which gives a step more to learn from."""
@@ -224,7 +235,7 @@ class Batches:
         cells = itertools.product(columns, rows)
         for index, ((left, right), (top, bottom)) in zip(indices, cells, strict=True):
             zoom = scale * _draw(settings.mosaic_zoom, rng)
-            cell = self._window(index, step, (right - left, bottom - top), zoom, tone, rng)
+            cell = self._window(index, (right - left, bottom - top), zoom, stage, rng)
             pixels[top:bottom, left:right] = cell.pixels
             mask[top:bottom, left:right] = cell.mask
             boxes.append(geometry.transform_boxes(cell.boxes, Transform(dx=left, dy=top), *size))

@@ -107,6 +107,8 @@ class Augmentation(msgspec.Struct, frozen=True, kw_only=True):
         flip_y: Mirror half of them top to bottom.
         turn: Swap x and y in half of them, which with the flips gives all quarter turns.
             Not if a class of defects mostly lies one way, as scratches on a rolled strip do.
+        upright: The share of the images that is spared those, at the start and at the end of the
+            run. A line shows its parts in the same poses, which are worth knowing by heart.
         varied: The part of the run with changes of zoom, tone and batch size.
         dense: The part of the run with mosaics and mixup (Dense O2O).
         ramp_epochs: Zoom and tone reach full strength after this many passes over the images.
@@ -135,6 +137,7 @@ class Augmentation(msgspec.Struct, frozen=True, kw_only=True):
     flip_x: bool = True
     flip_y: bool = False
     turn: bool = False
+    upright: tuple[float, float] = (0, 0)
     varied: tuple[float, float] = (0, 0)
     dense: tuple[float, float] = (0, 0)
     ramp_epochs: float = 0
