@@ -188,7 +188,7 @@ def learn_habits(
             raise UsageError("each box needs four finite numbers and one label")
         measured = _measure(pixels, negative)
         images.add(measured, rng)
-        _, air = Levels(*measured[:2]).metal(negative=False)
+        _, air = Levels(measured[0], measured[1]).metal(negative=False)
         for index in rng.permutation(len(boxes))[:_CUTS_PER_IMAGE].tolist():
             label = int(labels[index])
             known[label].sides.add(boxes[index, 2:] - boxes[index, :2], rng)
@@ -340,5 +340,6 @@ def _lengths(
         return np.asarray(low * (high / low) ** shares**1.2)
     own = np.maximum([style.extent(each) for each in np.max(seen.sides.kept, axis=1)], 3)
     # Some come evenly from the whole range, lest the most often imaged part set every size.
-    even = np.geomspace(*np.quantile(own, [0.02, 0.97]) * (0.85, 1.15), 48)
+    low, high = np.quantile(own, [0.02, 0.97]).tolist()
+    even = np.geomspace(0.85 * low, 1.15 * high, 48)
     return np.sort([*np.quantile(own, shares), *even])

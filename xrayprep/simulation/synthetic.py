@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from xrayprep.simulation.fields import Field, blur, mottle, ramp
 from xrayprep.simulation.outlines import TAIL, Points, length_of, trace
@@ -66,7 +67,8 @@ def finish(shape: Field, sigma: float) -> Field:
     peak = float(depth.max())
     depth -= TAIL * peak
     x, y, width, height = cv2.boundingRect((depth > 0).view(np.uint8))
-    return np.maximum(depth[y : y + height, x : x + width], 0) / np.float32((1 - TAIL) * peak)
+    cut = np.maximum(depth[y : y + height, x : x + width], 0)
+    return np.asarray(cut / ((1 - TAIL) * peak), np.float32)
 
 
 def _blob(extent: float, aspect: float, rough: float, rng: np.random.Generator) -> Field:
@@ -143,7 +145,7 @@ def _strokes(
     knots = int(min(max(extent / 5, 4), 14))
     along = np.linspace(-1, 1, knots)
     heading = rng.uniform(0, math.tau)
-    paths = []
+    paths: list[NDArray[np.complex128]] = []
     for line in range(count):
         turns = heading + rng.normal(0, 0.35) * along + rng.normal(0, jagged, knots)
         if line:
