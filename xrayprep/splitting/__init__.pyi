@@ -1,4 +1,5 @@
 from .folds import make_folds as make_folds
+from .guessing import roboflow_original as roboflow_original
 from .parts import find_parts as find_parts
 from .parts import is_part as is_part
 from .parts import part_key as part_key
