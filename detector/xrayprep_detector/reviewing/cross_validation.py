@@ -95,7 +95,7 @@ def cross_validate(
             f"{dataset.root}: the labelled images show one part, so no model can be trained "
             "without it; if they show more, say so with --group-by REGEX or --group-by none"
         )
-    # Writing the results reads every image again, as making the folds has just done.
+    # Ranking and copying read every image again, as making the folds has just done.
     end = limit and started + limit - (monotonic() - before) - _CLOSING_SECONDS
     unlabelled = [each for each in samples if not each.labelled]
     outputs: dict[Path, ImageOutput | None] = {}

@@ -71,13 +71,15 @@ class Evidence:
         named = self._naming(labels, views) * support[:, 0]
         return np.column_stack([support, seen, *scaled, named, context]), views
 
+    def as_labels(self, detections: Indices) -> Labels:
+        """Return some detections as labels, each in place of the one that it is about."""
+        boxes, _, classes, *_ = self._found.where(detections)
+        images = self._matching.found_image[detections]
+        return Labels(images, boxes, classes, self.claimed_by[detections])
+
     def of_detections(self, detections: Indices) -> Floats:
         """Return the features of some detections, as if none of them had its label."""
-        found, images = self._found, self._matching.found_image
-        without = self.claimed_by[detections]
-        asked = Labels(
-            images[detections], found.boxes[detections], found.labels[detections], without
-        )
+        images, asked = self._matching.found_image, self.as_labels(detections)
         chance, counted = self.chance[detections], self.unlabelled | (self.claimed_by >= 0)
         # In some parts and images, the model's confident calls are often wrong.
         surplus = (self.claimed_by >= 0) - self.chance

@@ -9,7 +9,10 @@ from numpy.typing import NDArray
 
 from xrayprep.geometry import Boxes
 from xrayprep_detector.boxes import box_iou, sides
+from xrayprep_detector.reviewing.result import Kind
 
+_MOST_EXAMPLES = 6000
+_PER_LABEL = 50
 _MAX_SHIFT = 0.9
 """Of a box's side."""
 _MAX_LOG_SCALE = 1.0
@@ -37,21 +40,34 @@ class Labels(NamedTuple):
         return Labels(self.images[kept], self.boxes[kept], self.classes[kept], self.replaces[kept])
 
 
-def misnamed(labels: Labels, classes: NDArray[np.int64], rng: np.random.Generator) -> Labels:
+def make_mistakes(labels: Labels, frames: Boxes, rng: np.random.Generator) -> dict[Kind, Labels]:
+    """Return wrong labels of each kind that can occur.
+
+    Args:
+        labels: The dataset's.
+        frames: Each image's width and height.
+        rng: Decides the mistakes.
+    """
+    count, classes = len(labels.images), np.unique(labels.classes)
+    drawn = labels.where(rng.integers(0, count, min(_MOST_EXAMPLES, _PER_LABEL * count)))
+    mistakes: dict[Kind, Labels] = {
+        "spurious": _invented(drawn, frames, rng),
+        "box": _misplaced(drawn, frames, rng),
+    }
+    if len(classes) > 1:
+        mistakes["class"] = _misnamed(drawn, classes, rng)
+    return mistakes
+
+
+def _misnamed(labels: Labels, classes: NDArray[np.int64], rng: np.random.Generator) -> Labels:
     """Return the labels under any other of at least two sorted classes."""
     steps = rng.integers(1, len(classes), len(labels.classes))
     others = (np.searchsorted(classes, labels.classes) + steps) % len(classes)
     return labels._replace(classes=classes[others])
 
 
-def misplaced(labels: Labels, frames: Boxes, rng: np.random.Generator) -> Labels:
-    """Return the labels shifted, resized or both, less those that it hardly changes.
-
-    Args:
-        labels: The right ones.
-        frames: Each image's width and height.
-        rng: Decides the changes.
-    """
+def _misplaced(labels: Labels, frames: Boxes, rng: np.random.Generator) -> Labels:
+    """Return the labels shifted, resized or both, less those that it hardly changes."""
     count, size = len(labels.images), sides(labels.boxes)
     how = rng.integers(0, 3, (count, 1))
     shift = (how != 0) * rng.uniform(-_MAX_SHIFT, _MAX_SHIFT, (count, 2))
@@ -62,7 +78,7 @@ def misplaced(labels: Labels, frames: Boxes, rng: np.random.Generator) -> Labels
     return labels._replace(boxes=boxes).where(wrong)
 
 
-def invented(labels: Labels, frames: Boxes, rng: np.random.Generator) -> Labels:
+def _invented(labels: Labels, frames: Boxes, rng: np.random.Generator) -> Labels:
     """Return labels like these in other images: half where these are, and half anywhere."""
     count = len(labels.images)
     images = rng.integers(0, len(frames), count)

@@ -19,7 +19,7 @@ from xrayprep_detector.boxes import Detections, box_iou
 from xrayprep_detector.evaluation.matching import Indices, Marks, Matching
 from xrayprep_detector.reviewing.evidence import Evidence
 from xrayprep_detector.reviewing.logistic import Floats, fit_log_odds
-from xrayprep_detector.reviewing.mistakes import Labels, invented, misnamed, misplaced
+from xrayprep_detector.reviewing.mistakes import Labels, make_mistakes
 from xrayprep_detector.reviewing.result import Kind
 
 Look = Callable[[Labels], Floats]
@@ -29,7 +29,6 @@ LEAST_SCORE = 0.01
 
 _ERRORS_PER_IMAGE = 0.025
 """Of each kind. It scales all odds alike, so the order does not depend on it."""
-_EXAMPLES = 6000
 _EXAMPLE_WEIGHT = 0.25
 """Of all the examples of one kind, beside the dataset's labels."""
 _RIDGE = 0.3
@@ -80,14 +79,7 @@ def rank_errors(
         false, scores = matching.by_iou(any_class=True).false, matching.found.scores
         doubts = [Doubt(float(scores[at]), "missing", -1, int(at)) for at in np.flatnonzero(false)]
     else:
-        evidence = Evidence(matching, parts)
-        missing = _missing(evidence, matching)
-        doubts = _wrong(evidence, matching, frames, look, np.random.default_rng(seed))
-        for at, doubt in enumerate(doubts):
-            # The defect beside a misplaced box has no label either, but that is one error.
-            if doubt.kind == "box" and doubt.detection in missing:
-                doubts[at] = doubt._replace(score=max(doubt.score, missing.pop(doubt.detection)))
-        doubts += [Doubt(score, "missing", -1, at) for at, score in missing.items()]
+        doubts = _doubts(matching, Evidence(matching, parts), frames, look, seed)
     return sorted((each for each in doubts if each.score >= LEAST_SCORE), key=lambda d: -d.score)
 
 
@@ -97,31 +89,48 @@ def usual_threshold(matching: Matching) -> float:
     return float(best[-1]) if best.size else 0.5
 
 
+def _doubts(
+    matching: Matching, evidence: Evidence, frames: Boxes, look: Look, seed: int
+) -> list[Doubt]:
+    real = ~matching.truth.ignored
+    mistakes = make_mistakes(evidence.labels.where(real), frames, np.random.default_rng(seed))
+    counted = evidence.unlabelled | (evidence.claimed_by >= 0)
+    likely = np.flatnonzero(counted & (evidence.chance > _LEAST_CHANCE))
+
+    # All boxes are looked at together, so that each image is decoded once.
+    groups = [evidence.labels, evidence.as_labels(likely), *mistakes.values()]
+    every = Labels(*map(np.concatenate, zip(*groups, strict=True)))
+    traits = look(every)
+    traits = np.hstack([traits, evidence.oddness(every, traits, traits[: len(real)])])
+    of_labels, of_detections, *of_mistakes = np.split(
+        traits, np.cumsum([len(each.images) for each in groups[:-1]])
+    )
+
+    features, views = evidence.of_labels(evidence.labels)
+    actual = _Rows(np.hstack([features, of_labels]), evidence.labels.images).where(real)
+    examples = {
+        kind: _Rows(np.hstack([evidence.of_labels(made)[0], own]), made.images)
+        for (kind, made), own in zip(mistakes.items(), of_mistakes, strict=True)
+    }
+    wrong = _wrong(matching, evidence.labels.where(real), views[real], actual, examples)
+    features = np.hstack([evidence.of_detections(likely), of_detections])
+    missing = _missing(matching, evidence, likely, _Rows(features, matching.found_image[likely]))
+    for at, doubt in enumerate(wrong):
+        # The defect beside a misplaced box has no label either, but that is one error.
+        if doubt.kind == "box" and doubt.detection in missing:
+            wrong[at] = doubt._replace(score=max(doubt.score, missing.pop(doubt.detection)))
+    return [*wrong, *(Doubt(score, "missing", -1, at) for at, score in missing.items())]
+
+
 def _wrong(
-    evidence: Evidence, matching: Matching, frames: Boxes, look: Look, rng: np.random.Generator
+    matching: Matching, labels: Labels, views: Indices, actual: _Rows, examples: dict[Kind, _Rows]
 ) -> list[Doubt]:
     """Return the doubts about labels."""
-    real = ~matching.truth.ignored
-    labels = evidence.labels.where(real)
-    count, classes = len(labels.images), np.unique(labels.classes)
-    drawn = labels.where(rng.integers(0, count, min(_EXAMPLES, 50 * count)))
-    mistakes: dict[Kind, Labels] = {
-        "spurious": invented(drawn, frames, rng),
-        "box": misplaced(drawn, frames, rng),
-    }
-    if len(classes) > 1:
-        mistakes["class"] = misnamed(drawn, classes, rng)
-    groups = [evidence.labels, *mistakes.values()]
-    every = Labels(*map(np.concatenate, zip(*groups, strict=True)))
-    (features, views), traits = evidence.of_labels(every), look(every)
-    features = np.hstack([features, traits, evidence.oddness(every, traits, traits[: len(real)])])
-    ends = np.cumsum([len(each.images) for each in groups[:-1]])
-    rows, *examples = map(_Rows, np.split(features, ends), (each.images for each in groups))
-    expected, views = _ERRORS_PER_IMAGE * matching.images, views[labels.replaces]
-    odds = np.column_stack([_odds(each, rows.where(real), count, expected) for each in examples])
+    expected = _ERRORS_PER_IMAGE * matching.images
+    odds = np.column_stack([_odds(own, actual, len(views), expected) for own in examples.values()])
     scores, doubts = odds.sum(1) / (1 + odds.sum(1)), []
     for at in np.flatnonzero(scores >= LEAST_SCORE):
-        by_kind, view = dict(zip(mistakes, odds[at], strict=True)), int(views[at])
+        by_kind, view = dict(zip(examples, odds[at], strict=True)), int(views[at])
         kind = _kind(by_kind, labels.boxes[at], labels.classes[at], matching.found, view)
         doubts.append(Doubt(float(scores[at]), kind, int(labels.replaces[at]), view))
     return doubts
@@ -136,19 +145,15 @@ def _kind(odds: dict[Kind, float], box: Boxes, label: int, found: Detections, vi
     return max((kind for kind in odds if shown[kind]), key=odds.__getitem__)
 
 
-def _missing(evidence: Evidence, matching: Matching) -> dict[int, float]:
-    """Return the score of each detection that has no label."""
-    likely = evidence.chance > _LEAST_CHANCE
-    bare = np.flatnonzero(likely & evidence.unlabelled)
-    labelled = np.flatnonzero(likely & (evidence.claimed_by >= 0))
-    count = int(np.count_nonzero(~matching.truth.ignored))
+def _missing(
+    matching: Matching, evidence: Evidence, detections: Indices, rows: _Rows
+) -> dict[int, float]:
+    """Return the score of those detections that have no label. The others are the examples."""
+    bare, count = evidence.unlabelled[detections], int(np.count_nonzero(~matching.truth.ignored))
     # A label that the model does not find would go unnoticed.
-    expected = _ERRORS_PER_IMAGE * matching.images * len(labelled) / count
-    examples, actual = (
-        _Rows(evidence.of_detections(each), matching.found_image[each]) for each in (labelled, bare)
-    )
-    odds = _odds(examples, actual, count, expected)
-    return dict(zip(bare.tolist(), (odds / (1 + odds)).tolist(), strict=True))
+    expected = _ERRORS_PER_IMAGE * matching.images * int(np.count_nonzero(~bare)) / count
+    odds = _odds(rows.where(~bare), rows.where(bare), count, expected)
+    return dict(zip(detections[bare].tolist(), (odds / (1 + odds)).tolist(), strict=True))
 
 
 def _odds(examples: _Rows, actual: _Rows, labels: int, expected: float) -> Floats:
