@@ -12,7 +12,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from time import monotonic
+from time import monotonic, sleep
 from typing import TypeAlias
 
 from msgspec.structs import replace
@@ -32,6 +32,7 @@ Stamp: TypeAlias = tuple[int, int]
 
 _QUIET_SECONDS = 0.15
 _TICK_MILLISECONDS = 50
+_TICKS_TO_RETRY = 100
 _SCAN_SECONDS = 2
 _SCAN_SHARE = 0.02
 """The most of the time that goes to scanning, for changes that a network share does not report."""
@@ -129,22 +130,11 @@ class Watcher:
         Raises:
             InputError: The folder has gone.
         """
-        import watchfiles
-
-        events = watchfiles.watch(
-            self._root,
-            watch_filter=None,
-            debounce=_TICK_MILLISECONDS,
-            step=_TICK_MILLISECONDS // 5,
-            rust_timeout=_TICK_MILLISECONDS,
-            yield_on_timeout=True,
-            ignore_permission_denied=True,
-        )
         scan_due = 0.0
-        with closing(events):
+        with closing(_reports(self._root)) as reports:
             # The first scan follows the start of watching, so that no file falls between them.
-            for tick, changes in enumerate(events):
-                for path in {path for _, path in changes}:
+            for tick, changes in enumerate(reports):
+                for path in changes:
                     self._changed(path)
                 if (start := monotonic()) >= scan_due:
                     self._scan()
@@ -215,8 +205,11 @@ class Watcher:
         """Return whether a file is to be answered now. If it may be unfinished, try it later."""
         pending, version = self._pending[path], _Version.of(stamp, arrival)
         same = path in self._answered and self._answered[path].is_like(version)
-        moved = version in self._places and _stamp(self._places[version]) != stamp
-        new = arrival is not None and not (same or moved)
+        place = self._places.get(version, path)
+        moved_or_linked = place != path and (
+            _stamp(place) != stamp or os.path.realpath(place) == os.path.realpath(path)
+        )
+        new = arrival is not None and not (same or moved_or_linked)
         if arrival and new and self._is_unfinished(self._station.beside_recent(arrival)):
             if now < (deadline := pending.since + self._folder.wait):
                 # A lock can go, and a mapped file can change, without any report.
@@ -239,6 +232,33 @@ class Watcher:
         if zeros > self._zero_tail and (zeros > _ZERO_TAIL or not image.pixels[-1, -1]):
             return True
         return UNWRITTEN in image.doubts or (bool(image.doubts) and _HOLE in data)
+
+
+def _reports(root: Path) -> Generator[set[str], None, None]:
+    """Yield, at every tick, the paths that the system reports as changed."""
+    import watchfiles
+
+    while True:
+        events = watchfiles.watch(
+            root,
+            watch_filter=None,
+            debounce=_TICK_MILLISECONDS,
+            step=_TICK_MILLISECONDS // 5,
+            rust_timeout=_TICK_MILLISECONDS,
+            yield_on_timeout=True,
+            ignore_permission_denied=True,
+        )
+        try:
+            with closing(events):
+                for changes in events:
+                    yield {path for _, path in changes}
+            return
+        except (RuntimeError, OSError):
+            # It gives up at a name that is not Unicode, or when the system has no watches left.
+            # Scans then find the files, until it is tried again.
+            for _ in range(_TICKS_TO_RETRY):
+                sleep(_TICK_MILLISECONDS / 1000)
+                yield set()
 
 
 def _zeros_at_end(data: bytes) -> int:

@@ -2,6 +2,7 @@
 
 import os
 import queue
+import sys
 import threading
 import time
 from contextlib import contextmanager
@@ -111,6 +112,27 @@ def test_by_default_a_restart_repeats_no_file(spot, tmp_path, monkeypatch):
         spotted(tmp_path / "in" / name)
         assert [each["path"] for each in lines(spot("detect", "in", "--watch"))] == [f"in/{name}"]
     assert not list(tmp_path.glob("inspections/*.png"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_name_that_is_not_unicode_gets_an_error_and_stops_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(watching, "_SCAN_SECONDS", 0.05)
+    with watched(tmp_path / "in", wait=0.05) as answer:
+        (tmp_path / "in" / "caf\udce9.png").write_bytes(encode_image(spot_pixels(), ".png"))
+        assert "not Unicode" in answer().error
+        assert spotted(tmp_path / "in/b.png", PORE) == answer().path
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege")
+def test_a_file_is_not_answered_again_through_a_link(tmp_path):
+    folder = tmp_path / "in"
+    with watched(folder) as answer:
+        assert spotted(folder / "lot/a.png") == answer().path
+        (folder / "latest").symlink_to("lot")
+        (folder / "latest.png").symlink_to("lot/a.png")
+    (tmp_path / "mount").symlink_to("in")
+    with watched(tmp_path / "mount"):
+        pass
 
 
 def test_a_file_that_is_never_finished_is_undecided_and_holds_up_no_other(tmp_path):
