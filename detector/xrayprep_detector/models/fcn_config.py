@@ -28,8 +28,8 @@ class FcnConfig(
     """
 
     pretrained: str | None = None
-    blocks: tuple[int, int, int] = (1, 1, 2)
-    widths: tuple[int, int, int, int] = (32, 64, 96, 96)
+    blocks: tuple[int, int, int] = (1, 1, 1)
+    widths: tuple[int, int, int, int] = (32, 96, 128, 128)
     exact_outlines: bool = False
     nms_iou: float = 0.45
     max_detections: int = 300

@@ -20,8 +20,8 @@ _USABLE_DEFECT = 4
 """Pixels across below which a network seldom finds a defect, and hardly ever its box."""
 _CLEAR_DEFECT = 16
 """Pixels across at which a network sees a defect well: two cells of its finest level."""
-_SMALL_DEFECT = 8
-"""The same for a network whose finest level has stride 4."""
+_SMALL_DEFECT, _SMALL_BOX = 8, 12
+"""The same for a network whose finest level has stride 4. Boxes alone are drawn more loosely."""
 _WINDOW, _MAX_WHOLE = 160, 224
 _FRAME_SIDE, _FRAME_OVERLAP = 2048, 192
 _MIN_SIZE = 192
@@ -121,7 +121,8 @@ def whole_frames(samples: Sequence[Sample], window: int | None, tile: bool | Non
         most = _MAX_WHOLE if tile is None else _MAX_SIZE_CPU
         return whole_images(samples, window or min(most, max(2, round(native / STRIDE)) * STRIDE))
     across = np.sqrt(np.concatenate([_sides(each) for each in samples]).prod(1))
-    scale = min(1, max(_SMALL_DEFECT / np.quantile(across, 0.1), _MAX_WHOLE / native))
+    least = _SMALL_BOX if has_plain_boxes(samples) else _SMALL_DEFECT
+    scale = min(1, max(least / np.quantile(across, 0.1), _MAX_WHOLE / native))
     scale = math.ceil(8 * scale - 0.1) / 8 if scale > 1 / 8 else 1 / 8
     tiling = Tiling(
         scale=scale,
@@ -131,6 +132,11 @@ def whole_frames(samples: Sequence[Sample], window: int | None, tile: bool | Non
         max_side=_FRAME_SIDE,
     )
     return Framing(_holding(samples, [scale] * len(samples), size), tiling)
+
+
+def has_plain_boxes(samples: Sequence[Sample]) -> bool:
+    """Return whether some defect is known by its box alone."""
+    return any(each.box_only and not each.crowd for sample in samples for each in sample.defects)
 
 
 def whole_images(samples: Sequence[Sample], size: int) -> Framing:

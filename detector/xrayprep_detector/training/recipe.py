@@ -296,14 +296,28 @@ _LMHD_PAPER = TrainingRecipe(
 )
 
 _FCN_DEFAULT = replace(
-    _LMHD_DEFAULT,
+    _DEIM_DEFAULT,
     optimiser=replace(
-        _LMHD_DEFAULT.optimiser, weight_decay=0.05, frozen_stride=0, pretrained_share=0.6
+        _LMHD_DEFAULT.optimiser,
+        learning_rate=5e-3,
+        weight_decay=0.05,
+        pretrained_share=0.3,
+        frozen_stride=0,
     ),
+    schedule=replace(_LMHD_DEFAULT.schedule, cosine=(0.5, 1)),
     augmentation=replace(
-        _LMHD_DEFAULT.augmentation, zoom=(0.75, 1.33), reduced=0, moved=0, planted=0.4, spacing=70
+        _DEIM_DEFAULT.augmentation,
+        upright=(0.1, 0.8),
+        dense=(0, 0.9),
+        noise=0.3,
+        mosaic=0.8,
+        max_grid=2,
+        focus=0.7,
+        reduced=0,
+        planted=0.35,
+        moved=0,
+        spacing=70,
     ),
-    cpu_batch=8,
 )
 
 RECIPES: dict[type[ModelConfig], dict[str, TrainingRecipe]] = {

@@ -24,7 +24,12 @@ from xrayprep_detector.models.config import (
     with_max_detections,
 )
 from xrayprep_detector.models.fcn_config import FcnConfig
-from xrayprep_detector.training.framing import Framing, choose_framing, whole_frames
+from xrayprep_detector.training.framing import (
+    Framing,
+    choose_framing,
+    has_plain_boxes,
+    whole_frames,
+)
 from xrayprep_detector.training.recipe import TrainingRecipe, recipe_for
 
 DEFAULT_BACKBONE = "resnet18.a1_in1k"
@@ -168,7 +173,7 @@ def make_plan(
     size = options.image_size or recipe.image_size
     if isinstance(config, FcnConfig):
         framing = whole_frames(samples, size, tile)
-        boxed = any(each.box_only and not each.crowd for s in samples for each in s.defects)
+        boxed = has_plain_boxes(samples)
         config = replace(config, exact_outlines=not boxed)
         if options.simulate is None and boxed and _are_casting_classes(samples):
             options = replace(options, simulate=True)

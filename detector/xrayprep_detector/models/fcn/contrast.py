@@ -7,8 +7,6 @@ noise around it, the same defect looks alike in thick and thin metal, and on ano
 
 from __future__ import annotations
 
-import os
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -17,9 +15,12 @@ from xrayprep_detector.models.precision import full_precision
 
 _LEAST_NOISE = 1e-3
 """Of the grey range. Saturated areas have none."""
-_GREY, _FINE, _COARSE, _EDGES = map(
-    float, os.environ.get("X_FRONT", "0.7,0.08,0.08,0.05").split(",")
-)
+_GREY = 0.7
+"""The share of the picture's own shading that is kept."""
+_DETAIL = 0.08
+"""The grey level that detail of about the noise's strength gets."""
+_EDGES = 0.05
+"""The share of coarse detail that counts as noise, so that a strong edge lowers the gain."""
 
 
 class LocalContrast(nn.Module):
@@ -37,17 +38,15 @@ class LocalContrast(nn.Module):
         """Return (B, 1, H, W), about from 0 to 1, for images (B, 1 or 3, H, W)."""
         with full_precision(images):
             grey = images if images.shape[1] == 1 else images.mean(1, keepdim=True)
-            if not _FINE:
-                return grey
             near = _quartered(grey)
             far = _enlarged(_quartered(near))
             grain = functional.conv2d(grey, self.checker, stride=4).abs()
             coarse = near - far
             noise = _enlarged(_quartered(grain + _EDGES * coarse.abs()))
             gain = (noise + _LEAST_NOISE).reciprocal()
-            rest = 0.5 + _GREY * (near - 0.5) + _COARSE * _compressed(coarse * gain)
+            rest = 0.5 + _GREY * (near - 0.5) + _DETAIL * _compressed(coarse * gain)
             near, gain, rest = map(_enlarged, (near, gain, rest))
-            return rest + _FINE * _compressed((grey - near) * gain)
+            return rest + _DETAIL * _compressed((grey - near) * gain)
 
 
 def _compressed(x: Tensor) -> Tensor:
