@@ -117,8 +117,7 @@ def command(
         source = source if wait is None else dataclasses.replace(source, wait=wait)
     if parts and wait is not None:
         parts = dataclasses.replace(parts, wait=wait)
-    if detector.card.training.ap50 == 0:
-        say("warning: this model found no defect in its own validation images")
+    detector_options.warn_if_untrained(detector)
     streamed = watch or src == "-"
     run, tally = options.running(workers, force), _Tally(at_once=streamed)
     with ExitStack() as stack:

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from xrayprep_cli.console import say
+
 if TYPE_CHECKING:
     from xrayprep_detector import Detector
     from xrayprep_detector.inspection.parts import Parts
@@ -50,6 +52,12 @@ def loading(
     return Detector.load(
         weights, device=device, precision=precision, max_detections=max_detections, flips=flips
     )
+
+
+def warn_if_untrained(detector: "Detector") -> None:
+    """Warn of a model that would pass any part."""
+    if detector.card.training.ap50 == 0:
+        say("warning: this model found no defect in its own validation images")
 
 
 def gathering(

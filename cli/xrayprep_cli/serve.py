@@ -85,8 +85,7 @@ def command(
     POST /inspect takes one part's views in the field images. The address itself is a page for
     operators. Without limits, any defect rejects a part.
     """
-    if detector.card.training.ap50 == 0:
-        say("warning: this model found no defect in its own validation images")
+    detector_options.warn_if_untrained(detector)
     with xrayprep_detector.serve(
         detector,
         output,

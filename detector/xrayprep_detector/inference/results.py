@@ -109,9 +109,19 @@ class Detection(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def caption(self) -> str:
-        """Its class and score, and its size if that is known in millimetres."""
-        size = f", {self.size(in_mm=True):.3g} mm" if self.size_mm else ""
-        return f"{self.label} {self.score:.2f}{size}"
+        """Its class and score, and how long it is if that is known in millimetres."""
+        # A box may be much larger than the outline in it.
+        return self.caption_with("size" if self.box_only else "length")
+
+    def caption_with(self, kind: Literal["size", "length", "diameter", "area"]) -> str:
+        """Return its class and score, and this measure if that is known in millimetres."""
+        named = f"{self.label} {self.score:.2f}"
+        if not self.size_mm:
+            return named
+        if kind == "size":
+            return f"{named}, {self.size(in_mm=True):.3g} mm"
+        unit = "mm2" if kind == "area" else "mm"
+        return f"{named}, {kind} {getattr(self, f'{kind}_{unit}'):.3g} {unit}"
 
     def size(self, *, in_mm: bool = False) -> float:
         """Return the longer side of its box, or the length of a drawn outline if that is more.

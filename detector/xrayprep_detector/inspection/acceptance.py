@@ -107,7 +107,7 @@ class Limits(Rule, frozen=True, kw_only=True, dict=True):
 
     def _check_needs(self, rule: Rule) -> None:
         """Refuse a limit that lacks the setting by which it is measured."""
-        for label, table in {None: rule, **rule.classes}.items():
+        for label, table in ((None, rule), *rule.classes.items()):
             tables = table, rule, self.classes.get(label or "", self), self
             if table.max_porosity and not any(each.reference_square for each in tables):
                 raise UsageError('max-porosity needs a reference-square, such as "10mm"')

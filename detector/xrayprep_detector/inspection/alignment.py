@@ -290,8 +290,11 @@ def _levels(image: Plane, moving: NDArray[np.uint8]) -> tuple[_Level, _Level]:
     levels = np.sqrt(((image - low) / span).clip(0, 1) + 0.05).astype(np.float32)
     shape = tuple(round(side * _COARSE / _FINE) for side in image.shape[::-1])
     mask = moving.astype(np.float32)
-    small = (cv2.resize(each, shape, interpolation=cv2.INTER_AREA) for each in (levels, mask))
-    return _edges(levels, mask, 1.0, 3.0), _edges(*small, 0.7, 2.0)
+    small, small_mask = (
+        np.asarray(cv2.resize(each, shape, interpolation=cv2.INTER_AREA), np.float32)
+        for each in (levels, mask)
+    )
+    return _edges(levels, mask, 1.0, 3.0), _edges(small, small_mask, 0.7, 2.0)
 
 
 def _edges(levels: Plane, moving: Plane, narrow: float, wide: float) -> _Level:
@@ -332,7 +335,7 @@ def _refined(template: _Level, image: _Level, start: Matrix) -> Fit | None:
 
 def _moved_back(image: _Level, matrix: Matrix) -> _Level:
     """Return an image in the reference picture's pixels."""
-    back = np.linalg.inv(matrix)
+    back = np.asarray(np.linalg.inv(matrix), np.float64)
     valid = _moved(image.valid.astype(np.float32), back) > 0.99
     return _Level(_moved(image.edges, back), valid.astype(np.uint8))
 

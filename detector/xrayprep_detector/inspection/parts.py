@@ -56,6 +56,18 @@ class Parts:
         """Return the part of an image with this relative path and DICONDE ID, if it has one."""
         return splitting.part_key(str(self.group_by))(name) if self.by_name else component
 
+    def mix_ups(self, stated: Sequence[str | None], name: str | None) -> list[str]:
+        """Return why images that came as one part may not be so, given the part that each names."""
+        known = list(dict.fromkeys(filter(None, stated)))
+        if len(known) > 1:
+            return [f"its images are of different parts: {', '.join(known)}"]
+        # Unless it was asked for, a component ID may be spelt otherwise than a line's names.
+        if self.group_by in (None, "none"):
+            return []
+        if name:
+            return [f"its images are of the part {each}" for each in known if each != name]
+        return [self.why_nameless()] if None in stated and len(stated) > 1 else []
+
     def why_nameless(self) -> str:
         """Return why an image belongs to no part."""
         if self.by_name:

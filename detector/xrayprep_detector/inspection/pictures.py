@@ -38,6 +38,7 @@ def draw_outcome(
     reasons = assessment.verdict.reasons if assessment else ()
     marks = [Mark(z.outlines, _ZONE, z.name) for z in (assessment.zones if assessment else ())]
     numbers: dict[int, list[str]] = {}
+    texts = [each.caption for each in detections]
     for breach in assessment.breaches if assessment else ():
         tag = f"[{reasons.index(breach.reason) + 1}]" if breach.reason in reasons else ""
         marks += _marks(breach, tag)
@@ -45,6 +46,8 @@ def draw_outcome(
         for at in breach.detections:
             if not marked.intersects(detections[at].region):
                 numbers.setdefault(at, []).append(tag)
+                if breach.measure in ("size", "length", "diameter", "area"):
+                    texts[at] = detections[at].caption_with(breach.measure)
                 if breach.measure != "count":
                     marks.append(Mark(rings(detections[at].region.buffer(_GAP)), _REJECT))
 
@@ -52,10 +55,7 @@ def draw_outcome(
     first = {each.label: at for at, each in reversed(list(enumerate(detections)))}
     ranked = sorted(range(len(detections)), key=lambda at: at not in numbers)
     named = {*ranked[:_MAX_CAPTIONS], *first.values()}
-    captions = [
-        " ".join([*numbers.get(at, ()), detections[at].caption]) if at in named else ""
-        for at in ranked
-    ]
+    captions = [" ".join([*numbers.get(at, ()), texts[at]]) if at in named else "" for at in ranked]
     shapes = [detections[at].as_annotation() for at in ranked]
     picture = draw_annotations(pixels, shapes, classes, captions=captions, heat=heat, marks=marks)
     if assessment is None:

@@ -180,11 +180,10 @@ class Station:
             OutputError: The answer could not be recorded, and so there is none.
         """
         views = [self.inspect(self.load(_input_file(each))) for each in images]
-        stated = list(dict.fromkeys(filter(None, (each.outcome.part for each in views))))
+        stated = [each.outcome.part for each in views]
         labels = [each.outcome.sent or str(each.outcome.path) for each in views]
-        part = OpenPart(name or next(iter(stated + labels), ""))
-        if len(stated) > 1:
-            part.doubts.append(f"its images are of different parts: {', '.join(stated)}")
+        doubts = (self.parts or Parts()).mix_ups(stated, name)
+        part = OpenPart(next(filter(None, [name, *stated, *labels]), ""), doubts=doubts)
         with self.answering() as lines:
             outcomes = []
             for view in views:

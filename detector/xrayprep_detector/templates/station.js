@@ -28,6 +28,7 @@ async function inspect(files) {
   for (const file of files) form.append("images", file);
   // Neither the last part's name nor its verdict may be taken for this one's.
   byId("upload").reset();
+  byId("part").focus(); // For the next barcode.
   byId("print").hidden = true;
   byId("answer").replaceChildren(notice("unjudged", "Inspecting", files.map((file) => file.name).join(", ")));
   const answer = await answerTo(form).catch(() =>

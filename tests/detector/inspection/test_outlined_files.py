@@ -7,7 +7,9 @@ import pytest
 import shapely
 
 from detector.spots import spotted, spotter
+from xrayprep.images import Spacing
 from xrayprep_detector import Detection, Detector, Limits, detect
+from xrayprep_detector.inspection.measuring import measured
 from xrayprep_detector.inspection.pictures import draw_outcome
 
 
@@ -51,3 +53,19 @@ def test_captions_do_not_bury_a_crowded_film():
         covered = painted(draw_outcome(film, found, ["pore"], assessment)[:200])
         assert 0.02 < covered.mean() < 0.15
         assert not any(covered[y : y + 5, x : x + 5].any() for x, y in corners)
+
+
+def test_a_caption_has_the_measure_that_its_reason_has(monkeypatch):
+    captions = []
+    monkeypatch.setattr(
+        "xrayprep_detector.inspection.pictures.draw_annotations",
+        lambda *_, **keys: captions.extend(keys["captions"]) or np.zeros((99, 99, 3), np.uint8),
+    )
+    spacing, pixels = Spacing(0.1, 0.1, "part"), np.zeros((99, 99), np.uint8)
+    outlines = [(20, 20), (50, 20), (50, 60), (20, 60)], [(70, 70), (76, 70), (76, 78), (70, 78)]
+    found = [
+        measured(Detection.from_arrays("pore", 0.9, (0, 0, 90, 90), each), spacing)
+        for each in outlines
+    ]
+    draw_outcome(pixels, found, ["pore"], Limits(max_diameter="3mm").assess(found, pixels, spacing))
+    assert captions == ["[1] pore 0.90, diameter 3.91 mm", "pore 0.90, length 1 mm"]

@@ -42,6 +42,7 @@ def test_bytes_get_the_answer_that_their_file_gets(tmp_path):
         ([upload("1a"), upload("1b")], "undecided", "1 of 2"),
         ([upload("1a", view=n) for n in range(3)], "undecided", "too many"),
         ([upload("1a"), upload("2b", view=1)], "undecided", "different parts"),
+        ([upload("1a"), upload("b", view=1)], "undecided", "does not match"),
     ],
 )
 def test_a_part_has_one_verdict(tmp_path, images, result, reason):
@@ -52,6 +53,14 @@ def test_a_part_has_one_verdict(tmp_path, images, result, reason):
     assert answer.verdict.result == result and (not reason or reason in recorded.reasons[0])
     hashes = [hashlib.sha256(each.data).hexdigest() for each in images]
     assert [each.sha256 for each in recorded.images] == hashes
+
+
+def test_one_part_s_images_pass_no_other_part():
+    with open_station(spotter(), parts=Parts(r"\d")) as station:
+        assert station.inspect_part([upload("1a")], "1").verdict.result == "pass"
+        assert station.inspect_part([upload("a", view=1)], "2").verdict.result == "pass"
+        verdict = station.inspect_part([upload("3a", view=2)], "4").verdict
+    assert verdict == ("undecided", ("its images are of the part 3",))
 
 
 @pytest.mark.parametrize("name", ["../../a.png", "C:\\a.png", "..", "", "a\0\n" * 999, "\udcff"])
