@@ -31,6 +31,7 @@ Result: TypeAlias = Literal["pass", "reject", "undecided"]
 
 _START = b'{"kind": "'
 _LATEST = 256
+"""How many images a restart looks back on, to know a frozen camera."""
 _STILL_OPEN = "it has no verdict yet: its views are still coming, or the station was stopped"
 
 

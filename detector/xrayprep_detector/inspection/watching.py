@@ -114,6 +114,7 @@ class Watcher:
         self._answered: dict[str, _Version] = {}
         self._places: dict[_Version, str] = {}
         self._zero_tail = 0
+        self._zero_tail_of: str | None = None
         present = {path: _stamp(path) for path in _walk(str(self._root))}
         stamps = set(filter(None, present.values()))
         for entry in record:
@@ -210,6 +211,9 @@ class Watcher:
             _stamp(place) != stamp or os.path.realpath(place) == os.path.realpath(path)
         )
         new = arrival is not None and not (same or moved_or_linked)
+        if arrival and new and path == self._zero_tail_of:
+            # What was taken for a border may have been a writer that stalled.
+            self._zero_tail = min(self._zero_tail, _zeros_at_end(arrival.file.data or b""))
         if arrival and new and self._is_unfinished(self._station.beside_recent(arrival)):
             if now < (deadline := pending.since + self._folder.wait):
                 # A lock can go, and a mapped file can change, without any report.
@@ -217,7 +221,7 @@ class Watcher:
                 return False
             if not (isinstance(arrival.image, Finding) or arrival.image.doubts):
                 # These frames have a black border, so the next need not wait.
-                self._zero_tail = _zeros_at_end(arrival.file.data or b"")
+                self._zero_tail, self._zero_tail_of = _zeros_at_end(arrival.file.data or b""), path
         del self._pending[path]
         self._answered[path] = version
         if version.sha256:

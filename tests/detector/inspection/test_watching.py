@@ -157,6 +157,22 @@ def test_only_the_first_frame_with_a_black_border_waits(tmp_path):
         assert [answer().path.name for _ in range(2)] == ["b.tif", "cut.tif"]
 
 
+def test_after_one_writer_stalled_the_next_is_still_waited_for(tmp_path):
+    folder = tmp_path / "in"
+    stalled, slow = spot_pixels(), spot_pixels(PORE)
+    for each in (stalled, slow):
+        each[-1, -9:] = 0
+    with watched(folder, wait=1) as answer:
+        tifffile.imwrite(folder / "a.tif", stalled)
+        answer()
+        tifffile.imwrite(folder / "a.tif", spot_pixels())
+        answer()
+        tifffile.imwrite(folder / "b.tif", slow)
+        time.sleep(PAUSE)
+        tifffile.imwrite(folder / "b.tif", spot_pixels(CRACK))
+        assert [each.label for each in answer().detections] == ["crack"]
+
+
 def test_a_part_that_never_completes_is_given_up(tmp_path):
     with watched(tmp_path / "in", parts=Parts("folder", 2, wait=0.1)) as answer:
         spotted(tmp_path / "in/w1/a.png")
