@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +15,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from xrayprep.errors import InputError, UsageError
+from xrayprep.parallel import usable_cores
 from xrayprep.store import is_intact
 from xrayprep.text import StrPath
 from xrayprep_detector.backends.engine import Heatmap, Precision, by_image
@@ -97,6 +100,9 @@ def _providers(device: str) -> list[Any]:
         raise UsageError(f"--device {device} is not available: an ONNX model runs on cpu or cuda")
     if _CUDA not in import_onnxruntime().get_available_providers():
         return _providers("cpu")
+    # Only so does it find the CUDA libraries that pip installed. It reports on standard output.
+    with contextlib.redirect_stdout(sys.stderr):
+        import_onnxruntime().preload_dlls()
     return [(_CUDA, {"device_id": int(number or 0), "use_tf32": 0}), *_providers("cpu")]
 
 
@@ -104,9 +110,10 @@ def _session(data: bytes, providers: list[Any]) -> Any:
     onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
-    # The variable that limits torch's threads. 0 is one per core.
+    # The variable that limits torch's threads. Left alone, it takes all of the machine's cores,
+    # whichever this process may use.
     threads = os.environ.get("OMP_NUM_THREADS", "")
-    options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
+    options.intra_op_num_threads = int(threads) if threads.isdecimal() else usable_cores()
     # Between runs, the cores belong to the threads that read images.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     try:

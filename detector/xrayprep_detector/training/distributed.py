@@ -59,13 +59,14 @@ class Distributed:
 @contextmanager
 def join_processes(device: str, precision: Precision) -> Iterator[Distributed]:
     """Yield this process's place. Alone, it opens no process group and no socket."""
-    runtime = choose_runtime(device, precision)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
-        yield Distributed(runtime)
+        yield Distributed(choose_runtime(device, precision))
         return
-    on_cuda = runtime.device.type == "cuda"
+    # Decided without opening a device, or every process would take memory on the first GPU.
+    on_cuda = device.startswith("cuda") or (device == "auto" and torch.cuda.is_available())
+    own = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if on_cuda else device
+    runtime = choose_runtime(own, precision)
     if on_cuda:
-        runtime = choose_runtime(f"cuda:{os.environ.get('LOCAL_RANK', 0)}", precision)
         torch.cuda.set_device(runtime.device)
     if ours := not dist.is_initialized():
         dist.init_process_group("nccl" if on_cuda else "gloo", timeout=_TIMEOUT)

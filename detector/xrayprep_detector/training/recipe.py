@@ -316,7 +316,7 @@ _FCN_DEFAULT = replace(
         reduced=0,
         planted=0.35,
         moved=0,
-        spacing=70,
+        spacing=60,
     ),
 )
 

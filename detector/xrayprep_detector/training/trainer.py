@@ -79,7 +79,7 @@ class Trainer:
         batches = round(1 + warmth * (_batches_per_update(self._plan) - 1))
         due, total = step % batches == 0, losses.sum()
         if due:
-            total += nn.utils.clip_grad_norm_(self._parameters, recipe.optimiser.clip, foreach=True)
+            total += nn.utils.clip_grad_norm_(self._parameters, recipe.optimiser.clip)
         finite = bool(total.isfinite())
         if not finite:
             torch._foreach_copy_(self._buffers, self._spare_buffers)
