@@ -52,7 +52,7 @@ def usable(dataset: Dataset) -> Dataset:
 def hold_out(
     dataset: Dataset, options: TrainOptions, parent: ModelCard | None, rules: Rules, run: RunOptions
 ) -> tuple[Dataset, list[str]]:
-    """Return a dataset with up to a fifth of its training images as `val`, and remarks on the choice.
+    """Return a dataset with up to a fifth of its training images as `val`, and remarks on that.
 
     They go in whole parts. What the parent model trained on stays in `train`, and `test` is never
     drawn on.
