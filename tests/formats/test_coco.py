@@ -127,7 +127,7 @@ def test_run_lengths_agree_with_pycocotools(seed):
         == reference
     )
     for counts in (plain, reference["counts"].decode()):
-        left, patch = rle.decode(counts, width, height)
+        left, patch = rle.decode_rle(counts, width, height)
         assert patch.sum() == mask.sum()
         assert (patch == mask[:, left : left + patch.shape[1]]).all()
 

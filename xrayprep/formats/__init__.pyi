@@ -1,4 +1,5 @@
 from .classes import settle_classes as settle_classes
+from .coco.rle import decode_rle as decode_rle
 from .listing import Listing as Listing
 from .listing import list_source as list_source
 from .paths import absolute as absolute

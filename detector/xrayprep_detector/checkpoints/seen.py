@@ -10,7 +10,6 @@ from xrayprep.dataset import Sample, digest_of
 from xrayprep.images import split_suffix
 
 _SERIAL = re.compile(r"\d.*\D|\D.*\d|\d{4}")
-_ROBOFLOW_SUFFIX = re.compile(r"_[A-Za-z]{3,4}\.rf\.\w+$")
 _MARK_LENGTH = 12
 
 
@@ -30,7 +29,7 @@ def all_marks(sample: Sample, digest: str) -> set[str]:
     if sample.defects:
         boxes = sorted([round(edge) for edge in each.box] for each in sample.defects)
         stem = split_suffix(PurePosixPath(sample.name).name)[0]
-        signs.append(ascii((_ROBOFLOW_SUFFIX.sub("", stem), boxes)))
+        signs.append(ascii((splitting.roboflow_original(sample.name) or stem, boxes)))
     # Unrelated datasets may well each have a part called `3` or `left`.
     if splitting.is_part(sample.group) and _SERIAL.search(sample.group or ""):
         signs.append(ascii(sample.group))

@@ -15,8 +15,7 @@ import numpy as np
 from xrayprep.dataset import Dataset, Sample, annotate, make_shape, outlines
 from xrayprep.errors import FileError, InputError, counted, near_match
 from xrayprep.findings import Finding, finding
-from xrayprep.formats import ReadOptions, absolute, fold, in_split, take_split
-from xrayprep.formats.coco import rle
+from xrayprep.formats import ReadOptions, absolute, decode_rle, fold, in_split, take_split
 from xrayprep.images import split_suffix
 from xrayprep.text import StrPath, malformed, parse_json, read_text
 from xrayprep_detector.boxes import Detections, Outline
@@ -240,7 +239,7 @@ def _rings(path: Path, result: _Result, sample: Sample) -> Sequence[Sequence[flo
         size = f"{mask.size[1]}×{mask.size[0]}"
         raise misfit(path, f"a mask for {in_split(sample)} is for an image of {size} pixels")
     try:
-        left, patch = rle.decode(mask.counts, sample.width, sample.height)
+        left, patch = decode_rle(mask.counts, sample.width, sample.height)
     except ValueError as error:
         raise misfit(path, f"a mask for {in_split(sample)} is unusable: {error}") from None
     if not patch.any():

@@ -389,7 +389,7 @@ def _mask(runs: _Rle) -> Shape:
     height, width = runs.size
     try:
         check_size(width, height)
-        left, mask = rle.decode(runs.counts, width, height)
+        left, mask = rle.decode_rle(runs.counts, width, height)
     except ValueError as error:
         raise ShapeError("shape-malformed", f"its mask is unusable: {error}") from error
     return make_shape("mask", (left, 0), mask=mask)

@@ -16,7 +16,7 @@ def encode(left: int, top: int, patch: NDArray[np.bool_], width: int, height: in
     return counts if counts[-1] else counts[:-1]
 
 
-def decode(counts: list[int] | str, width: int, height: int) -> tuple[int, NDArray[np.bool_]]:
+def decode_rle(counts: list[int] | str, width: int, height: int) -> tuple[int, NDArray[np.bool_]]:
     """Return the first column with a set pixel, and the mask from there to the last.
 
     Raises:
