@@ -27,7 +27,7 @@ DEFAULT_SECONDS = 900
 _VAL_IMAGES = 6
 _DETECTING_SHARE = 0.1
 """Of the first fold's time. The others keep back what it really took."""
-_CLOSING_SECONDS = 3.0
+_CLOSING_SECONDS = 4.0
 _FEW_STEPS = 100
 
 
@@ -96,7 +96,7 @@ def cross_validate(
             "without it; if they show more, say so with --group-by REGEX or --group-by none"
         )
     # Ranking and copying read every image again, as making the folds has just done.
-    end = limit and started + limit - (monotonic() - before) - _CLOSING_SECONDS
+    end = limit and started + limit - 1.5 * (monotonic() - before) - _CLOSING_SECONDS
     unlabelled = [each for each in samples if not each.labelled]
     outputs: dict[Path, ImageOutput | None] = {}
     classes, detecting = dataset.classes, None
