@@ -21,8 +21,6 @@ class FcnConfig(
         pretrained: The timm architecture of the backbone; without one, ResNet-18's.
         blocks: How many of a ResNet's blocks are kept at strides 4, 8 and 16.
         widths: Channels of the pyramid at strides 4, 8, 16 and 32.
-        local_contrast: Measure detail against the noise first. That suits radiographs, and hides
-            how rough a surface is.
         exact_outlines: Every defect that it learnt from had an outline. A long indication is then
             followed beyond the box that found it.
         nms_iou: A detection is dropped if it overlaps a better one of its class by more.
@@ -32,7 +30,6 @@ class FcnConfig(
     pretrained: str | None = None
     blocks: tuple[int, int, int] = (1, 1, 1)
     widths: tuple[int, int, int, int] = (32, 96, 128, 128)
-    local_contrast: bool = True
     exact_outlines: bool = False
     nms_iou: float = 0.45
     max_detections: int = 300

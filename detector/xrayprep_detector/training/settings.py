@@ -41,6 +41,7 @@ _DEFAULT_EPOCHS = (24, 300)
 _MIN_QUERIES = 50
 _FEW_DENOISING = 20
 _QUICK = {"dense": 4.0, "auxiliary": 2.0, "nms_iou": 0.5}
+_MOSAICS_OF_LARGE = 0.4
 _ENOUGH_BOXES = 10
 _UPRIGHT = 0.25
 """The mean logarithm of a class's aspect ratio from which it has a direction."""
@@ -205,6 +206,9 @@ def make_plan(
     warmup = max(schedule.warmup_steps, schedule.warmup_epochs * per_epoch)
     varied = recipe.augmentation
     varied = replace(varied, turn=varied.turn and not _has_direction(samples))
+    if isinstance(config, FcnConfig) and cells < 1:
+        # Mosaics would cut up most defects, and the network would seldom see a whole one.
+        varied = replace(varied, mosaic=varied.mosaic * _MOSAICS_OF_LARGE)
     seed = options.seed or 0
     chosen = replace(
         options,

@@ -103,12 +103,12 @@ class Fcn(Network):
 
     def __init__(self, config: FcnConfig, classes: int) -> None:
         super().__init__(config, classes)
-        self.contrast = LocalContrast() if config.local_contrast else nn.Identity()
+        self.contrast = LocalContrast()
         backbone = TimmBackbone(
             config.pretrained or "resnet18",
             len(_STRIDES),
             config.blocks,
-            exact=not config.local_contrast,
+            exact=False,
         )
         self.backbone = backbone
         self.encoder = Pyramid(backbone.channels, config.widths)
