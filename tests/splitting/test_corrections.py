@@ -145,6 +145,7 @@ def test_the_copy_alone_gives_the_dataset_with_its_splits_and_the_source_may_fol
     for source in ("copy", "divided", "copy"):
         prepare(source)
         assert state() == corrected(state("divided"), "w3")
+    assert "the corrected labels of 1 image are kept" in prepare("divided").split.hints
 
 
 def test_an_edit_can_be_taken_back_but_an_untouched_file_takes_nothing_back():
@@ -206,3 +207,62 @@ def test_a_stated_name_cannot_lead_out_of_the_dataset():
     with pytest.raises(xrayprep.InputError) as refusal:
         prepare("copy")
     assert any("leads out" in each.message for each in refusal.value.findings)
+
+
+@pytest.mark.parametrize("later", [[shape()], []], ids=["the first labels", "others"])
+def test_an_earlier_round_never_undoes_a_later_one(later):
+    prepare("raw")
+    copy("data")
+    edit("w0", [CRACK])
+    prepare("copy")
+    copy("data", "second")
+    edit("w0", later, "second")
+    prepare("second")
+    expected = corrected(state(), "w1")
+    edit("w1", [CRACK])
+    for run in (None, FORCE):
+        prepare("copy", run=run)
+        assert state() == expected
+
+
+def test_a_copy_that_has_moved_is_still_followed():
+    prepare("raw")
+    before = state()
+    copy("raw")
+    edit("w0", [CRACK])
+    edit("w1", [])
+    prepare("copy")
+    Path("copy").rename("moved")
+    edit("w0", [shape()], "moved")
+    edit("w1", [CRACK], "moved")
+    prepare("moved")
+    assert state() == corrected(before, "w1")
+
+
+def test_an_image_that_has_lost_its_mark_is_never_added_under_its_rank():
+    prepare("raw")
+    before = state()
+    copy("data")
+    edit("w0", [CRACK], **{"xrayprep-review": None})
+    next(Path("copy").glob("*w1.json")).unlink()
+    edit("w2", [CRACK])
+    read = xrayprep.ReadOptions(unlabelled_as_sound=True)
+    with pytest.raises(xrayprep.InputError) as refusal:
+        prepare("copy", read=read)
+    errors = [each for each in refusal.value.findings if each.severity == "error"]
+    assert sorted(Path(each.path).stem[-2:] for each in errors) == ["w0", "w1"]
+    prepare("copy", read=read, run=RunOptions(1, skip_bad=True))
+    assert state() == corrected(before, "w2")
+
+
+def test_restoring_a_deleted_image_says_where_its_correction_is():
+    prepare("raw")
+    before = state()
+    copy("data")
+    edit("w0", [CRACK])
+    prepare("copy")
+    xrayprep.load("data")["w0.jpg"].path.unlink()
+    [lost] = [each for each in prepare("raw").findings if each.code == "not-kept"]
+    assert str(Path("copy").absolute()) in lost.fix
+    prepare("copy")
+    assert state() == corrected(before, "w0")

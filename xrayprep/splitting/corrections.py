@@ -9,6 +9,7 @@ and a later run on that source does not undo it. Where two sides changed, the ru
 from __future__ import annotations
 
 import dataclasses
+import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -16,9 +17,12 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from xrayprep.dataset.manifest import digest_of
 from xrayprep.dataset.model import Dataset, Sample
 from xrayprep.errors import OutputError, counted
 from xrayprep.findings import Finding, finding
+from xrayprep.formats.labelme import REVIEW_KEY
+from xrayprep.formats.paths import absolute
 from xrayprep.geometry import Transform, transform_sample
 from xrayprep.images.header import split_suffix
 from xrayprep.store.contents import Stored
@@ -45,18 +49,24 @@ def take_corrections(
         if not is_saved(sample.label_path):
             continue
         earlier, now, own = old.correction, _versions(old), label_digest(sample)
-        new = _correction(sample, folder, earlier.replaces if earlier else old.record.label_digest)
-        if new != earlier:  # Otherwise this very file is where the dataset's labels came from.
-            if own == new.reviewed or own in now:
+        new = _correction(sample, folder, old.record.label_digest)
+        [edit] = new.taken
+        if earlier:
+            taken = tuple(dict.fromkeys((*earlier.taken, edit)))
+            new = replace(new, replaces=earlier.replaces, taken=taken)
+        if not (earlier and _same_file(earlier, new, folder)):
+            # An earlier round's copy must not undo what a later round made of its edit.
+            if own == new.reviewed or own in now or (earlier and edit in earlier.taken):
                 continue
             if new.reviewed not in now:
                 message = f"{old.record.path} has got other labels since it was reviewed"
                 conflicts.append(_conflict(sample, message, "Delete this file"))
         corrected[old] = dataclasses.replace(old, samples=_relabelled(old, sample, folder), new=new)
     _refuse(conflicts, folder, force=force)
-    taken = {sample.path for sample in pairs.values()}
-    rest = tuple(each for each in source.samples if each.path not in taken)
-    findings = (*source.findings, *_left_behind(corrected, stored))
+    unmarked = _unmarked(source.samples)
+    gone = {*(sample.path for sample in pairs.values()), *unmarked}
+    rest = tuple(each for each in source.samples if each.path not in gone)
+    findings = (*source.findings, *unmarked.values(), *_left_behind(corrected, stored))
     # What the copy lacks is not gone from the dataset's sources.
     source = replace(source, samples=rest, scanned=None, findings=findings)
     return source, [corrected.get(each, each) for each in stored]
@@ -70,7 +80,7 @@ def keep_corrections(
     Raises:
         OutputError: Without `force`, a corrected image's labels have also changed in the source.
     """
-    samples, corrections, conflicts = [], {}, []
+    samples, corrections, conflicts, findings = [], {}, [], list(source.findings)
     for sample in source.samples:
         old = known.get(sample.path)
         if sample.reviewed:  # It is new to the folder, and its own source may yet follow.
@@ -86,11 +96,28 @@ def keep_corrections(
             elif earlier.replaces not in _versions(old):
                 message = f"it has changed, but {old.record.path} was corrected in {earlier.file}"
                 conflicts.append(_conflict(sample, message, "Undo the change"))
+        elif old and old.correction:
+            message = f"{old.record.path} or its labels were deleted, and with them a correction"
+            fix = f"Give {absolute(folder.root / old.correction.file).parent} to `prepare` again."
+            findings.append(replace(finding("not-kept", sample.path, message), fix=fix))
         samples.append(sample)
     _refuse(conflicts, folder, force=force)
     drawn = (each.label for s in samples if s.path in corrections for each in s.defects)
     classes = tuple(dict.fromkeys((*source.classes, *drawn)))
-    return replace(source, samples=tuple(samples), classes=classes), corrections
+    source = replace(source, samples=tuple(samples), classes=classes, findings=tuple(findings))
+    return source, corrections
+
+
+def _unmarked(samples: Sequence[Sample]) -> dict[Path, Finding]:
+    """Return a fault for each image of the copy that would join as a new one, under its rank."""
+    copies = {each.path.parent for each in samples if each.reviewed}
+    message = f"it has lost its label file or the key {REVIEW_KEY}, which say what it stands for"
+    fix = "Correct it in LabelMe, in a new review. For a sound image, save it without shapes."
+    return {
+        each.path: replace(finding("label-malformed", each.path, message), fix=fix)
+        for each in samples
+        if each.digest and not each.reviewed and each.path.parent in copies
+    }
 
 
 def _reviewed_images(samples: Sequence[Sample], stored: Sequence[Stored]) -> dict[Stored, Sample]:
@@ -133,7 +160,15 @@ def _stems_before_numbering(sample: Sample) -> tuple[str, str]:
 
 def _correction(sample: Sample, folder: OutputFolder, replaces: str) -> Correction:
     assert sample.reviewed and sample.label_path
-    return Correction(input_name(sample.label_path, folder.root), sample.reviewed.labels, replaces)
+    file, reviewed = input_name(sample.label_path, folder.root), sample.reviewed.labels
+    edit = digest_of(ascii((file, reviewed, label_digest(sample))).encode())
+    return Correction(file, reviewed, replaces, (edit,))
+
+
+def _same_file(earlier: Correction, new: Correction, folder: OutputFolder) -> bool:
+    """Return whether two corrections are from one label file, whose folder may have moved."""
+    alike = len({(posixpath.basename(each.file), each.reviewed) for each in (earlier, new)}) == 1
+    return alike and (earlier.file == new.file or not (folder.root / earlier.file).exists())
 
 
 def _versions(old: Stored) -> set[str]:

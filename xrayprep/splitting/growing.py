@@ -19,7 +19,7 @@ from xrayprep.splitting.dividing import Division, pooled
 from xrayprep.store.contents import Stored
 from xrayprep.store.earlier import as_placed
 from xrayprep.store.folder import OutputFolder
-from xrayprep.store.making import input_name
+from xrayprep.store.making import input_name, label_digest
 from xrayprep.store.plan import Plan, Product, Task, unchanged
 
 
@@ -38,8 +38,9 @@ def plan_growth(batch: Batch, division: Division, product: Callable[[Sample], Pr
     if strays and not resplit:
         note = f"the source has {counted(strays, 'image')} in another split; the dataset's hold"
         division.report.hints.append(note)
-    if held := len(batch.corrections.keys() & batch.known.keys()):
-        division.report.hints.append(f"the corrected labels of {counted(held, 'image')} are kept")
+    held = {path: each for path, each in batch.corrections.items() if path in batch.known}
+    if differ := sum(held[s.path].replaces != label_digest(s) for s in own if s.path in held):
+        division.report.hints.append(f"the corrected labels of {counted(differ, 'image')} are kept")
     others = [each for each in batch.others if each.file in places]
     named = [*_named(own, batch.known, others), *(each.samples[0] for each in others)]
     samples = [

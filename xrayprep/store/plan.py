@@ -71,11 +71,13 @@ class Correction(msgspec.Struct, frozen=True):
         file: The label file of the copy, relative to the manifest.
         reviewed: The hash of the labels that were reviewed.
         replaces: The hash of the labels that its input has.
+        taken: A hash of each edit that the image has had, with its file. None is taken twice.
     """
 
     file: str
     reviewed: str
     replaces: str
+    taken: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

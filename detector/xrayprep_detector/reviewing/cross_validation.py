@@ -64,6 +64,7 @@ class Folds:
 
 def cross_validate(
     dataset: Dataset,
+    training: Sequence[Sample],
     samples: Sequence[Sample],
     settings: Folds,
     group_by: str | None,
@@ -73,7 +74,8 @@ def cross_validate(
 ) -> tuple[ModelOutput, int]:
     """Return the detections in each sample, and the number of models that were trained.
 
-    The unlabelled samples are shared out among the models.
+    The folds are made of `training`, which includes the labelled samples. The unlabelled ones are
+    shared out among the models.
 
     Raises:
         InputError: The labelled images show a single part.
@@ -87,10 +89,12 @@ def cross_validate(
     options = settings.options or TrainOptions()
     limit = options.time or (None if options.epochs else DEFAULT_SECONDS)
     before = monotonic()
-    labelled = replace(dataset, samples=tuple(s for s in samples if s.labelled), findings=())
+    labelled = replace(dataset, samples=tuple(training), findings=())
     folds, faults = make_folds(labelled, settings.count, group_by, seed, run)
     findings += faults
-    if len(folds) < 2:
+    wanted = {each.path for each in samples}
+    needed = [fold for fold in folds if any(each.path in wanted for each in fold)]
+    if len(folds) < 2 or not needed:
         raise InputError(
             f"{dataset.root}: the labelled images show one part, so no model can be trained "
             "without it; if they show more, say so with --group-by REGEX or --group-by none"
@@ -100,13 +104,13 @@ def cross_validate(
     unlabelled = [each for each in samples if not each.labelled]
     outputs: dict[Path, ImageOutput | None] = {}
     classes, detecting = dataset.classes, None
-    for at, held in enumerate(folds):
+    for at, held in enumerate(needed):
         seconds = None
         if end:
-            share = (end - monotonic()) / (len(folds) - at)
+            share = (end - monotonic()) / (len(needed) - at)
             seconds = max(1.0, share - (detecting or _DETECTING_SHARE * share))
         rest = [each for fold in folds if fold is not held for each in fold]
-        settings.note(f"fold {at + 1} of {len(folds)}: training on {counted(len(rest), 'image')}")
+        settings.note(f"fold {at + 1} of {len(needed)}: training on {counted(len(rest), 'image')}")
         own = replace(options, time=seconds, seed=seed, allow_leaks=True)
         with tempfile.TemporaryDirectory(prefix="xrayprep-") as folder:
             trained = train(
@@ -126,7 +130,7 @@ def cross_validate(
             )
         if limit and not options.epochs and trained.steps < _FEW_STEPS:
             settings.note(f"warning: --time left room for only {counted(trained.steps, 'step')}")
-        judged = [*held, *unlabelled[at :: len(folds)]]
+        judged = [*(each for each in held if each.path in wanted), *unlabelled[at :: len(needed)]]
         output = run_model(model, dataset, judged, run.runner_for(judged), findings)
         # A model that had no defect to learn from has the classes of those that it planted.
         classes = tuple(dict.fromkeys((*classes, *output.classes)))
@@ -136,7 +140,7 @@ def cross_validate(
     # Names and boxes can be alike by chance, but the folds are apart by construction.
     images = [outputs.get(each.path) for each in samples]
     unseen = [each and each._replace(seen_in_training=False) for each in images]
-    return ModelOutput(output.name, classes, unseen), len(folds)
+    return ModelOutput(output.name, classes, unseen), len(needed)
 
 
 def _training_set(dataset: Dataset, rest: Sequence[Sample], held: Sequence[Sample]) -> Dataset:

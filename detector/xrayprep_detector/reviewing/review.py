@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -107,6 +107,7 @@ def review(
     pool = [*(each for each in dataset if not (each.labelled or each.doubtful)), *more]
     if isinstance(model, Folds) and not wanted:
         raise InputError(f"{dataset.root}: no labelled image to train on; give --weights", findings)
+    parts = _parts(dataset, wanted, group_by)
     inputs = [*dataset.files, *([Path(model.path)] if isinstance(model, Predictions) else [])]
     names = [REPORT, PAGE, NEXT, *([PREDICTIONS] if isinstance(model, Folds) else [])]
     check_unsaved(root / COPY)
@@ -116,7 +117,7 @@ def review(
     # 2. Get the detections. Those that took training are stored before anything else can fail.
     both, samples, folds = replace(dataset, samples=(*dataset, *more)), [*wanted, *pool], 0
     if isinstance(model, Folds):
-        found, folds = cross_validate(both, samples, model, group_by, seed, run, findings)
+        found, folds = cross_validate(both, labelled, samples, model, group_by, seed, run, findings)
         lines = _lines(samples[: len(samples) - len(more)], found)
         write_results(root, {PREDICTIONS: lines}, inputs, run)
     else:
@@ -124,11 +125,11 @@ def review(
     refuse_bad(findings, skip_bad=run.skip_bad)
 
     # 3. Rank the labels and the unlabelled images.
-    fair = _fair(wanted, found, isinstance(model, Predictions), findings)
+    fair = _fair(wanted, parts, found, isinstance(model, Predictions), findings)
     if not (fair or pool):
         advice = "leave out --weights to train models that have not seen them"
         raise InputError(f"{dataset.root}: no labelled image is new to the model; {advice}")
-    judged = _judge(dataset, fair, found.classes, group_by, seed, run, findings)
+    judged = _judge(dataset, fair, found.classes, parts, seed, run, findings)
     threshold = found.detector.card.threshold if found.detector else judged.threshold or 0.5
     doubts = [uncertainty(each and each.found, threshold) for each in found.images[len(wanted) :]]
     chosen = choose_next(pool, doubts, labelled, next_count, dataset.encoding, run, findings)
@@ -137,6 +138,7 @@ def review(
     # 4. Write.
     faulty = {each.path for each in findings if each.code == "image-unreadable"}
     copied = replace(dataset, samples=tuple(s for s in labelled if str(s.path) not in faulty))
+    listed = _listable(chosen, findings)
     result = Review(
         suspects=_with_copy(judged.suspects, copied, root / COPY, run, findings),
         next=[each.path for each in chosen],
@@ -149,7 +151,7 @@ def review(
     files = {
         REPORT: ascii_json(result, indent=2),
         PAGE: review_page(result, dataset, run),
-        NEXT: b"".join(os.fsencode(each) + b"\n" for each in result.next),
+        NEXT: b"".join(os.fsencode(each) + b"\n" for each in listed),
     }
     write_results(root, files, inputs, run)
     return result
@@ -166,6 +168,17 @@ def _more_images(source: Src | None, dataset: Dataset, read: ReadOptions) -> Dat
     waiting = (s for s in more if not s.labelled or "model-labelled" in s.provenance)
     samples = (replace(each, annotations=None) for each in waiting if each.path not in own)
     return replace(more, samples=tuple(samples))
+
+
+def _parts(dataset: Dataset, samples: Sequence[Sample], group_by: str | None) -> dict[Path, str]:
+    """Return each image's part. If that cannot be told, each stands alone; folds refuse that."""
+    try:
+        parts = parts_of(dataset, samples, group_by)
+    except UsageError:
+        if group_by:
+            raise
+        parts = [str(each.path) for each in samples]
+    return {each.path: part for each, part in zip(samples, parts, strict=True)}
 
 
 def _given(
@@ -186,15 +199,23 @@ def _given(
 
 
 def _fair(
-    samples: Sequence[Sample], output: ModelOutput, from_file: bool, findings: list[Finding]
+    samples: Sequence[Sample],
+    parts: Mapping[Path, str],
+    output: ModelOutput,
+    from_file: bool,
+    findings: list[Finding],
 ) -> list[tuple[Sample, Detections]]:
     """Return the images that the model can judge, with their detections."""
     answered = [(s, image) for s, image in zip(samples, output.images, strict=False) if image]
     # COCO results and YOLO files cannot tell an image without detections from one never shown.
     covered = {sample.split for sample, image in answered if image.found.scores.size}
+    seen = {parts[sample.path] for sample, image in answered if image.seen_in_training}
+    if output.detector:  # A raw folder records no parts, so those told by name are asked for too.
+        has_seen = output.detector.card.training.has_seen
+        seen |= {parts[s.path] for s in samples if has_seen(replace(s, group=parts[s.path]), "")}
     fair = []
     for sample, image in answered:
-        if image.seen_in_training:
+        if parts[sample.path] in seen:
             cause = "the model was trained on it or its part"
         elif from_file and covered and sample.split not in covered:
             cause = "the predictions have nothing for its split"
@@ -210,7 +231,7 @@ def _judge(
     dataset: Dataset,
     images: Sequence[tuple[Sample, Detections]],
     known: Sequence[str],
-    group_by: str | None,
+    parts: Mapping[Path, str],
     seed: int,
     run: RunOptions,
     findings: list[Finding],
@@ -221,19 +242,13 @@ def _judge(
     classes = classes_to_score(samples, known, dataset.root, findings)
     truths = [ground_truth(each, classes) for each in samples]
     matching = Matching(truths, [found for _, found in images])
-    try:
-        parts = parts_of(dataset, samples, group_by)
-    except UsageError:
-        if group_by:
-            raise
-        parts = [str(each.path) for each in samples]  # They only sharpen the ranking.
     frames = np.array([(each.width, each.height) for each in samples], np.float64)
     look = functools.partial(
         patch_traits, samples=samples, encoding=dataset.encoding, runner=run.runner_for(samples)
     )
     labels = [each for truth in truths for each in truth.annotations]
-    suspects = []
-    for score, kind, row, at in rank_errors(matching, frames, parts, look, seed):
+    own_parts, suspects = [parts[each.path] for each in samples], []
+    for score, kind, row, at in rank_errors(matching, frames, own_parts, look, seed):
         seen = _predicted(matching.found, at, classes) if at >= 0 else None
         if row < 0:
             assert seen
@@ -264,6 +279,14 @@ def _lines(samples: Sequence[Sample], output: ModelOutput) -> bytes:
             detections = [_predicted(image.found, at, output.classes) for at in rows]
             lines.append(ascii_json({"path": sample.path, "detections": detections}))
     return b"".join(lines)
+
+
+def _listable(samples: Sequence[Sample], findings: list[Finding]) -> list[Path]:
+    """Return the paths that fit on a line. Any other would be read as two."""
+    broken = [each.path for each in samples if {"\n", "\r"} & {*str(each.path)}]
+    message = f"its name has a line break, so {NEXT} leaves it out"
+    findings += (replace(finding("not-kept", path, message), fix="Rename it.") for path in broken)
+    return [each.path for each in samples if each.path not in broken]
 
 
 def _with_copy(

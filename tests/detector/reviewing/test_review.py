@@ -8,12 +8,15 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import xrayprep
 from helpers import contents, save, shape, texture, write_labelme
 from xrayprep import InputError, OutputError, RunOptions
 from xrayprep_cli.main import run
 from xrayprep_detector import Folds, Predictions, review
+from xrayprep_detector.checkpoints.card import TrainingInfo
+from xrayprep_detector.checkpoints.seen import all_marks
 from xrayprep_detector.reviewing import cross_validation
 
 ONE = RunOptions(1)
@@ -166,6 +169,35 @@ def test_next_prefers_doubt_and_novelty_and_passes_over_repeats():
     assert Path("out/next.txt").read_text().splitlines() == list(map(str, result.next))
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="no name has a line break there")
+def test_a_name_with_a_line_break_is_never_listed_as_two():
+    make(2, {})
+    make(4, {}, "new/n{n}", labelled=False)
+    Path("new/n3.png").rename("new/a\nb.png")
+    result = review("raw", "out", lambda _: [], unlabelled="new", run=ONE)
+    assert Path("out/next.txt").read_text() == f"{Path('new/n2.png').absolute()}\n"
+    assert ["line break" in each.message for each in result.findings] == [True]
+
+
+def test_given_weights_judge_no_view_of_a_part_that_they_trained_on(monkeypatch):
+    """The model knows one view of part0, and part1 only by its name."""
+    model = stored(make(9, {}, "raw/part{part}/w{n:02}"))
+    other_view = replace(xrayprep.load("raw").samples[3], name="other.png", group="part1")
+    card = SimpleNamespace(
+        threshold=0.5, training=TrainingInfo(images=tuple(all_marks(other_view, "0" * 32)))
+    )
+
+    def run_model(_, *more):
+        output = cross_validation.run_model(model, *more)
+        output.images[0] = output.images[0]._replace(seen_in_training=True)
+        return output._replace(detector=SimpleNamespace(card=card))
+
+    monkeypatch.setattr(sys.modules[review.__module__], "run_model", run_model)
+    result = review("raw", "out", "weights", group_by="folder", run=ONE)
+    left_out = [Path(each.path).stem for each in result.findings if each.code == "not-a-test"]
+    assert result.images == 3 and left_out == [f"w{n:02}" for n in range(6)]
+
+
 @pytest.fixture
 def trainings(monkeypatch):
     """Replace training by a record of it, and the model by one that knows `make`'s answers."""
@@ -203,6 +235,19 @@ def test_no_model_judges_a_part_that_it_trained_on_and_its_answers_are_kept(trai
 
     again = review("raw", "out", Predictions("out/predictions.jsonl"), group_by="folder", run=ONE)
     assert worst(again.suspects) == ERRORS and Path("out/predictions.jsonl").exists()
+
+
+def test_one_split_is_judged_by_models_that_learn_from_the_others_too(trainings):
+    lines = make(9, {}, "raw/train/part{part}/w{n:02}")
+    for file in Path("raw/train/part2").iterdir():
+        Path("raw/test/part2").mkdir(parents=True, exist_ok=True)
+        file.rename(Path("raw/test/part2", file.name))
+    stored([line | {"path": line["path"].replace("train/part2", "test/part2")} for line in lines])
+    result = review("raw", "out", Folds(), split="test", group_by="folder", run=ONE)
+    [only] = trainings
+    assert (result.images, result.folds) == (3, 1) and only.options.time > 750
+    assert only.trained == set(Path("raw/train").absolute().rglob("*.png"))
+    assert only.judged == set(Path("raw/test").absolute().rglob("*.png"))
 
 
 def test_what_would_fail_later_is_refused_before_any_training(trainings):
