@@ -20,6 +20,7 @@ from formats.files import (
     read,
     split_source,
 )
+from helpers import labelled, shape
 from xrayprep.formats.coco import rle
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
@@ -168,3 +169,34 @@ def test_pycocotools_loads_and_rasterises_everything(tmp_path):
             assert coco.cats[theirs["category_id"]]["name"] == ours.label
             assert overlap(coco.annToMask(theirs), mask_of(ours, ODD_SIZE)) > 0.85
             assert coco.annToMask(theirs).sum() == pytest.approx(theirs["area"], rel=0.1)
+
+
+def test_ignored_regions_outlast_prepare_and_are_no_class(tmp_path):
+    ring = [[10, 10], [40, 12], [20, 30]]
+    for number in range(6):
+        shapes = [shape("__ignore__", "polygon", ring), shape("_background_")]
+        labelled(tmp_path / f"in/part{number}.tif", number, shapes + [shape()] * (number % 2))
+    xrayprep.prepare(tmp_path / "in", tmp_path / "out")
+    dataset = read(tmp_path / "out")
+    assert (dataset.format, dataset.classes) == ("coco", ("pore",))
+    assert all(len(sample.reserved) == 2 for sample in dataset.samples)
+    originals = [sample for sample in dataset.samples if not sample.provenance]
+    assert len(originals) == 6 < len(dataset)
+    for sample in originals:
+        ignored, background = sample.reserved
+        assert (ignored.label, background.label) == ("__ignore__", "_background_")
+        assert list(ignored.shapes[0].points) == np.ravel(ring).tolist() and not sample.extra
+    coco = COCO(tmp_path / "out/annotations/instances_train.json")
+    assert [each["name"] for each in coco.cats.values()] == ["pore"]
+    assert {each["category_id"] for each in coco.anns.values()} == {1}
+
+
+@pytest.mark.parametrize(
+    "region", [{"label": "pore", "bbox": [1, 1, 5, 5]}, {"label": "__ignore__"}, {"label": []}]
+)
+def test_an_image_with_a_faulty_ignored_region_is_not_sound(tmp_path, region):
+    image(tmp_path / "a.png")
+    images = [{"id": 1, "file_name": "a.png", "xrayprep_reserved": [region]}]
+    put(tmp_path / "c.json", json.dumps({"images": images, "categories": [], "annotations": []}))
+    dataset = read(tmp_path)
+    assert dataset.samples[0].doubtful and "xrayprep_reserved" in messages(dataset)

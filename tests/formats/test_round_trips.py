@@ -71,7 +71,7 @@ def test_classes_and_splits_need_no_manifest(source, tmp_path, to):
 @pytest.mark.parametrize(
     ("to", "lost"),
     [
-        ("coco", ["__ignore__"]),
+        ("coco", []),
         ("labelme", []),
         ("voc", ["outlines", "crowd", "control characters", "__ignore__"]),
         ("yolo", ["cannot mix", "holes", "crowd", "difficult", "__ignore__"]),

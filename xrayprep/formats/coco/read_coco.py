@@ -12,13 +12,13 @@ from typing import Annotated, Any
 import msgspec
 
 from xrayprep.dataset.manifest import stays_inside
-from xrayprep.dataset.model import SPLITS, Annotation, Shape
+from xrayprep.dataset.model import RESERVED_LABELS, SPLITS, Annotation, Shape
 from xrayprep.dataset.shapes import ShapeError, annotate, make_shape, ring_shape, turned_box
 from xrayprep.errors import FileError
 from xrayprep.findings import finding
 from xrayprep.formats import layout
 from xrayprep.formats.coco import rle
-from xrayprep.formats.coco.write_coco import FORMAT_VERSION
+from xrayprep.formats.coco.write_coco import FORMAT_VERSION, RESERVED_KEY
 from xrayprep.formats.entries import Entry, LoadContext
 from xrayprep.formats.origin import Origin
 from xrayprep.formats.paths import absolute, split_named, take_split, words_in
@@ -29,7 +29,7 @@ Id = int | str
 
 _OWN_KEY = re.compile(r'"(?:annotations|categories)"\s*:')
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_")
-_IMAGE_KEYS = {"id", "file_name", "width", "height", "xrayprep"}
+_IMAGE_KEYS = {"id", "file_name", "width", "height", "xrayprep", RESERVED_KEY}
 _ANNOTATION_KEYS = {
     "id",
     "image_id",
@@ -57,6 +57,7 @@ class _Image(msgspec.Struct, gc=False):
     width: int | None = None
     height: int | None = None
     xrayprep: Origin | None = None
+    reserved: list[dict[str, Any]] = msgspec.field(default=[], name=RESERVED_KEY)
 
 
 class _Own(msgspec.Struct):
@@ -215,6 +216,11 @@ def _entries(
             context.report(error.code, path, f"{where}{error}", shape=index)
             if entry:
                 entry.dropped = True
+    regions = ((entries.get(str(each.id)), raw) for each in file.images for raw in each.reserved)
+    for index, (entry, raw) in enumerate(regions, len(file.annotations)):
+        if entry:
+            with context.shape_errors(entry, index, f"{entry.stated}: `{RESERVED_KEY}`"):
+                entry.annotations.append(_reserved(raw, index))
     _repeats([each for each in ids if each is not None], "annotation", path, context)
     if 0 in ids or None in ids:
         fault = "id 0" if 0 in ids else "no id"
@@ -351,6 +357,16 @@ def _annotation(
     if right <= x0 or x1 <= left or bottom <= y0 or y1 <= top:
         raise ShapeError("shape-malformed", "its `bbox` and its outline lie in different places")
     return msgspec.structs.replace(annotation, box=(left, top, right, bottom))
+
+
+def _reserved(raw: dict[str, Any], index: int) -> Annotation:
+    if (label := raw.get("label")) not in RESERVED_LABELS:
+        raise ShapeError("shape-malformed", f"its `label` is not {' or '.join(RESERVED_LABELS)}")
+    fields, fault = _fields(raw | {"image_id": 0, "category_id": label})
+    shapes, fault = _shapes(fields, fault)
+    if fault:
+        raise fault
+    return _annotation(fields, shapes, {}, {label: label}, index)
 
 
 def _box(bbox: list[float]) -> Shape:

@@ -14,9 +14,11 @@ from xrayprep.dataset.regions import areas, outlines, rasterise
 from xrayprep.findings import Finding
 from xrayprep.formats.coco import rle
 from xrayprep.formats.origin import ORIGIN_KEY, Origin, origin_of
-from xrayprep.formats.registry import Format, Placed, in_split, not_kept
+from xrayprep.formats.registry import Format, Placed, in_split
 
 FORMAT_VERSION = 1
+RESERVED_KEY = "xrayprep_reserved"
+"""An image's `__ignore__` and `_background_` shapes. As annotations they would need a class."""
 
 
 def place(sample: Sample) -> Placed:
@@ -107,7 +109,16 @@ def _escaped(data: bytes) -> bytes:
 def _image(number: int, file_name: str, sample: Sample) -> dict[str, Any]:
     image = {"id": number, "file_name": file_name, "width": sample.width, "height": sample.height}
     origin = origin_of(sample)
-    return image | (sample.extra or {}) | ({} if origin == Origin() else {ORIGIN_KEY: origin})
+    reserved = [
+        {"label": each.label, "bbox": each.xywh, "segmentation": _segmentation(each, sample)}
+        for each in sample.reserved
+    ]
+    return (
+        image
+        | (sample.extra or {})
+        | ({} if origin == Origin() else {ORIGIN_KEY: origin})
+        | ({RESERVED_KEY: reserved} if reserved else {})
+    )
 
 
 def _segmentation(annotation: Annotation, sample: Sample) -> Any:
@@ -123,9 +134,8 @@ def _segmentation(annotation: Annotation, sample: Sample) -> Any:
 
 
 def losses(dataset: Dataset) -> Iterator[Finding]:
-    """Yield what COCO cannot hold."""
-    what = "COCO has no place for `__ignore__` and `_background_` shapes"
-    yield from not_kept(dataset, lambda sample: len(sample.reserved), what)
+    """Yield nothing, since COCO holds every shape and mark."""
+    yield from ()
 
 
 FORMAT = Format("coco", place, losses, index_files=index_files, index_paths=index_paths)
