@@ -168,8 +168,12 @@ class Detector:
         outputs = self._run(network_inputs(image, views), 1)
         by_view = [self._in_view(outputs, view, _MIRRORS[:1]) for view in views]
         joined = self._joined(by_view, views, image.original)
-        top = joined.scores.max(initial=0)
-        shown = joined.where(joined.scores >= min(least, top))
+        reported = self._outlined(joined, by_view, views, image.original, least)
+        chosen = joined.scores >= min(least, joined.scores.max(initial=0))
+        # A long indication may reach the threshold though its best piece does not.
+        for box in reported.boxes[reported.scores >= least]:
+            chosen[centred_in(joined.boxes, box).argmax()] = True
+        shown, top = joined.where(chosen), reported.scores.max(initial=0)
         heat = np.zeros(image.original[::-1], np.float32)
         for found, view in zip(by_view, views, strict=True):
             if _part_of(found, view, shown, image.original).any():
@@ -250,7 +254,8 @@ class Detector:
     ) -> tuple[Detections, NDArray[np.intp]]:
         """Return the detections among an output, in the view's pixels, and their indices in it."""
         # NaN reaches no threshold, so a broken model would pass every part.
-        if not (np.isfinite(candidates.scores).all() and np.isfinite(candidates.boxes).all()):
+        numbers = candidates.scores, candidates.boxes, candidates.mask
+        if not all(each is None or np.isfinite(each).all() for each in numbers):
             raise XrayprepError("the model's output is not finite; its weights are unusable")
         config, boxes = self.card.config, candidates.boxes
         if mirror != _MIRRORS[0]:
@@ -266,13 +271,20 @@ class Detector:
     def _joined(
         self, by_view: Sequence[Detections], views: Sequence[View], original: Size
     ) -> Detections:
-        preprocessing, limit = self.card.preprocessing, self.max_detections
+        config, preprocessing, limit = (
+            self.card.config,
+            self.card.preprocessing,
+            self.max_detections,
+        )
+        if isinstance(config, FcnConfig) and config.exact_outlines:
+            # The pieces of one indication must not use up a low limit, and hide other defects.
+            limit = max(limit, config.max_detections)
         if len(views) == 1:
             found = by_view[0]._replace(boxes=views[0].to_image(by_view[0].boxes, original))
             kept = np.arange(min(limit, len(found.scores)))
         else:
             found = join_tiles(by_view, views, preprocessing, original, limit)
-            kept = suppress(found, self.card.config.nms_iou or SAME_IOU, limit)
+            kept = suppress(found, config.nms_iou or SAME_IOU, limit)
         return found._replace(boxes=clip_boxes(found.boxes, *original)).where(kept)
 
     def _outlined(
@@ -296,7 +308,8 @@ class Detector:
         factors = np.divide(original, size)
         outlines = tuple(None if each is None else each * factors for each in traced.outlines or ())
         boxes = clip_boxes(scale_boxes(traced.boxes, size, original), *original)
-        return traced._replace(boxes=boxes, outlines=outlines)
+        kept = np.arange(min(self.max_detections, len(boxes)))
+        return traced._replace(boxes=boxes, outlines=outlines).where(kept)
 
     def describe(self, found: Detections, threshold: float) -> list[Detection]:
         """Return the defects that reach the threshold, each under the name of its best class."""

@@ -76,12 +76,18 @@ class _Indications:
         )
 
     def long_one_in(self, box: Boxes) -> int:
-        """Return the number of the one that fills most of a box, or 0 if that is a short one."""
+        """Return the number of the one that fills most of a box, or 0 if that is a short one.
+
+        One that only grazes the box is a neighbour, and must not swallow the detection.
+        """
         left, top, right, bottom = _pixels(box, self._mask)
         numbers = self._numbers[top:bottom, left:right]
         number = int(np.bincount(numbers[numbers > 0], minlength=1).argmax())
         length = self._stats[number, 2:4].max()
-        return number if length > max(_LONG, sides(box).max()) else 0
+        if not number or length <= max(_LONG, sides(box).max()):
+            return 0
+        span = np.ptp(np.nonzero(numbers == number), axis=1).max() + 1
+        return number if span >= _LEAST_SPAN * sides(box).max() else 0
 
     def certainty(self, number: int) -> float:
         """Return the mean probability of one's pixels."""
@@ -113,7 +119,8 @@ def _within(mask: NDArray[np.float32], box: Boxes) -> Outline | None:
     pieces = _pieces(mask[top:bottom, left:right], special.logit(peak / 2), left, top)
     inside = shapely.area(shapely.clip_by_rect(pieces, *box))
     own = (inside > _MINOR * inside.max(initial=0)) & (2 * inside > shapely.area(pieces))
-    if not own.any():
+    # If the main piece runs out of the box, the rest would make the defect look small.
+    if not (own.any() and own[inside.argmax()]):
         return None
     outline = _ring(shapely.union_all(pieces[own]))
     return outline if np.ptp(outline, axis=0).max() >= _LEAST_SPAN * sides(box).max() else None

@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 import onnx
 import pytest
+import shapely
 import torch
 
 from helpers import parts, save, texture
@@ -19,7 +20,7 @@ from xrayprep_detector.checkpoints.input_settings import Enhancement, Preprocess
 from xrayprep_detector.checkpoints.weights import pack, read_checkpoint
 from xrayprep_detector.exporting import onnx_graph
 from xrayprep_detector.exporting.export import TOLERANCE, compare_engines, difference, export
-from xrayprep_detector.models import LMHD_TINY, TINY, build_model
+from xrayprep_detector.models import LMHD_TINY, TINY, FcnConfig, build_model
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
@@ -89,6 +90,36 @@ def test_an_exported_model_is_its_checkpoint(exported, name):
         np.testing.assert_allclose(found.boxes[:3], wanted.boxes[:3], atol=1e-3)
     found, wanted = (each.detect(texture(0, 150, 100), threshold=0)[0] for each in (theirs, ours))
     assert found.label == wanted.label and found.bbox == pytest.approx(wanted.bbox, abs=0.1)
+
+
+def test_an_exported_fcn_draws_its_checkpoints_outlines_at_any_size(tmp_path):
+    card = ModelCard(
+        name="fcn",
+        config=FcnConfig(widths=(8, 8, 8, 8), exact_outlines=True, max_detections=20),
+        classes=("crack", "pore"),
+        preprocessing=Preprocessing(CANVAS, tiling=Tiling(overlap=32, reduction=1, max_side=256)),
+    )
+    torch.manual_seed(0)
+    weights = build_model(card.config, 2).state_dict()
+    for key, value in weights.items():
+        if value.ndim > 1:
+            value.normal_(0, 1.5 * value[0].numel() ** -0.5)
+        elif key.endswith(("classify.bias", "mask.0.bias")):
+            value.zero_()
+    # Alike for a cell's pixels, so that the mask has areas and not only specks.
+    weights["mask.0.weight"][1:] = weights["mask.0.weight"][0]
+    (checkpoint := tmp_path / "fcn.safetensors").write_bytes(pack(card, weights))
+    assert export(checkpoint, tmp_path / "fcn.onnx").any_size
+    ours = Detector.load(checkpoint, precision="float32")
+    theirs = Detector.load(tmp_path / "fcn.onnx")
+    for size in ((64, 32), (160, 224)):
+        image = ours.prepare(texture(0, *size))
+        [found], [wanted] = (each.find_by_class([image], threshold=0) for each in (theirs, ours))
+        assert any(each is not None for each in wanted.outlines)
+        assert found.labels.tolist() == wanted.labels.tolist()
+        for at in range(len(wanted.labels)):
+            rings = (shapely.LinearRing(each.outline(at)) for each in (found, wanted))
+            assert shapely.hausdorff_distance(*rings) < 0.25
 
 
 def test_the_file_is_standard_onnx_with_the_scan_rolled_up(exported):

@@ -4,6 +4,7 @@ import shapely
 from shapely import affinity
 from skimage.measure import find_contours
 
+from xrayprep.errors import XrayprepError
 from xrayprep_detector import Detector, ModelCard
 from xrayprep_detector.boxes import Detections
 from xrayprep_detector.checkpoints.input_settings import Preprocessing, Tiling
@@ -118,3 +119,61 @@ def test_detect_gives_outlines_in_the_images_own_pixels(scale, max_side, flips):
     [found] = Detector(card, Thresholder(), flips=flips).detect(image)
     assert found.region.hausdorff_distance(truth) < 2
     assert found.area == pytest.approx(truth.area, rel=0.04)
+
+
+def test_a_crack_does_not_swallow_a_faint_defect_whose_box_it_grazes():
+    crack, beside = ellipse(80, 60, 140, 6, 30), (88, 34, 118, 64)
+    found = with_outlines(found_at(crack.bounds, beside), logits(crack), 0.1, follow=True)
+    assert len(found.boxes) == 2 and tuple(found.boxes[1]) == beside
+
+
+def test_a_lesser_piece_does_not_stand_for_a_defect_that_runs_out_of_its_box():
+    main, lesser = shapely.box(0, 0, 160, 52), ellipse(50, 57, 12, 5)
+    found = with_outlines(found_at((40, 47, 60, 60)), logits(main | lesser), 0.1, follow=False)
+    assert found.outlines == (None,)
+
+
+class Fixed:
+    """A stand-in network that sees a crack in three weak pieces, and a weaker pore."""
+
+    description = "fixed"
+
+    def __init__(self):
+        self.mask = logits(ellipse(80, 30, 140, 6) | ellipse(40, 90, 12, 12), (160, 128))
+        pieces = [(x, 26, x + 30, 34) for x in (20, 60, 100)]
+        self.boxes = np.divide([*pieces, (34, 84, 46, 96)], (160, 128) * 2)
+
+    def run(self, images):
+        scores = np.array([0.3, 0.29, 0.28, 0.27])
+        return [Detections(self.boxes, scores, np.zeros(4, int), None, self.mask)]
+
+    def heat(self, image, choose, kind):
+        return np.full(image.shape[1:], len(choose(self.run(image)[0])), np.float32)
+
+
+def following(engine, **settings):
+    config = FcnConfig(exact_outlines=True)
+    card = ModelCard(name="fixed", config=config, classes=("a",), preprocessing=frames(1, 512))
+    return Detector(card, engine, **settings)
+
+
+BLANK = np.zeros((128, 160), np.uint8)
+
+
+@pytest.mark.parametrize(("limit", "lengths"), [(1, [140]), (2, [140, 12]), (3, [140, 12])])
+def test_the_pieces_of_a_crack_do_not_use_up_the_limit(limit, lengths):
+    found = following(Fixed(), limit=limit).detect(BLANK, threshold=0.2)
+    assert [each.length for each in found] == pytest.approx(lengths, abs=3)
+
+
+def test_the_heat_map_is_hot_for_a_crack_whose_pieces_fall_short():
+    detector = following(Fixed())
+    assert len(detector.detect(BLANK, threshold=0.4)) == 1
+    assert detector.heatmap(detector.prepare(BLANK), threshold=0.4).max() == 1
+
+
+def test_a_mask_that_is_not_finite_is_refused():
+    engine = Fixed()
+    engine.mask[30, 80] = np.nan
+    with pytest.raises(XrayprepError, match="not finite"):
+        following(engine).detect(BLANK)
