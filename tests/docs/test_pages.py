@@ -93,7 +93,9 @@ def test_compare_models(tutorial):
 @after_tutorial
 def test_run_without_pytorch(tutorial):
     _, (_, of_folder), (_, of_stream) = how_to("run-without-pytorch")
-    assert of_folder == of_stream
+    recorded = [json.loads(line) for line in of_stream.splitlines()]
+    assert [line.pop("number") for line in recorded] == [1, 2, 3, 4]
+    assert recorded == [json.loads(line) for line in of_folder.splitlines()]
     with open("shift-1/detections.csv", newline="") as file:
         assert len({row["path"] for row in csv.DictReader(file)}) == 4
 

@@ -36,7 +36,7 @@ def parse(line):
 def test_the_commands_shown_parse(page):
     for language, _, text in blocks(page):
         for line in commands(text) if language == "sh" else ():
-            if shown := re.search(r"(?:^|\s)xrayprep (\w.*?)(?: [|>] |$)", line):
+            if shown := re.search(r"(?:^|\s)xrayprep (\w.*?)(?: [|<>] |$)", line):
                 parse(shown[1])
 
 

@@ -36,6 +36,8 @@ _LARGE_IN_CELL = (0.5, 0.85)
 """The share of a cell's side to which a larger defect is shrunk."""
 _MIN_PLANTED_ZOOM = 0.6
 _PLANTED_WITHOUT_DEFECTS = 0.9
+_UPRIGHT_CHANGE = 0.3
+"""The strength of zoom and tone in a window that keeps its pose."""
 
 
 class Example(NamedTuple):
@@ -81,6 +83,7 @@ class Batches:
         self._companions = np.array([*range(len(store)), *extra])
         across = np.sqrt(area(np.concatenate([known.boxes for known in self._labels])))
         self._least_reduced = float(np.quantile(across, 0.1)) / 2 if flawed else 0.0
+        self._has_defects = bool(flawed)
         self._planted_share = self._settings.planted if flawed else _PLANTED_WITHOUT_DEFECTS
         # People draw outlines in their own way, which exact ones must not blur.
         self._drawn = any(any(known.rings) for known in self._labels)
@@ -132,15 +135,16 @@ class Batches:
         settings, planter = self._settings, self._planter
         step, tone, upright = stage
         odds = (settings.turn, settings.flip_x, settings.flip_y)
-        if upright and rng.random() < upright:
-            odds = False, False, False
+        if planter and rng.random() >= self._planted_share:
+            planter = None
+        # Where real defects teach the poses, planted ones are left to teach every other.
+        if upright and not (planter and self._has_defects) and rng.random() < upright:
+            odds, tone, zoom = (False, False, False), tone * _UPRIGHT_CHANGE, zoom**_UPRIGHT_CHANGE
         transpose, flip_x, flip_y = map(bool, 2 * rng.random(3) < odds)
         turn = Transform(transpose, flip_x, flip_y)
         size = turn.size_after(*size)
         stretch = _draw((1 / settings.stretch, settings.stretch), rng) ** (tone / 2)
         image, known = self._store[index], self._labels[index]
-        if planter and rng.random() >= self._planted_share:
-            planter = None
         focus = settings.planted_focus if planter else settings.focus
         if planter and planter.enhances(index):
             carrier = int(rng.integers(self._carriers))

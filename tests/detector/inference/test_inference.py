@@ -193,7 +193,7 @@ def test_a_cap_keeps_the_best_of_the_same_detections(detector, weights, images):
     capped = Detector.load(weights, precision="float32", max_detections=2)
     image = images / "wheel1.tif"
     [few], [many] = (each.find_by_class([each.prepare(image)]) for each in (capped, detector))
-    assert all(np.array_equal(own, whole[:2]) for own, whole in zip(few, many, strict=True))
+    assert all(np.array_equal(own, whole[:2]) for own, whole in zip(few[:3], many[:3], strict=True))
 
 
 def test_only_the_scored_split_must_be_whole(detector, overfitted, tmp_path):

@@ -59,6 +59,7 @@ def test_parameter_counts_of_the_ablations_and_size_m(switches, count):
 
 def test_parameter_counts_of_the_presets():
     assert {name: count_parameters(config) for name, config in PRESETS.items()} == {
+        "fcn": 2_204_436,
         "wheel-s": 13_166_030,
         "deim-s": 10_220_439,
         "wheel-n": 5_294_566,
@@ -78,7 +79,7 @@ def test_gflops_are_near_the_published_ones(name, published):
 @pytest.mark.parametrize("config", [*PRESETS.values(), TINY])
 def test_settings_survive_json(config):
     text = msgspec.json.encode(config)
-    assert msgspec.json.decode(text)["family"] in ("deim", "lmhd")
+    assert msgspec.json.decode(text)["family"] in ("deim", "lmhd", "fcn")
     assert msgspec.json.decode(text, type=ModelConfig) == config
 
 

@@ -163,6 +163,8 @@ def train_as_one_of_two_ranks(rank, meeting_point):
         losses, _ = gradients(wrapped, images, targets)
     # Both now divide by the mean of 4 boxes and 0, in the place of 4 and 1.
     torch.testing.assert_close(losses["mal"], alone * (1 if rank else 4) / 2)
+    del wrapped, losses  # They hold the group, whose threads must end before the process does.
+    distributed.barrier()
     distributed.destroy_process_group()
 
 
