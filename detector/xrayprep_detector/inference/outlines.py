@@ -12,7 +12,6 @@ import cv2
 import numpy as np
 import shapely
 from numpy.typing import NDArray
-from scipy import special
 
 from xrayprep.geometry import Boxes
 from xrayprep_detector.boxes import Detections, Outline, sides
@@ -93,7 +92,7 @@ class _Indications:
         """Return the mean probability of one's pixels."""
         x, y, width, height, _ = self._stats[number]
         area = np.s_[y : y + height, x : x + width]
-        return float(special.expit(self._mask[area][self._numbers[area] == number]).mean())
+        return float(_sigmoid(self._mask[area][self._numbers[area] == number]).mean())
 
     def outline(self, number: int) -> Outline:
         """Return the outline of one."""
@@ -110,13 +109,13 @@ class _Indications:
 def _within(mask: NDArray[np.float32], box: Boxes) -> Outline | None:
     """Return the outline of what the mask shows in a box, or None if that is too little."""
     left, top, right, bottom = _pixels(box, mask)
-    peak = special.expit(mask[top:bottom, left:right].max(initial=-np.inf))
+    peak = float(_sigmoid(mask[top:bottom, left:right]).max(initial=0))
     if peak < _FAINTEST:
         return None
     margin = sides(box) * _MARGIN[0] + _MARGIN[1]
     left, top, right, bottom = _pixels(box + np.concatenate([-margin, margin]), mask)
     # Half of the peak, so that a defect of which the network is unsure does not shrink.
-    pieces = _pieces(mask[top:bottom, left:right], special.logit(peak / 2), left, top)
+    pieces = _pieces(mask[top:bottom, left:right], math.log(peak / (2 - peak)), left, top)
     inside = shapely.area(shapely.clip_by_rect(pieces, *box))
     own = (inside > _MINOR * inside.max(initial=0)) & (2 * inside > shapely.area(pieces))
     # If the main piece runs out of the box, the rest would make the defect look small.
@@ -124,6 +123,11 @@ def _within(mask: NDArray[np.float32], box: Boxes) -> Outline | None:
         return None
     outline = _ring(shapely.union_all(pieces[own]))
     return outline if np.ptp(outline, axis=0).max() >= _LEAST_SPAN * sides(box).max() else None
+
+
+def _sigmoid(logits: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Return probabilities, without overflow and without SciPy, which is slow to import."""
+    return np.asarray((1 + np.tanh(logits / 2)) / 2)
 
 
 def _pixels(box: Boxes, mask: NDArray[np.float32]) -> tuple[int, int, int, int]:
