@@ -21,7 +21,7 @@ class FcnConfig(
         pretrained: The timm architecture of the backbone; without one, ResNet-18's.
         blocks: How many of a ResNet's blocks are kept at strides 4, 8 and 16.
         widths: Channels of the pyramid at strides 4, 8, 16 and 32.
-        exact_outlines: Every defect that it learnt from had an outline. A long indication is then
+        exact_outlines: The defects that it learnt from had outlines. A long indication is then
             followed beyond the box that found it.
         nms_iou: A detection is dropped if it overlaps a better one of its class by more.
         max_detections: The most detections per input. No weight depends on it.

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from xrayprep.dataset import Sample
+from xrayprep.dataset import Sample, areas
 from xrayprep_detector.checkpoints.input_settings import Preprocessing, Tiling
 from xrayprep_detector.inference.preprocessing import boxes_of
 from xrayprep_detector.inference.tiling import round_up, scaled
@@ -22,6 +22,7 @@ _CLEAR_DEFECT = 16
 """Pixels across at which a network sees a defect well: two cells of its finest level."""
 _SMALL_DEFECT, _SMALL_BOX = 8, 12
 """The same for a network whose finest level has stride 4. Boxes alone are drawn more loosely."""
+_ODD_SHARE = 0.1
 _WINDOW, _MAX_WHOLE = 160, 224
 _FRAME_SIDE, _FRAME_OVERLAP = 2048, 192
 _MIN_SIZE = 192
@@ -120,7 +121,10 @@ def whole_frames(samples: Sequence[Sample], window: int | None, tile: bool | Non
     if tile is False or (tile is None and native <= _TOLERATED_SHRINK * (window or _MAX_WHOLE)):
         most = _MAX_WHOLE if tile is None else _MAX_SIZE_CPU
         return whole_images(samples, window or min(most, max(2, round(native / STRIDE)) * STRIDE))
-    across = np.sqrt(np.concatenate([_sides(each) for each in samples]).prod(1))
+    sides = np.concatenate([_sides(each) for each in samples])
+    # A crack has a large box, but must keep its width.
+    covered = np.array(areas([each for sample in samples for each in sample.defects]))
+    across = np.minimum(np.sqrt(sides.prod(1)), 2 * covered / np.hypot(*sides.T))
     least = _SMALL_BOX if has_plain_boxes(samples) else _SMALL_DEFECT
     scale = min(1, max(least / np.quantile(across, 0.1), _MAX_WHOLE / native))
     scale = math.ceil(8 * scale - 0.1) / 8 if scale > 1 / 8 else 1 / 8
@@ -135,8 +139,9 @@ def whole_frames(samples: Sequence[Sample], window: int | None, tile: bool | Non
 
 
 def has_plain_boxes(samples: Sequence[Sample]) -> bool:
-    """Return whether some defect is known by its box alone."""
-    return any(each.box_only and not each.crowd for sample in samples for each in sample.defects)
+    """Return whether more than the odd defect is known by its box alone."""
+    boxed = [each.box_only for sample in samples for each in sample.defects if not each.crowd]
+    return sum(boxed) > _ODD_SHARE * len(boxed)
 
 
 def whole_images(samples: Sequence[Sample], size: int) -> Framing:

@@ -51,7 +51,9 @@ class Trainer:
         self._live, self._averaged = _floats(self.network), _floats(self.average)
         self._forward: nn.Module = self.network
         if distributed.world_size > 1:
-            self._forward = DistributedDataParallel(self.network)
+            # Some of timm's networks keep layers beyond the last map that is asked of them.
+            spare = bool(plan.config.pretrained)
+            self._forward = DistributedDataParallel(self.network, find_unused_parameters=spare)
 
     def rate(self, step: int, progress: float) -> float:
         """Return the learning rate of a step, counted from 1."""

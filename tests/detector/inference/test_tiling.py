@@ -3,9 +3,11 @@ import itertools
 import cv2
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import xrayprep
 from helpers import save, shape, texture, write_labelme
+from xrayprep.dataset import annotate, make_shape
 from xrayprep_detector import Detector, ModelCard, TrainOptions
 from xrayprep_detector.boxes import Detections
 from xrayprep_detector.checkpoints.input_settings import Preprocessing, Tiling
@@ -195,3 +197,11 @@ def test_the_checkpoint_remembers_its_tiles(quick, tmp_path):
     image = model.prepare(texture(0, 200, 90))
     assert image.size == (200, 90) and model.heatmap(image).shape == (90, 200)
     assert max(each.bbox[0] for each in model.detect(texture(0, 900, 70), threshold=0)) > 64
+
+
+@pytest.mark.parametrize(("box", "scale"), [((9, 9, 80, 80), 0.25), ((9, 9, 694, 13), 1)])
+def test_whole_frames_are_scaled_as_far_as_their_defects_stay_wide(tmp_path, box, scale):
+    [sample, *_] = samples_of(tmp_path, (1024, 1024), 6)
+    defect = annotate("pore", [make_shape("rectangle", box)])
+    plan = make_plan(TrainOptions(), [replace(sample, annotations=(defect,))], on_cpu=True)
+    assert plan.framing.tiling.scale == scale
