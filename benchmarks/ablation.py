@@ -16,10 +16,8 @@ from runs import trained, xrayprep
 ROWS = {
     "base": ("`wheel-n` from scratch, raw images", []),
     "enhanced": ("enhanced images", []),
-    "simulated": ("`--simulate`", ["--simulate"]),
     "deim": ("`deim-n`", ["--model", "deim-n"]),
     "pretrained": ("`--pretrained`", ["--pretrained"]),
-    "both": ("`--pretrained --simulate`", ["--pretrained", "--simulate"]),
 }
 
 
@@ -41,7 +39,8 @@ def main():
     def run(row, seed):
         source = enhanced if row == "enhanced" else arguments.dataset
         folder = arguments.work / f"{row}-{arguments.epochs}-epochs-seed-{seed}"
-        return trained(source, folder, "--epochs", arguments.epochs, "--seed", seed, *ROWS[row][1])
+        flags = "--model", "wheel-n", "--epochs", arguments.epochs, "--seed", seed
+        return trained(source, folder, *flags, *ROWS[row][1])
 
     seeds = range(arguments.seeds)
     with ThreadPoolExecutor(arguments.jobs) as pool:

@@ -29,7 +29,7 @@ def main():
         xrayprep("simulate", "-o", folder, "--count", count, "--seed", seed, *pores)
 
     def run(row):
-        flags = ["--pretrained", "--time", arguments.time, *ROWS[row]]
+        flags = ["--model", "wheel-n", "--pretrained", "--time", arguments.time, *ROWS[row]]
         result = trained(data, arguments.work / row, *flags)
         return result["steps"], xrayprep("evaluate", test, "--weights", result["best"])
 

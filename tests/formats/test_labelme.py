@@ -5,7 +5,7 @@ import pytest
 
 import xrayprep
 from formats.files import boxes, codes, image, mask_of, messages, png_text, put, read, ring_mask
-from helpers import shape, texture, write_labelme
+from helpers import save, shape, texture, write_labelme
 
 SIZE = (100, 50)
 PORE = [("pore", 10, 10, 4, 4)]
@@ -215,3 +215,15 @@ def test_legacy_encodings_need_the_option_and_unicode_does_not(tmp_path, encodin
     assert read(tmp_path, encoding="gbk").classes == ("气孔",)
     found = [(item.path, "--encoding" in item.message) for item in read(tmp_path).findings]
     assert found == ([(str(path), True)] if encoding == "gbk" else [])
+
+
+@pytest.mark.parametrize(
+    ("flags", "sound"),
+    [({"crack": True}, False), ({"NG": True}, False), ({"crack": False, "checked": True}, True)],
+)
+def test_a_flag_that_names_a_defect_is_no_sound_part(tmp_path, flags, sound):
+    save(tmp_path / "a.png", np.zeros((8, 8), np.uint8))
+    content = {"imagePath": "a.png", "shapes": [], "flags": flags}
+    (tmp_path / "a.json").write_text(json.dumps(content))
+    loaded = xrayprep.load(tmp_path, skip_bad=True)
+    assert any(sample.labelled for sample in loaded.samples) == sound

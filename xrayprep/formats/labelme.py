@@ -56,6 +56,10 @@ _WRITTEN_VERSION = "5.4.1"
 _FILE_KEYS = {"version", "shapes", "imagePath", "imageData", "imageHeight", "imageWidth"}
 _PROVENANCE: tuple[Provenance, ...] = get_args(Provenance)
 """These are flags, which LabelMe shows as tick boxes: a person clears `model-labelled`."""
+_DEFECT_FLAG = re.compile(
+    r"(?i)ng|nok|nio|bad|reject(ed)?|defect(s|ive)?|(crack|pore|inclusion)s?|porosity|shrinkage"
+)
+"""Flags also say such things as `checked`, so only these speak against a sound part."""
 
 _SHAPE_KEYS = {"label", "points", "shape_type", "mask", "direction"}
 _KINDS: dict[str, Kind] = {kind: kind for kind in get_args(Kind)} | {
@@ -164,6 +168,7 @@ def _entry(content: dict[str, Any], path: Path, context: LoadContext) -> Entry:
         origin=Origin(file.xrayprep.source, file.xrayprep.group, provenance),
         extra=_extras(content | {"flags": flags, ORIGIN_KEY: None, REVIEW_KEY: None}, _FILE_KEYS),
     )
+    entry.tags += [text for text, on in flags.items() if on and _DEFECT_FLAG.fullmatch(text)]
     if reviewed := file.reviewed:
         entry.reviewed, entry.split = reviewed, reviewed.split
         entry.name = split_suffix(reviewed.name)[0] + split_suffix(stated)[1]
