@@ -7,15 +7,18 @@ DEMO_WHEELS := $(BIN)/xrayprep simulate --size 192 --defect-size 10 20 --contras
 
 .PHONY: demo test lint docs references speed
 
+# First a labelled dataset and a model from it; then a model of full-size wheels from sound ones alone.
 demo: .venv/.demo
-	$(BIN)/xrayprep simulate -o demo/raw --count 20
-	$(BIN)/xrayprep prepare demo/raw -o demo/dataset
 	$(DEMO_WHEELS) -o demo/small --count 600
-	$(DEMO_WHEELS) -o demo/unseen --count 12 --seed 1
-	$(BIN)/xrayprep prepare demo/small -o demo/small-dataset --ratios 18:1:1 --copies 0
-	$(BIN)/xrayprep train demo/small-dataset -o demo/run --time 4m --force
-	$(BIN)/xrayprep detect demo/unseen --weights demo/run/best.safetensors -o demo/detections
-	@echo "Open demo/dataset/report.html and the pictures in demo/detections"
+	$(BIN)/xrayprep prepare demo/small -o demo/dataset --ratios 18:1:1 --copies 0
+	$(BIN)/xrayprep train demo/dataset -o demo/run --time 45s --force
+	$(BIN)/xrayprep simulate -o demo/sound --count 40 --sound-share 1
+	$(BIN)/xrayprep train demo/sound -o demo/new-part --time 200s --force
+	$(BIN)/xrayprep simulate -o demo/unseen --count 8 --seed 1
+	$(BIN)/xrayprep detect demo/unseen --weights demo/new-part/best.safetensors -o demo/detections \
+		> demo/detections.jsonl
+	$(BIN)/xrayprep evaluate demo/unseen --weights demo/new-part/best.safetensors -o demo/scores
+	@echo "Open demo/dataset/report.html, demo/scores/gallery.html and the pictures in demo/detections"
 
 test: .venv/.dev
 	$(BIN)/pytest -q -n auto

@@ -44,10 +44,10 @@ class Tiling(msgspec.Struct, frozen=True, kw_only=True):
         overlap: Network pixels that neighbouring tiles share at least. A defect up to this
             long is whole in some tile.
         reduction: The scale of the reduced view, for longer defects, as a share of `scale`.
-            At 1 there is none.
         max_detections: The most detections per image.
         max_side: If given, the network takes inputs of any size, and gets the image in as few
-            tiles as this side allows. The canvas is then only what it was trained on.
+            tiles as this side allows, with no reduced view. The canvas is then only what it was
+            trained on.
     """
 
     scale: _Scale = 1.0

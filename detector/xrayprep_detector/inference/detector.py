@@ -38,7 +38,7 @@ from xrayprep_detector.inference.merging import (
     join_masks,
     join_tiles,
 )
-from xrayprep_detector.inference.outlines import LEAST_FOLLOWED, with_outlines
+from xrayprep_detector.inference.outlines import with_outlines
 from xrayprep_detector.inference.preprocessing import Prepared, network_inputs, prepare_frame
 from xrayprep_detector.inference.results import Detection, DetectionList, snapshot
 from xrayprep_detector.inference.tiling import Size, View, views_of
@@ -46,6 +46,7 @@ from xrayprep_detector.models.fcn_config import FcnConfig
 
 _MIRRORS = [Transform(flip_x=x, flip_y=y) for y in (False, True) for x in (False, True)]
 _PIXELS_PER_RUN = 1 << 19
+_LEAST_OUTLINED = 0.05
 _SHARE = 0.9
 """Of a detection's score. The network that gives gradients rounds differently."""
 
@@ -213,7 +214,7 @@ class Detector:
 
         With a threshold, exactly those that reach it are outlined. Without, all but the faintest.
         """
-        least = min(LEAST_FOLLOWED, self.card.threshold) if threshold is None else threshold
+        least = min(_LEAST_OUTLINED, self.card.threshold) if threshold is None else threshold
         preprocessing, images = self.card.preprocessing, iter(images)
         mirrors = _MIRRORS if self.flips else _MIRRORS[:1]
         # A tiled image fills batches by itself, and must not wait for the next.

@@ -16,9 +16,8 @@ from numpy.typing import NDArray
 from xrayprep.geometry import Boxes
 from xrayprep_detector.boxes import Detections, Outline, sides
 
-LEAST_FOLLOWED = 0.05
-"""The score from which a detection can claim a long indication."""
-
+_LEAST_FOLLOWED = 0.01
+"""The score from which a detection can claim an indication."""
 _FAINTEST = 0.05
 """Where the mask stays below this probability, it has not seen the defect."""
 _MARGIN = 0.2, 2
@@ -27,6 +26,10 @@ _LEAST_SPAN = 0.35
 """An outline shorter than this share of its box shows only a speck of the defect."""
 _MINOR = 0.25
 """A piece under this share of the largest one's area is left out."""
+_LARGE = 24
+"""Pixels from which an indication may be too ragged for a box. Smaller ones may be specks."""
+_WHOLE = 0.8
+"""An indication that spans this share of a box is all that the box holds."""
 _LONG = 48
 """Pixels from which an indication may be found in pieces."""
 
@@ -40,29 +43,46 @@ def with_outlines(
         found: Best first, in the mask's pixels.
         mask: The logit of each pixel lying on a defect, (H, W).
         least: Tracing takes time, and most candidates are never reported.
-        follow: A long indication goes whole to the best detection on it, whose box grows to hold
-            it. Weaker ones of that class on it are dropped.
+        follow: The mask was learnt from the same defects as the boxes, and so has a say in what
+            is found; see `_followed`.
     """
-    count = int((found.scores >= min(least, LEAST_FOLLOWED)).sum())
-    outlines: list[Outline | None] = [None] * len(found.scores)
+    found = _followed(found, mask) if follow else found
+    outlines = found.outlines or (None,) * len(found.scores)
+    return found._replace(
+        outlines=tuple(
+            _within(mask, box) if outline is None and score >= least else outline
+            for box, score, outline in zip(found.boxes, found.scores, outlines, strict=True)
+        )
+    )
+
+
+def _followed(found: Detections, mask: NDArray[np.float32]) -> Detections:
+    """Return detections as the mask bears them out, best first.
+
+    A score says how well a box fits, and no box fits a ragged indication or a piece of a long one.
+    So the best detection on a large one shares its certainty, and one on none loses. A long one
+    goes whole to that detection, and weaker ones of its class on it are dropped.
+    """
     boxes, scores = found.boxes.copy(), found.scores.copy()
+    outlines: list[Outline | None] = [None] * len(scores)
     kept = np.ones(len(scores), np.bool_)
-    indications = _Indications(mask) if follow and count else None
-    followed: dict[int, set[int]] = {}
-    for at, (box, label) in enumerate(zip(found.boxes[:count], found.labels, strict=False)):
-        long = indications.long_one_in(box) if indications and scores[at] >= LEAST_FOLLOWED else 0
-        if not (indications and long):
-            outlines[at] = _within(mask, box) if scores[at] >= least else None
-        elif label in followed.setdefault(long, set()):
-            kept[at] = False
+    indications, claimed = _Indications(mask), set()
+    for at in np.flatnonzero(scores >= _LEAST_FOLLOWED):
+        number = indications.in_box(boxes[at])
+        claim = number, found.labels[at]
+        long = number and indications.length(number) > max(_LONG, sides(boxes[at]).max())
+        if not number:
+            scores[at] = math.sqrt(scores[at] * min(scores[at], _peak(mask, boxes[at])))
+        elif claim in claimed:
+            kept[at] = not long
         else:
-            followed[long].add(label)
-            outlines[at] = outline = indications.outline(long)
-            boxes[at] = *outline.min(0), *outline.max(0)
-            # A score says how well a box fits, and none fits a piece of a long indication.
-            scores[at] = max(scores[at], math.sqrt(scores[at] * indications.certainty(long)))
-    traced = Detections(boxes, scores, found.labels, tuple(outlines)).where(kept)
-    return traced.where(traced.ranking())
+            claimed.add(claim)
+            if indications.length(number) > max(_LARGE, _WHOLE * sides(boxes[at]).max()):
+                scores[at] = max(scores[at], math.sqrt(scores[at] * indications.certainty(number)))
+                outlines[at] = outline = indications.outline(number)
+                boxes[at] = *outline.min(0), *outline.max(0)
+    followed = Detections(boxes, scores, found.labels, tuple(outlines)).where(kept)
+    return followed.where(followed.ranking())
 
 
 class _Indications:
@@ -74,19 +94,22 @@ class _Indications:
             (mask > 0).view(np.uint8)
         )
 
-    def long_one_in(self, box: Boxes) -> int:
-        """Return the number of the one that fills most of a box, or 0 if that is a short one.
+    def in_box(self, box: Boxes) -> int:
+        """Return the number of the one that fills most of a box, or 0.
 
         One that only grazes the box is a neighbour, and must not swallow the detection.
         """
         left, top, right, bottom = _pixels(box, self._mask)
         numbers = self._numbers[top:bottom, left:right]
         number = int(np.bincount(numbers[numbers > 0], minlength=1).argmax())
-        length = self._stats[number, 2:4].max()
-        if not number or length <= max(_LONG, sides(box).max()):
+        if not number:
             return 0
         span = np.ptp(np.nonzero(numbers == number), axis=1).max() + 1
         return number if span >= _LEAST_SPAN * sides(box).max() else 0
+
+    def length(self, number: int) -> int:
+        """Return the longer side of one's box."""
+        return int(self._stats[number, 2:4].max())
 
     def certainty(self, number: int) -> float:
         """Return the mean probability of one's pixels."""
@@ -108,8 +131,7 @@ class _Indications:
 
 def _within(mask: NDArray[np.float32], box: Boxes) -> Outline | None:
     """Return the outline of what the mask shows in a box, or None if that is too little."""
-    left, top, right, bottom = _pixels(box, mask)
-    peak = float(_sigmoid(mask[top:bottom, left:right]).max(initial=0))
+    peak = _peak(mask, box)
     if peak < _FAINTEST:
         return None
     margin = sides(box) * _MARGIN[0] + _MARGIN[1]
@@ -128,6 +150,12 @@ def _within(mask: NDArray[np.float32], box: Boxes) -> Outline | None:
 def _sigmoid(logits: NDArray[np.float32]) -> NDArray[np.float32]:
     """Return probabilities, without overflow and without SciPy, which is slow to import."""
     return np.asarray((1 + np.tanh(logits / 2)) / 2)
+
+
+def _peak(mask: NDArray[np.float32], box: Boxes) -> float:
+    """Return the highest probability in a box."""
+    left, top, right, bottom = _pixels(box, mask)
+    return float(_sigmoid(mask[top:bottom, left:right].max(initial=-np.inf, keepdims=True)).item())
 
 
 def _pixels(box: Boxes, mask: NDArray[np.float32]) -> tuple[int, int, int, int]:

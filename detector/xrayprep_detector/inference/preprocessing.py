@@ -104,7 +104,12 @@ def network_inputs(image: Prepared, views: Sequence[View]) -> Iterator[NDArray[n
     for view in views:
         if view.size != levels.shape[::-1]:
             levels = scale_image(deepened(image.levels), view.size)
-        window = transform_image(levels, Transform.crop(view.left, view.top, *view.canvas))
+        if view.continued:
+            part = levels[view.top :, view.left :][: view.canvas[1], : view.canvas[0]]
+            spare = np.subtract(view.canvas[::-1], part.shape)
+            window = np.pad(part, [(0, each) for each in spare], "edge") if spare.any() else part
+        else:
+            window = transform_image(levels, Transform.crop(view.left, view.top, *view.canvas))
         yield fractions(window[None])
 
 

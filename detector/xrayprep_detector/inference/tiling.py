@@ -24,6 +24,7 @@ class View(NamedTuple):
         left: Where the window starts in that.
         top: Likewise.
         reduced: It belongs to the reduced view.
+        continued: Beyond the image, its last row and column go on. Otherwise its median does.
     """
 
     size: Size
@@ -31,6 +32,7 @@ class View(NamedTuple):
     left: int = 0
     top: int = 0
     reduced: bool = False
+    continued: bool = False
 
     @property
     def remaining(self) -> Size:
@@ -57,9 +59,10 @@ def views_of(original: Size, preprocessing: Preprocessing) -> list[View]:
     size = scaled(original, preprocessing.scale(original))
     if tiling and tiling.max_side:
         width, height = (_tile_side(side, tiling.max_side, overlap) for side in size)
-        canvas = width, height
+        # Such a network has seldom seen a frame end in a step, and would report it.
+        return [view._replace(continued=True) for view in cover(size, (width, height), overlap)]
     views = cover(size, canvas, overlap)
-    if tiling and tiling.reduction < 1 and len(views) > 1:
+    if tiling and len(views) > 1:
         fitting = min(tile / side for tile, side in zip(canvas, size, strict=True))
         views += cover(scaled(size, max(tiling.reduction, fitting)), canvas, overlap, reduced=True)
     return views

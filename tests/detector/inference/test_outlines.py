@@ -10,6 +10,7 @@ from xrayprep_detector.boxes import Detections
 from xrayprep_detector.checkpoints.input_settings import Preprocessing, Tiling
 from xrayprep_detector.inference.merging import join_masks
 from xrayprep_detector.inference.outlines import with_outlines
+from xrayprep_detector.inference.preprocessing import Prepared, network_inputs
 from xrayprep_detector.inference.tiling import views_of
 from xrayprep_detector.measures import measure, outline_region
 from xrayprep_detector.models import FcnConfig
@@ -177,3 +178,18 @@ def test_a_mask_that_is_not_finite_is_refused():
     engine.mask[30, 80] = np.nan
     with pytest.raises(XrayprepError, match="not finite"):
         following(engine).detect(BLANK)
+
+
+def test_the_mask_bears_a_detection_out_or_speaks_against_it():
+    ragged = ellipse(60, 60, 40, 30)
+    found = found_at((110, 10, 150, 50), ragged.bounds)._replace(scores=np.array([0.3, 0.2]))
+    weighed = with_outlines(found, logits(ragged), 0.1, follow=True)
+    assert weighed.boxes[0] == pytest.approx(ragged.bounds, abs=0.5)
+    assert weighed.scores == pytest.approx([0.2**0.5, 0], abs=0.02)
+
+
+def test_a_whole_frame_ends_in_no_step():
+    ramp = np.uint8(np.add.outer(np.arange(50), np.arange(70)))
+    [pixels] = network_inputs(Prepared(ramp, (70, 50)), views_of((70, 50), frames()))
+    assert pixels.shape == (1, 64, 96)
+    assert max(abs(np.diff(pixels, axis=axis)).max() for axis in (1, 2)) < 1.01 / 255
