@@ -83,7 +83,6 @@ class Batches:
         self._companions = np.array([*range(len(store)), *extra])
         across = np.sqrt(area(np.concatenate([known.boxes for known in self._labels])))
         self._least_reduced = float(np.quantile(across, 0.1)) / 2 if flawed else 0.0
-        self._has_defects = bool(flawed)
         self._planted_share = self._settings.planted if flawed else _PLANTED_WITHOUT_DEFECTS
         # People draw outlines in their own way, which exact ones must not blur.
         self._drawn = any(any(known.rings) for known in self._labels)
@@ -137,8 +136,8 @@ class Batches:
         odds = (settings.turn, settings.flip_x, settings.flip_y)
         if planter and rng.random() >= self._planted_share:
             planter = None
-        # Where real defects teach the poses, planted ones are left to teach every other.
-        if upright and not (planter and self._has_defects) and rng.random() < upright:
+        # Only where planted windows keep up the variety can the others do without it.
+        if upright and self._planter and not planter and rng.random() < upright:
             odds, tone, zoom = (False, False, False), tone * _UPRIGHT_CHANGE, zoom**_UPRIGHT_CHANGE
         transpose, flip_x, flip_y = map(bool, 2 * rng.random(3) < odds)
         turn = Transform(transpose, flip_x, flip_y)

@@ -107,8 +107,9 @@ class Augmentation(msgspec.Struct, frozen=True, kw_only=True):
         flip_y: Mirror half of them top to bottom.
         turn: Swap x and y in half of them, which with the flips gives all quarter turns.
             Not if a class of defects mostly lies one way, as scratches on a rolled strip do.
-        upright: The share of the images that is spared those, at the start and at the end of the
-            run. A line shows its parts in the same poses, which are worth knowing by heart.
+        upright: If some windows get planted defects, the share of the others that keeps its pose,
+            at the start and at the end of the run. A line shows its parts in the same poses, which
+            are worth knowing by heart.
         varied: The part of the run with changes of zoom, tone and batch size.
         dense: The part of the run with mosaics and mixup (Dense O2O).
         ramp_epochs: Zoom and tone reach full strength after this many passes over the images.
@@ -307,14 +308,15 @@ _FCN_DEFAULT = replace(
     schedule=replace(_LMHD_DEFAULT.schedule, cosine=(0.5, 1)),
     augmentation=replace(
         _DEIM_DEFAULT.augmentation,
-        upright=(0.1, 0.8),
+        upright=(0.3, 1),
+        ramp_epochs=3,
         dense=(0, 0.9),
         noise=0.3,
         mosaic=0.8,
         max_grid=2,
         focus=0.7,
         reduced=0,
-        planted=0.35,
+        planted=0.45,
         moved=0,
         spacing=60,
     ),
