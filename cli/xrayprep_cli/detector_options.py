@@ -1,4 +1,4 @@
-"""Options that `train`, `evaluate` and `detect` share."""
+"""Options that the commands which train or run a model share."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -20,6 +20,10 @@ Device = Annotated[
 Precision = Annotated[
     Literal["auto", "float32", "bfloat16"],
     typer.Option(help="auto is bfloat16 where the hardware has it."),
+]
+Pretrained = Annotated[
+    bool,
+    typer.Option("--pretrained", help="Start from an ImageNet backbone; it is downloaded once."),
 ]
 Threshold = Annotated[
     float | None,

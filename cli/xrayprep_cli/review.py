@@ -35,12 +35,7 @@ def command(
         int | None,
         typer.Option(metavar="N", help="Models to train, each judging the rest; by default 3."),
     ] = None,
-    pretrained: Annotated[
-        bool,
-        typer.Option(
-            "--pretrained", help="Start from an ImageNet backbone; it is downloaded once."
-        ),
-    ] = False,
+    pretrained: detector_options.Pretrained = False,
     weights: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Train nothing; judge the images new to this model."),

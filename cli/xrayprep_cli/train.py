@@ -53,12 +53,7 @@ def command(
             help="Work on tiles at native scale, or on whole images scaled to the input.",
         ),
     ] = None,
-    pretrained: Annotated[
-        bool,
-        typer.Option(
-            "--pretrained", help="Start from an ImageNet backbone; it is downloaded once."
-        ),
-    ] = False,
+    pretrained: detector_options.Pretrained = False,
     pretrained_name: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="That backbone's timm name; resnet18.a1_in1k if none."),

@@ -166,6 +166,11 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     extra: dict[str, Any] | None = None
 
     @property
+    def ignored_regions(self) -> list[Annotation]:
+        """Its `__ignore__` shapes, in which a detection is neither right nor wrong."""
+        return [each for each in self.reserved if each.label == "__ignore__"]
+
+    @property
     def width(self) -> int:
         """Pixels across."""
         return self.header.width

@@ -90,7 +90,7 @@ def ground_truth(sample: Sample, classes: Sequence[str]) -> GroundTruth:
     rows = [
         (each, classes.index(each.label), each.crowd or each.difficult) for each in sample.defects
     ]
-    regions = [each for each in sample.reserved if each.label == "__ignore__"]
+    regions = sample.ignored_regions
     rows += [(each, label, True) for each in regions for label in range(len(classes))]
     annotations, labels, ignored = zip(*rows, strict=True) if rows else ((), (), ())
     return GroundTruth(

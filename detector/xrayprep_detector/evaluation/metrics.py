@@ -12,7 +12,6 @@ from xrayprep_detector.boxes import Detections
 from xrayprep_detector.evaluation.average_precision import average_precisions
 from xrayprep_detector.evaluation.intervals import Figure, Jackknife
 from xrayprep_detector.evaluation.matching import MATCH_IOU, GroundTruth, Hits, Matching
-from xrayprep_detector.evaluation.matching import ground_truth as ground_truth
 
 _FALLBACK_THRESHOLD = 0.5
 

@@ -272,11 +272,8 @@ class Detector:
     def _joined(
         self, by_view: Sequence[Detections], views: Sequence[View], original: Size
     ) -> Detections:
-        config, preprocessing, limit = (
-            self.card.config,
-            self.card.preprocessing,
-            self.max_detections,
-        )
+        config, preprocessing = self.card.config, self.card.preprocessing
+        limit = self.max_detections
         if isinstance(config, FcnConfig) and config.exact_outlines:
             # The pieces of one indication must not use up a low limit, and hide other defects.
             limit = max(limit, config.max_detections)

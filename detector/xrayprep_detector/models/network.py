@@ -170,3 +170,9 @@ def check_images(images: Tensor) -> None:
         raise UsageError(f"images must be float (B, 1 or 3, H, W), not {images.dtype} {shape}")
     if shape[2] % STRIDE or shape[3] % STRIDE:
         raise UsageError(f"image sides must be multiples of {STRIDE}, not {shape[3]}×{shape[2]}")
+
+
+def check_targets(images: Tensor, targets: Sequence[Target]) -> None:
+    """Raise `UsageError` unless each image has its target."""
+    if len(targets) != len(images):
+        raise UsageError(f"{len(images)} images came with {len(targets)} targets")

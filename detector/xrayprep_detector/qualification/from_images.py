@@ -299,7 +299,7 @@ def _changes(settings: object, defaults: object) -> str:
 
 
 def _is_sound(sample: Sample) -> bool:
-    return not (sample.defects or any(each.label == "__ignore__" for each in sample.reserved))
+    return not (sample.defects or sample.ignored_regions)
 
 
 def _truth_and_verdict(views: Sequence[View]) -> tuple[bool | None, str]:

@@ -89,7 +89,7 @@ def labels_of(image: Prepared, sample: Sample, classes: Sequence[str]) -> Labels
 
     defects = [each for each in sample.defects if not each.crowd]
     ignored = [each for each in sample.defects if each.crowd]
-    ignored += [each for each in sample.reserved if each.label == "__ignore__"]
+    ignored += sample.ignored_regions
     factors = np.divide(image.size, image.original)
     rings = ([] if each.box_only else outlines(each)[0] for each in defects)
     return Labels(

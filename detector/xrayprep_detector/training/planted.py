@@ -246,7 +246,7 @@ def _decode(frames: Sequence[RawFrame], encoding: str | None, index: int) -> Pix
 
 def _taken(sample: Sample) -> Boxes:
     """Return the boxes of a sample's defects and ignored regions."""
-    regions = [each for each in sample.reserved if each.label == "__ignore__"]
+    regions = sample.ignored_regions
     return np.array([each.box for each in (*sample.defects, *regions)], np.float64).reshape(-1, 4)
 
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from xrayprep.errors import UsageError
 from xrayprep_detector.models.boxes import cxcywh_to_xyxy
 from xrayprep_detector.models.config import DeimConfig
 from xrayprep_detector.models.deim.auxiliary import AuxiliaryHead
@@ -19,7 +18,14 @@ from xrayprep_detector.models.deim.dense import dense_loss
 from xrayprep_detector.models.deim.encoder import Encoder
 from xrayprep_detector.models.deim.losses import deim_losses
 from xrayprep_detector.models.deim.selection import QuerySelection
-from xrayprep_detector.models.network import Network, Predictions, Target, check_images, counted_at
+from xrayprep_detector.models.network import (
+    Network,
+    Predictions,
+    Target,
+    check_images,
+    check_targets,
+    counted_at,
+)
 from xrayprep_detector.models.precision import full_precision
 from xrayprep_detector.models.pretrained import TimmBackbone
 
@@ -50,8 +56,7 @@ class Deim(Network):
 
     def loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
         """Return the terms that `losses` lists."""
-        if len(targets) != len(images):
-            raise UsageError(f"{len(images)} images came with {len(targets)} targets")
+        check_targets(images, targets)
         memory = self._encode(images)
         proposals = self.selection(memory)
         truth = pad_targets(targets, images.device)

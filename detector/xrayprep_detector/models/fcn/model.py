@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from xrayprep.errors import UsageError
 from xrayprep_detector.models.fcn.contrast import LocalContrast
 from xrayprep_detector.models.fcn_config import FcnConfig
 from xrayprep_detector.models.layers.conv import ConvNorm, to_tokens, upsample
@@ -24,6 +23,7 @@ from xrayprep_detector.models.network import (
     Network,
     Target,
     check_images,
+    check_targets,
     counted_at,
 )
 from xrayprep_detector.models.precision import full_precision
@@ -138,8 +138,7 @@ class Fcn(Network):
 
     def loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
         """Return LMHD's terms, and `mask`."""
-        if len(targets) != len(images):
-            raise UsageError(f"{len(images)} images came with {len(targets)} targets")
+        check_targets(images, targets)
         dense, mask = self.dense(images)
         with full_precision(images):
             positives = assign(dense, flatten_targets(targets, images))

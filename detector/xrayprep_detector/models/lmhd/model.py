@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 from torch import Tensor, nn
 
-from xrayprep.errors import UsageError
 from xrayprep_detector.models.lmhd.assigner import assign, flatten_targets
 from xrayprep_detector.models.lmhd.backbone import RepVit
 from xrayprep_detector.models.lmhd.box_losses import choose_box_loss
@@ -15,7 +14,14 @@ from xrayprep_detector.models.lmhd.head import Dense, Head, decode_boxes
 from xrayprep_detector.models.lmhd.losses import lmhd_losses
 from xrayprep_detector.models.lmhd.neck import Neck
 from xrayprep_detector.models.lmhd_config import LmhdConfig
-from xrayprep_detector.models.network import Network, Predictions, Target, check_images, counted_at
+from xrayprep_detector.models.network import (
+    Network,
+    Predictions,
+    Target,
+    check_images,
+    check_targets,
+    counted_at,
+)
 from xrayprep_detector.models.precision import full_precision
 from xrayprep_detector.models.pretrained import TimmBackbone
 
@@ -48,8 +54,7 @@ class Lmhd(Network):
 
     def loss(self, images: Tensor, targets: Sequence[Target]) -> dict[str, Tensor]:
         """Return the terms that `losses` lists."""
-        if len(targets) != len(images):
-            raise UsageError(f"{len(images)} images came with {len(targets)} targets")
+        check_targets(images, targets)
         config, dense = self.config, self.dense(images)
         box_loss = choose_box_loss(config.box_loss, detach_focus=config.detach_focus)
         with full_precision(images):
