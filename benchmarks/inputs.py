@@ -38,6 +38,12 @@ def unlabelled(folder, source):
     shutil.copytree(source, folder, ignore=shutil.ignore_patterns("*.json", "*.jsonl"))
 
 
+def masks(folder, source):
+    """The images of a source with their labels as masks, and without our manifest."""
+    xrayprep.convert(source, folder, to="masks")
+    (folder / "xrayprep-manifest.jsonl").unlink()
+
+
 def polygons(folder, source, count, embed=""):
     """LabelMe files of five polygons, each beside a hard link to a wheel that it may embed."""
     rng = np.random.default_rng(0)
@@ -132,5 +138,5 @@ def _label(image, shapes, side, data=None, indent=None):
 
 
 if __name__ == "__main__":
-    kinds = (wheels, enhanced, unlabelled, polygons, small, exposures, huge)
+    kinds = (wheels, enhanced, unlabelled, masks, polygons, small, exposures, huge)
     {kind.__name__: kind for kind in kinds}[sys.argv[2]](Path(sys.argv[1]), *sys.argv[3:])

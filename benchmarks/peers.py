@@ -28,6 +28,33 @@ def globox(source):
     labels.save_coco(OUT / "dataset.json", auto_ids=True)
 
 
+def supervision(source):
+    """It reads no mask files, so OpenCV finds each connected area. The images are copied too."""
+    import cv2
+    import numpy as np
+    import supervision as sv
+
+    def detections(path):
+        mask = cv2.imread(str(path), cv2.IMREAD_GRAYSCALE)
+        areas, boxes, classes = [], [], []
+        for value in np.flatnonzero(cv2.calcHist([mask], [0], None, [255], [1, 256])):
+            _, numbers, found, _ = cv2.connectedComponentsWithStats(np.uint8(mask == value + 1))
+            for number, (x, y, width, height, _) in enumerate(found[1:], 1):
+                areas.append(numbers == number)
+                boxes.append((x, y, x + width, y + height))
+                classes.append(value)
+        if not areas:
+            return sv.Detections.empty()
+        return sv.Detections(np.array(boxes), np.array(areas), class_id=np.array(classes))
+
+    root = Path(source)
+    images = {path.stem: str(path) for path in sorted(root.glob("images/**/*.*"))}
+    labels = {images[path.stem]: detections(path) for path in root.glob("masks/**/*.png")}
+    names = (root / "class_names.txt").read_text().split()[1:]
+    dataset = sv.DetectionDataset(names, list(images.values()), labels)
+    dataset.as_coco(str(OUT / "images"), str(OUT / "dataset.json"))
+
+
 def albumentations(source):
     """Write each original, and two flipped and shifted copies in grey, with their polygons."""
     import albumentations as A  # noqa: N812
@@ -98,5 +125,5 @@ def _on_all_cores(function, items):
 
 if __name__ == "__main__":
     OUT.mkdir()
-    tools = (labelme2coco, globox, albumentations, jpeg_coding, cleanvision, floor)
+    tools = (labelme2coco, globox, supervision, albumentations, jpeg_coding, cleanvision, floor)
     {tool.__name__: tool for tool in tools}[sys.argv[1]](*sys.argv[2:])
