@@ -1,9 +1,19 @@
 """Inputs and references for the tests of the networks and of their kernels."""
 
 import torch
+from msgspec.structs import replace
 
-from xrayprep_detector.models import Target
+from xrayprep_detector.models import LMHD_TINY, TINY, FcnConfig, Target
 from xrayprep_detector.models.scan.orders import scan_orders
+
+CPU = torch.device("cpu")
+SMALL = {
+    "wheel": replace(TINY, decoder_layers=1),
+    "deim": replace(TINY, decoder_layers=1, pconv=False, casab=False, mfdpn=(), points=(2, 2)),
+    "lmhd": replace(LMHD_TINY, depths=(0, 0, 1, 1)),
+    "fcn": FcnConfig(widths=(8, 8, 8, 8)),
+}
+"""Every family and neck, as small as its parts allow."""
 
 
 @torch.no_grad()
@@ -45,7 +55,7 @@ def plain_loop(signal, step, rate, write, read, orders):
 
 
 def scan_inputs(batch, height, width, channels, largest_step=0.5, paths=slice(None)):
-    orders = torch.from_numpy(scan_orders(height, width).orders)[paths]
+    orders = scan_orders(height, width, CPU).orders[paths]
     length = height * width
     return (
         torch.randn(batch, length, channels),

@@ -22,6 +22,13 @@ def xyxy_to_cxcywh(boxes: Tensor) -> Tensor:
     return torch.cat([(low + high) / 2, high - low], -1)
 
 
+def to_fractions(corners: Tensor, width: int, height: int) -> Tensor:
+    """Return corners in pixels as fractions of an image, and clipped to it."""
+    # Dividing by a tensor of the four sides would copy that from the host at every call.
+    left, top, right, bottom = corners.unbind(-1)
+    return torch.stack([left / width, top / height, right / width, bottom / height], -1).clamp(0, 1)
+
+
 def iou_and_giou(first_xyxy: Tensor, second_xyxy: Tensor) -> tuple[Tensor, Tensor]:
     """Return the intersection over union and its generalised form (Rezatofighi et al.)."""
     ax0, ay0, ax1, ay1 = first_xyxy.unbind(-1)

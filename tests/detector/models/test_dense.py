@@ -5,7 +5,7 @@ from xrayprep_detector.models.deim.denoising import pad_targets
 from xrayprep_detector.models.deim.dense import dense_loss
 from xrayprep_detector.models.deim.selection import anchors
 
-ANCHORS = torch.as_tensor(anchors(((16, 16), (8, 8), (4, 4)))[0])
+ANCHORS = anchors(((16, 16), (8, 8), (4, 4)), torch.device("cpu")).boxes
 
 
 def raised_by(boxes, labels):

@@ -181,7 +181,15 @@ def test_no_query_sees_another_groups_answer():
 
 
 def test_anchors_follow_an_oblong_map_and_avoid_its_border():
-    boxes, valid = anchors(((2, 80), (1, 40)))
+    boxes, valid, _ = anchors(((2, 80), (1, 40)), torch.device("cpu"))
     assert boxes[81].tolist() == pytest.approx([1.5 / 80, 0.75, 0.05, 0.05])
     assert boxes[160].tolist() == pytest.approx([0.5 / 40, 0.5, 0.1, 0.1])
-    assert (~valid).nonzero()[0].tolist() == [0, 79, 80, 159]
+    assert (~valid).nonzero()[:, 0].tolist() == [0, 79, 80, 159]
+
+
+@pytest.mark.parametrize("size", [(1, 49), (50, 51), (149, 150), (151, 256)])
+def test_the_valid_anchors_are_those_over_a_hundredth_from_the_border(size):
+    _, valid, count = anchors((size,), torch.device("cpu"))
+    y, x = ((torch.arange(side, dtype=torch.float64) + 0.5) / side for side in size)
+    wanted = ((y > 0.01) & (y < 0.99))[:, None] & (x > 0.01) & (x < 0.99)
+    assert torch.equal(valid, wanted.flatten()) and count == wanted.sum()

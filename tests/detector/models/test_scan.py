@@ -1,14 +1,14 @@
 import pytest
 import torch
 
-from detector.networks import SCAN_SHAPES, assert_matches_loop, scan_inputs
+from detector.networks import CPU, SCAN_SHAPES, assert_matches_loop, scan_inputs
 from xrayprep_detector.models.scan import portable
 from xrayprep_detector.models.scan.operation import selective_scan
 from xrayprep_detector.models.scan.orders import scan_orders
 
 
 def test_orders_and_codes_on_a_small_grid():
-    orders, codes = scan_orders(3, 4)
+    orders, codes = scan_orders(3, 4, CPU)
     assert orders.tolist() == [
         [11, 10, 9, 8, 4, 5, 6, 7, 3, 2, 1, 0],
         [0, 4, 8, 9, 5, 1, 2, 6, 10, 11, 7, 3],
@@ -25,7 +25,7 @@ def test_orders_and_codes_on_a_small_grid():
 
 @pytest.mark.parametrize(("height", "width"), [(1, 1), (1, 5), (6, 1), (4, 7), (7, 4)])
 def test_each_path_visits_every_pixel_once_by_neighbours(height, width):
-    for order in scan_orders(height, width).orders:
+    for order in scan_orders(height, width, CPU).orders.numpy():
         assert sorted(order) == list(range(height * width))
         for axis in divmod(order, width):
             assert (abs(axis[1:] - axis[:-1]) <= 1).all()

@@ -1,19 +1,24 @@
-# mypy: allow-untyped-defs, allow-untyped-calls
 """Putting the kernels into a network, each after a trial against its plain form."""
 
 from __future__ import annotations
 
 import importlib.util
 from collections.abc import Callable
-from functools import partial
 from types import ModuleType
+from typing import TypeAlias
 
 import torch
 from torch import Tensor, nn
 
 from xrayprep_detector.models.deim.deformable import DeformableAttention, Memory
 from xrayprep_detector.models.layers.savss import ScanMixer
-from xrayprep_detector.models.scan.operation import STATES, selective_scan
+from xrayprep_detector.models.scan.operation import STATES, define_scan, selective_scan
+from xrayprep_detector.models.scan.orders import scan_orders
+
+_Step: TypeAlias = Callable[..., Tensor]
+
+_TOLERANCE = 1e-4
+"""As a share of a result's largest value."""
 
 
 def install(network: nn.Module, device: torch.device) -> None:
@@ -24,20 +29,21 @@ def install(network: nn.Module, device: torch.device) -> None:
     """
     mixers = [each for each in network.modules() if isinstance(each, ScanMixer)]
     attentions = [each for each in network.modules() if isinstance(each, DeformableAttention)]
-    scan = selective_scan
-    sample: Callable[..., Tensor] = Memory.sample
     has_triton = device.type == "cuda" and importlib.util.find_spec("triton")
-    if mixers and (device.type == "cpu" or has_triton):
-        scan = partial(selective_scan, solve=_Scan.apply)
+    scans = bool(mixers and (device.type == "cpu" or has_triton))
+    # Only a frozen network is sure not to be trained; the mode can change after this call.
+    backward = any(each.requires_grad for each in network.parameters())
+    if scans:
+        _compare("scan", _scan_trial, _scan, selective_scan, device, backward=backward)
     if attentions and device.type == "cpu":
-        from xrayprep_detector.backends.acceleration import sampling
+        from xrayprep_detector.backends.acceleration.sampling import sample
 
-        sample = sampling.sample
-    _try(scan, sample, device, backward=network.training and torch.is_grad_enabled())
-    for mixer in mixers:
-        mixer.scan = scan
-    for attention in attentions:
-        attention.sample = sample
+        _compare("sampling", _sampling_trial, sample, Memory.sample, device, backward=backward)
+        for attention in attentions:
+            attention.sample = sample
+    if scans:
+        for mixer in mixers:
+            mixer.scan = _scan
 
 
 def _scan_kernels(like: Tensor) -> ModuleType:
@@ -45,39 +51,54 @@ def _scan_kernels(like: Tensor) -> ModuleType:
     return importlib.import_module(f"{__package__}.scan_{like.device.type}")
 
 
-class _Scan(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, *inputs):
-        ctx.save_for_backward(*inputs)
-        return _scan_kernels(inputs[0]).forward(*inputs)
-
-    @staticmethod
-    def backward(ctx, d_out):
-        return *_scan_kernels(d_out).backward(d_out.contiguous(), *ctx.saved_tensors), None
+_kernel_scan = define_scan("kernel_scan", _scan_kernels)
 
 
-def _try(
-    scan: Callable[..., Tensor],
-    sample: Callable[..., Tensor],
+def _scan(*inputs: Tensor) -> Tensor:
+    return selective_scan(*inputs, solve=_kernel_scan)
+
+
+def _scan_trial(scan: _Step, draw: _Step) -> Tensor:
+    """Scan as a network does: four paths, several blocks of channels and several chunks."""
+    batch, height, width, channels = 2, 5, 7, 32
+    length = height * width
+    signal, step = draw(batch, length, channels), draw(batch, length, channels) / 10
+    orders = scan_orders(height, width, signal.device).orders
+    write, read = draw(batch, len(orders), length, STATES), draw(batch, length, STATES)
+    return scan(signal - 0.5, step, -draw(channels, STATES), write, read, orders)
+
+
+def _sampling_trial(sample: _Step, draw: _Step) -> Tensor:
+    return sample(Memory([draw(2, 16, 2, 3)], 1, [2]), draw(2, 3, 1, 2, 2), draw(2, 3, 1, 2))
+
+
+def _compare(
+    name: str,
+    trial: Callable[[_Step, _Step], Tensor],
+    kernel: _Step,
+    plain: _Step,
     device: torch.device,
     *,
     backward: bool,
 ) -> None:
-    """Raise an error unless both functions give what the plain ones do on a small input."""
-    generator = torch.Generator().manual_seed(0)
-    scan_shapes = [(2, 3, 16), (2, 3, 16), (16, STATES), (2, 1, 3, STATES), (2, 3, STATES)]
-    inputs = [
-        torch.rand(shape, generator=generator).to(device).requires_grad_(backward)
-        for shape in [*scan_shapes, (2, 16, 2, 3), (2, 3, 1, 2, 2), (2, 3, 1, 2)]
-    ]
-    signal, step, rate, write, read, level, locations, weights = inputs
-    orders = torch.tensor([[2, 0, 1]], device=device)
+    """Raise an error unless a kernel gives its plain form's output, and gradients, in a trial."""
 
-    def results(scan: Callable[..., Tensor], sample: Callable[..., Tensor]) -> list[Tensor]:
-        out = scan(signal, step, -rate, write, read, orders)
-        out = out + sample(Memory([level], 1, [2]), locations, weights)
-        return [out, *(torch.autograd.grad(out.sum(), inputs) if backward else ())]
+    @torch.inference_mode(False)
+    @torch.enable_grad()
+    def results(step: _Step) -> list[Tensor]:
+        generator, inputs = torch.Generator().manual_seed(0), []
 
-    pairs = zip(results(scan, sample), results(selective_scan, Memory.sample), strict=True)
-    if not all(torch.allclose(found, wanted, rtol=1e-3, atol=1e-4) for found, wanted in pairs):
-        raise RuntimeError("a kernel's result differs from torch's")
+        def draw(*shape: int) -> Tensor:
+            inputs.append(
+                torch.rand(shape, generator=generator).to(device).requires_grad_(backward)
+            )
+            return inputs[-1]
+
+        out = trial(step, draw)
+        # Unequal weights, or a gradient could come from the wrong pixel unnoticed.
+        weights = torch.rand(out.shape, generator=generator).to(device)
+        return [out, *(torch.autograd.grad((out * weights).sum(), inputs) if backward else ())]
+
+    for found, wanted in zip(results(kernel), results(plain), strict=True):
+        if not (found - wanted).abs().max() <= _TOLERANCE * wanted.abs().max():
+            raise RuntimeError(f"the {name} kernel's result differs from torch's")

@@ -46,7 +46,8 @@ def _at(tile, wanted):
     return tl.sum(tl.where(wanted[:, None, None], tile, 0.0), 0)
 
 
-@triton.jit
+# Triton would compile anew for some lengths, and so run a kernel other than the one that was tried.
+@triton.jit(do_not_specialize=["length"])
 def _forward(
     signal, step, rate, write, read, orders, out, paths, length, channels,
     STARTS: tl.constexpr, STEPS: tl.constexpr, BLOCK: tl.constexpr, STATES: tl.constexpr,
@@ -78,7 +79,7 @@ def _forward(
         start = _at(states, tick == STEPS - 1)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["length"])
 def _backward(
     d_out, signal, step, rate, write, read, orders, starts,
     d_signal, d_step, d_rate, d_write, d_read, paths, length, channels,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -28,14 +27,7 @@ class Memory:
         self.sizes = tuple((x.shape[2], x.shape[3]) for x in maps)
         self.points = list(points)
         self._maps, self._heads = maps, heads
-
-    @cached_property
-    def _planes(self) -> list[Tensor]:
-        """Each level as (B·heads, C / heads, H, W)."""
-        return [
-            x.float().contiguous().view(-1, x.shape[1] // self._heads, *x.shape[2:])
-            for x in self._maps
-        ]
+        self._planes: list[Tensor] = []
 
     def sample(self, locations: Tensor, weights: Tensor) -> Tensor:
         """Return each head's weighted sum of bilinear samples, (B, Q, C); outside is zero.
@@ -45,6 +37,11 @@ class Memory:
                 are those of the first level, then those of the next.
             weights: (B, Q, heads, P).
         """
+        if not self._planes:  # Each level as (B·heads, C / heads, H, W); a kernel needs none.
+            self._planes = [
+                x.float().contiguous().view(-1, x.shape[1] // self._heads, *x.shape[2:])
+                for x in self._maps
+            ]
         batch, queries = weights.shape[:2]
         grids = torch.split((2 * locations - 1).transpose(1, 2).flatten(0, 1), self.points, 2)
         samples = [

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from xrayprep_detector.models.constants import constant
 from xrayprep_detector.models.deim.deformable import Memory
 from xrayprep_detector.models.layers.transformer import Mlp
 from xrayprep_detector.models.precision import full_precision
@@ -38,16 +36,32 @@ def shift_boxes(boxes: Tensor, shift: Tensor) -> Tensor:
     return (boxes.logit(1e-5) + shift.float()).sigmoid()
 
 
-@lru_cache(maxsize=64)
-def anchors(sizes: tuple[tuple[int, int], ...]) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-    """Return each token's cxcywh box (S, 4), and whether it is clear of the border (S,)."""
-    levels = []
+class Anchors(NamedTuple):
+    """Each token's cxcywh box (S, 4), whether it is clear of the border (S,), and how many are."""
+
+    boxes: Tensor
+    valid: Tensor
+    valid_count: int
+
+
+@constant
+def anchors(sizes: tuple[tuple[int, int], ...], device: torch.device) -> Anchors:
+    """Return the anchors of maps with these heights and widths, fine to coarse."""
+    boxes, valid, count = [], [], 0
     for level, (height, width) in enumerate(sizes):
-        row, column = np.divmod(np.arange(height * width), width)
-        side = np.full(row.shape, 0.05 * 2**level)
-        levels.append(np.stack([(column + 0.5) / width, (row + 0.5) / height, side, side], -1))
-    boxes = np.concatenate(levels)
-    return boxes.astype(np.float32), (boxes.min(-1) > 0.01) & (boxes.max(-1) < 0.99)
+        token = torch.arange(height * width, device=device)
+        row, column = token // width, token % width
+        x, y = (column + 0.5) / width, (row + 0.5) / height
+        side = torch.full_like(x, 0.05 * 2**level)
+        boxes.append(torch.stack([x, y, side, side], -1))
+        # The cells whose centres lie within 1% of the border. In integers, the host knows how
+        # many are left without asking the device.
+        top, left = (height + 50) // 100, (width + 50) // 100
+        valid.append(
+            (row >= top) & (row < height - top) & (column >= left) & (column < width - left)
+        )
+        count += (height - 2 * top) * (width - 2 * left)
+    return Anchors(torch.cat(boxes), torch.cat(valid), count)
 
 
 class Proposals(NamedTuple):
@@ -76,7 +90,7 @@ class QuerySelection(nn.Module):
 
     def score_all(self, memory: Memory) -> tuple[Tensor, Tensor]:
         """Return every token's class logits (B, S, K) and its anchor (S, 4)."""
-        boxes = torch.as_tensor(anchors(memory.sizes)[0], device=memory.tokens.device)
+        boxes = anchors(memory.sizes, memory.tokens.device).boxes
         return self.classify(self._embed(memory.tokens)), boxes
 
     def _best_logits(self, tokens: Tensor) -> Tensor:
@@ -88,15 +102,13 @@ class QuerySelection(nn.Module):
 
     def forward(self, memory: Memory) -> Proposals:
         """Return `queries` proposals, or as many as there are valid anchors."""
-        boxes, valid = anchors(memory.sizes)
         tokens = memory.tokens
+        boxes, valid, count = anchors(memory.sizes, tokens.device)
         # Only the chosen few get a gradient, so it is cheaper to embed those a second time.
         with torch.no_grad():
-            scores = self._best_logits(tokens)
-            scores = scores.masked_fill(~torch.as_tensor(valid, device=tokens.device), -math.inf)
-            best = scores.topk(min(self.queries, int(valid.sum()))).indices
+            scores = self._best_logits(tokens).masked_fill(~valid, -math.inf)
+            best = scores.topk(min(self.queries, count)).indices
         features = self._embed(tokens.gather(1, best[..., None].expand(-1, -1, tokens.shape[2])))
-        chosen = torch.as_tensor(boxes, device=tokens.device)[best]
         return Proposals(
-            features, self.classify(features), shift_boxes(chosen, self.locate(features))
+            features, self.classify(features), shift_boxes(boxes[best], self.locate(features))
         )

@@ -123,9 +123,7 @@ class ScanMixer(nn.Module):
         signal = self.local(to_map(apply(self.signal, tokens), height, width))
         signal = to_tokens(functional.silu(signal))
         selected = apply(self.select, signal)
-        orders, codes = (
-            torch.as_tensor(table, device=tokens.device) for table in scan_orders(height, width)
-        )
+        orders, codes = scan_orders(height, width, tokens.device)
         with full_precision(tokens):
             low_rank, write, read = torch.split(selected.float(), [self.rank, STATES, STATES], -1)
             signal = signal.float()

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from xrayprep_detector.models.constants import constant
 from xrayprep_detector.models.precision import full_precision
 
 
@@ -67,6 +68,7 @@ class SelfAttention(nn.Module):
         return out
 
 
+@constant
 def position_code(height: int, width: int, channels: int, device: torch.device) -> Tensor:
     """Return sines and cosines of each token's row, then of its column: (H·W, channels)."""
     count = channels // 4

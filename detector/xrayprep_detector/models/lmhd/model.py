@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 from torch import Tensor, nn
 
+from xrayprep_detector.models.boxes import to_fractions
 from xrayprep_detector.models.lmhd.assigner import assign, flatten_targets
 from xrayprep_detector.models.lmhd.backbone import RepVit
 from xrayprep_detector.models.lmhd.box_losses import choose_box_loss
@@ -67,7 +68,7 @@ class Lmhd(Network):
         dense = self.dense(images)
         height, width = images.shape[2:]
         boxes = decode_boxes(dense.edges, dense.points, dense.strides)
-        boxes = (boxes / boxes.new_tensor([width, height, width, height])).clamp(0, 1)
+        boxes = to_fractions(boxes, width, height)
         pairs = dense.logits.flatten(1)
         logits, best = pairs.topk(min(_CANDIDATES, pairs.shape[1]))
         cells = (best // self.classes)[..., None].expand(-1, -1, 4)

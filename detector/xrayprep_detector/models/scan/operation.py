@@ -7,6 +7,7 @@ It keeps only its inputs for the backward pass, which recomputes the states.
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -17,6 +18,10 @@ from xrayprep_detector.models.scan import portable
 
 STATES = 16
 """The size of each channel's state."""
+
+_SCHEMA = (
+    "(Tensor signal, Tensor step, Tensor rate, Tensor write, Tensor read, Tensor orders) -> Tensor"
+)
 
 
 def selective_scan(
@@ -64,30 +69,38 @@ def selective_scan(
     if given != expected:  # A kernel does not check its bounds.
         raise ValueError(f"after the signal, the scan needs shapes {expected}, not {given}")
     floats = (tensor.float().contiguous() for tensor in (signal, step, rate, write, read))
-    return (solve or torch.ops.xrayprep.selective_scan)(*floats, orders.long().contiguous())
+    return (solve or _portable_scan)(*floats, orders.long().contiguous())
 
 
-def _forward(*inputs: Tensor) -> Tensor:
-    with full_precision(inputs[0]):
-        return portable.forward(*(tensor.detach() for tensor in inputs))
+def define_scan(name: str, kernels: Callable[[Tensor], ModuleType]) -> Callable[..., Tensor]:
+    """Register the operation `xrayprep::name`, and return it.
+
+    Args:
+        name: One that is not taken.
+        kernels: Gives the module whose `forward` and `backward` suit a tensor's device.
+    """
+
+    def forward(*inputs: Tensor) -> Tensor:
+        with full_precision(inputs[0]):
+            out: Tensor = kernels(inputs[0]).forward(*(tensor.detach() for tensor in inputs))
+        return out
+
+    def save_inputs(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs)
+
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        inputs = (tensor.detach() for tensor in (gradient.contiguous(), *ctx.saved_tensors))
+        with full_precision(gradient):
+            return *kernels(gradient).backward(*inputs), None
+
+    # `torch.library.custom_op` would be shorter, but its first call imports the whole compiler.
+    full_name = f"xrayprep::{name}"
+    torch.library.define(full_name, _SCHEMA)
+    torch.library.impl(full_name, "default", forward)
+    torch.library.register_fake(full_name, lambda signal, *_: torch.empty_like(signal))
+    torch.library.register_autograd(full_name, backward, setup_context=save_inputs)
+    operation: Callable[..., Tensor] = getattr(torch.ops.xrayprep, name)
+    return operation
 
 
-def _save_inputs(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs)
-
-
-def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    inputs = (tensor.detach() for tensor in (gradient.contiguous(), *ctx.saved_tensors))
-    with full_precision(gradient):
-        return *portable.backward(*inputs), None
-
-
-# `torch.library.custom_op` would be shorter, but its first call imports the whole compiler.
-_NAME = "xrayprep::selective_scan"
-torch.library.define(
-    _NAME,
-    "(Tensor signal, Tensor step, Tensor rate, Tensor write, Tensor read, Tensor orders) -> Tensor",
-)
-torch.library.impl(_NAME, "default", _forward)
-torch.library.register_fake(_NAME, lambda signal, *_: torch.empty_like(signal))
-torch.library.register_autograd(_NAME, _backward, setup_context=_save_inputs)
+_portable_scan = define_scan("selective_scan", lambda _: portable)

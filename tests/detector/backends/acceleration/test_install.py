@@ -2,16 +2,19 @@
 
 import copy
 import sys
+from functools import partial
 
 import pytest
 import torch
 
-from detector.networks import gradients, make_targets, randomised
+from detector.networks import CPU, gradients, make_targets, randomised
 from xrayprep_detector import Detector
 from xrayprep_detector.backends.acceleration import sampling, scan_cpu
 from xrayprep_detector.backends.acceleration.install import install
+from xrayprep_detector.backends.torch_engine import Runtime
 from xrayprep_detector.models import TINY, build_model
 from xrayprep_detector.models.deim.deformable import Memory
+from xrayprep_detector.models.layers.savss import ScanMixer
 from xrayprep_detector.models.scan.operation import selective_scan
 
 FOLDER = "xrayprep_detector.backends.acceleration"
@@ -66,6 +69,43 @@ def test_without_working_kernels_the_plain_network_finds_the_same(overfitted, mi
         found, wanted = (each.detect(image, threshold=0)[0] for each in (fast, plain))
         assert (found.label, found.score) == (wanted.label, pytest.approx(wanted.score, abs=1e-4))
         assert found.bbox == pytest.approx(wanted.bbox, abs=0.02)
+
+
+def no_compiler(kernel, *inputs):
+    raise RuntimeError("Failed to find C compiler.")
+
+
+def forgets_between_chunks(kernel, *inputs):
+    *floats, orders = inputs
+    return kernel(*floats, torch.cat([orders[:, :16], orders[:, 16:].flip(1)], 1))
+
+
+def walks_one_path(kernel, *inputs):
+    return kernel(*inputs[:-1], inputs[-1][:1].expand_as(inputs[-1]).contiguous())
+
+
+def gives_nan(kernel, *inputs):
+    return kernel(inputs[0] * torch.nan, *inputs[1:])
+
+
+def misplaces_its_first_input(kernel, first, *others):
+    return kernel(first.flip(0), *others)
+
+
+@pytest.mark.parametrize("direction", ["forward", "backward"])
+@pytest.mark.parametrize(
+    "fault",
+    [no_compiler, forgets_between_chunks, walks_one_path, gives_nan, misplaces_its_first_input],
+)
+def test_a_scan_kernel_that_fails_or_differs_is_not_used(direction, fault, monkeypatch, caplog):
+    monkeypatch.setattr(scan_cpu, direction, partial(fault, getattr(scan_cpu, direction)))
+    runtime = Runtime(CPU, "float32")
+    # Whatever the modes are now, this one may be trained later.
+    with torch.no_grad():
+        assert runtime.place(ScanMixer(16).eval()).scan is selective_scan
+    assert caplog.text.count("running the plain network") == 1
+    frozen = runtime.place(ScanMixer(16).requires_grad_(False))
+    assert (frozen.scan is selective_scan) == (direction == "forward")
 
 
 def test_bfloat16_finds_what_float32_does(overfitted):

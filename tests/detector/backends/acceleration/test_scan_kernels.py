@@ -49,13 +49,6 @@ def test_triton_kernels_without_a_gpu(check, tmp_path):
     subprocess.run([sys.executable, __file__, check.__name__], env=environment, check=True)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_the_cuda_backend_matches_the_loop_on_a_gpu():
-    from xrayprep_detector.backends.acceleration import scan_cuda
-
-    assert_matches_loop(scan_cuda, scan_inputs(2, 7, 11, 53), "cuda")
-
-
 @pytest.mark.parametrize("openmp", [True, False])
 def test_the_thread_count_does_not_change_a_bit(openmp, monkeypatch):
     if not openmp:  # As with a torch that was built on another threading library.
