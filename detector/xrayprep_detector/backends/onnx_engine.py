@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import sys
 from collections.abc import Callable
@@ -25,13 +26,15 @@ from xrayprep_detector.checkpoints.files import is_exported, read_model
 from xrayprep_detector.extras import environment_kept
 from xrayprep_detector.models.config import DeimConfig, with_max_detections
 
+log = logging.getLogger("xrayprep")
+
 FORMAT_VERSION = 1
 METADATA_KEY = "xrayprep"
 INPUT = "images"
 OUTPUTS = ("scores", "labels", "boxes", "masks")
 """The last is there only if the network has a mask head."""
 
-_CUDA = "CUDAExecutionProvider"
+_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _FATAL_ONLY = 4
 
 
@@ -92,18 +95,40 @@ def import_onnxruntime() -> Any:
     return onnxruntime
 
 
-def _providers(device: str) -> list[Any]:
+def _gpu_number(device: str) -> int | None:
+    """Return the GPU to try, or None for the CPU."""
     kind, colon, number = device.partition(":")
-    if device == "cpu":
-        return ["CPUExecutionProvider"]
+    if device == "cpu" or (device == "auto" and not import_onnxruntime().cuda_version):
+        return None
     if device != "auto" and (kind != "cuda" or (colon and not number.isdecimal())):
         raise UsageError(f"--device {device} is not available: an ONNX model runs on cpu or cuda")
-    if _CUDA not in import_onnxruntime().get_available_providers():
-        return _providers("cpu")
-    # Only so does it find the CUDA libraries that pip installed. It reports on standard output.
+    return int(number or 0)
+
+
+def _gpu_session(data: bytes, number: int) -> Any:
+    onnxruntime = import_onnxruntime()
+    # Only so does it find the CUDA libraries that pip installed, and where its CUDA provider is
+    # a plug-in, only then is that listed. It reports on standard output.
     with contextlib.redirect_stdout(sys.stderr):
-        import_onnxruntime().preload_dlls()
-    return [(_CUDA, {"device_id": int(number or 0), "use_tf32": 0}), *_providers("cpu")]
+        onnxruntime.preload_dlls()
+    if _CUDA in onnxruntime.get_available_providers():
+        session = _session(data, [(_CUDA, {"device_id": number, "use_tf32": 0}), _CPU])
+        if _CUDA in session.get_providers():  # Without its libraries, it takes the CPU unasked.
+            return session
+    raise ValueError("it needs onnxruntime-gpu, with its CUDA and cuDNN libraries, and a GPU")
+
+
+def _session_on(device: str, data: bytes) -> Any:
+    if (number := _gpu_number(device)) is None:
+        return _session(data, [_CPU])
+    try:
+        return _gpu_session(data, number)
+    except ValueError as error:
+        session = _session(data, [_CPU])  # If this fails too, the file is at fault.
+        if device != "auto":
+            raise UsageError(f"--device {device} is not available: {error}") from None
+        log.warning("warning: running on the CPU, since CUDA is not available: %s", error)
+        return session
 
 
 def _session(data: bytes, providers: list[Any]) -> Any:
@@ -112,8 +137,8 @@ def _session(data: bytes, providers: list[Any]) -> Any:
     options.log_severity_level = _FATAL_ONLY
     # The variable that limits torch's threads. Left alone, it takes all of the machine's cores,
     # whichever this process may use.
-    threads = os.environ.get("OMP_NUM_THREADS", "")
-    options.intra_op_num_threads = int(threads) if threads.isdecimal() else usable_cores()
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    options.intra_op_num_threads = (int(limit) if limit.isdecimal() else 0) or usable_cores()
     # Between runs, the cores belong to the threads that read images.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     try:
@@ -141,15 +166,13 @@ def open_engine(data: bytes, device: str, name: StrPath) -> OnnxEngine:
         InputError: They hold no model that this release and this ONNX Runtime can run.
         UsageError: The device is not available.
     """
-    providers = _providers(device)
     try:
-        session = _session(data, providers)
-        engine = OnnxEngine(session, _metadata(session))
+        session = _session_on(device, data)
+        return OnnxEngine(session, _metadata(session))
+    except UsageError:
+        raise
     except ValueError as error:
         raise _unusable(name, str(error)) from None
-    if device.startswith("cuda") and _CUDA not in session.get_providers():
-        raise UsageError(f"--device {device} is not available: it needs onnxruntime-gpu and a GPU")
-    return engine
 
 
 def _unusable(name: StrPath, cause: str) -> InputError:

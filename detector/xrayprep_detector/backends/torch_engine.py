@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,6 +25,8 @@ from xrayprep_detector.models.gradcam import grad_cam
 
 log = logging.getLogger("xrayprep")  # The CLI hides Python's own warnings.
 
+_AMPERE = 8
+
 
 @dataclass(frozen=True)
 class Runtime:
@@ -31,9 +35,12 @@ class Runtime:
     device: torch.device
     precision: Precision
 
-    def autocast(self) -> torch.autocast:
+    @contextmanager
+    def autocast(self) -> Iterator[None]:
         """Return the context for a forward pass."""
-        return torch.autocast(self.device.type, torch.bfloat16, self.precision == "bfloat16")
+        lowered = self.precision == "bfloat16"
+        with _without_tf32(self.device), torch.autocast(self.device.type, torch.bfloat16, lowered):
+            yield
 
     def place(self, network: Network) -> Network:
         """Move a network to the device, and give it the fastest layout and kernels there."""
@@ -46,6 +53,24 @@ class Runtime:
             cause = str(error).strip().partition("\n")[0]
             log.warning("warning: running the plain network, which is slower: %s", cause)
         return network
+
+
+@contextmanager
+def _without_tf32(device: torch.device) -> Iterator[None]:
+    """Keep cuDNN from rounding float32 to 11 bits, which would erase a faint defect in 16."""
+    if device.type != "cuda":
+        yield
+        return
+    cudnn: Any = torch.backends.cudnn
+    # Since torch 2.9, the older switch cannot be read once a program has set the newer one.
+    newer = hasattr(cudnn, "conv")
+    owner, name = (cudnn.conv, "fp32_precision") if newer else (cudnn, "allow_tf32")
+    before = getattr(owner, name)
+    setattr(owner, name, "ieee" if newer else False)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
 
 
 def choose_runtime(device: str = "auto", precision: Precision = "auto") -> Runtime:
@@ -73,7 +98,8 @@ def choose_runtime(device: str = "auto", precision: Precision = "auto") -> Runti
 
 def _has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+        # `is_bf16_supported` would ask the current GPU, which need not be this one.
+        return torch.cuda.get_device_capability(device)[0] >= _AMPERE
     supported = getattr(torch.cpu, "_is_avx512_bf16_supported", None)  # A later torch may lack it.
     return bool(device.type == "cpu" and supported and supported())
 
@@ -109,7 +135,8 @@ class TorchEngine:
             return list(map(int, choose(_detections(predictions)[0])))
 
         pixels = torch.from_numpy(image).to(self.runtime.device)
-        return grad_cam(self.network, pixels, chosen, sharp=kind == "sharp").cpu().numpy()
+        with _without_tf32(self.runtime.device):
+            return grad_cam(self.network, pixels, chosen, sharp=kind == "sharp").cpu().numpy()
 
     def cost(self, width: int, height: int) -> tuple[int, int]:
         """Return the parameters, and the floating-point operations for one image."""

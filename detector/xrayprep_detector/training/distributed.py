@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from xrayprep.errors import UsageError, counted
 from xrayprep_detector.backends.engine import Precision
 from xrayprep_detector.backends.torch_engine import Runtime, choose_runtime
 
@@ -56,6 +57,18 @@ class Distributed:
         return tensor.cpu()
 
 
+def _take_own_gpu() -> str:
+    """Make this process's GPU the current one, before anything is put on any, and name it."""
+    number, count = int(os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
+    if number >= count:
+        raise UsageError(
+            f"each process needs its own GPU, but this machine has {counted(count, 'GPU')}; "
+            "lower --nproc-per-node, or pass --device cpu"
+        )
+    torch.cuda.set_device(number)
+    return f"cuda:{number}"
+
+
 @contextmanager
 def join_processes(device: str, precision: Precision) -> Iterator[Distributed]:
     """Yield this process's place. Alone, it opens no process group and no socket."""
@@ -64,10 +77,7 @@ def join_processes(device: str, precision: Precision) -> Iterator[Distributed]:
         return
     # Decided without opening a device, or every process would take memory on the first GPU.
     on_cuda = device.startswith("cuda") or (device == "auto" and torch.cuda.is_available())
-    own = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if on_cuda else device
-    runtime = choose_runtime(own, precision)
-    if on_cuda:
-        torch.cuda.set_device(runtime.device)
+    runtime = choose_runtime(_take_own_gpu() if on_cuda else device, precision)
     if ours := not dist.is_initialized():
         dist.init_process_group("nccl" if on_cuda else "gloo", timeout=_TIMEOUT)
     try:

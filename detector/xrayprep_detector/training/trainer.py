@@ -158,7 +158,10 @@ def _seed(device: torch.device, seed: int) -> None:
 
 def _tensors(batch: Sequence[Example], device: torch.device) -> tuple[Tensor, list[Target]]:
     images, targets = TorchDataset.collate([to_tensors(each) for each in batch])
-    return images.to(device), targets
+    # The losses read each mask several times. Labels and boxes they gather first, and copy once.
+    return images.to(device), [
+        each if each.mask is None else each._replace(mask=each.mask.to(device)) for each in targets
+    ]
 
 
 def _batches_per_update(plan: TrainingPlan) -> int:
