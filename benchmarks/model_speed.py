@@ -23,7 +23,6 @@ import resource
 import statistics
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
@@ -33,38 +32,23 @@ from pathlib import Path
 import torch
 from msgspec.structs import replace
 
+from steps import CLASSES, clock, fit_norms, inference_step, random_truth, training_step
 from xrayprep.images import encode_image
 from xrayprep.simulation import simulate_wheel
 from xrayprep_cli.tuning import keep_freed_memory
 from xrayprep_detector import Detector, ModelCard, detect
-from xrayprep_detector.backends.torch_engine import choose_runtime
+from xrayprep_detector.backends.torch_engine import Runtime, choose_runtime
 from xrayprep_detector.checkpoints.input_settings import Preprocessing
 from xrayprep_detector.checkpoints.weights import pack
 from xrayprep_detector.exporting.export import export
-from xrayprep_detector.models import PRESETS, DeimConfig, Target, build_model
+from xrayprep_detector.models import PRESETS, DeimConfig, ModelConfig, Target, build_model
 
-CLASSES = 6
 IMAGES = 8
 """In each turn of `detect`."""
 PEER, PEER_IMAGES = "D-FINE-S", 3
 
 _turn: Callable[[], int]
 """In a contender's process: does one turn, and returns the number of images."""
-
-
-def clock() -> float:
-    return time.process_time() if torch.get_num_threads() == 1 else time.perf_counter()
-
-
-@torch.no_grad()
-def fit_norms(model: torch.nn.Module, run: Callable[[torch.Tensor], object]) -> None:
-    """Give random weights statistics that keep their activations clear of denormal numbers."""
-    for module in model.modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
-            module.momentum = 1.0
-            module.train()
-    run(torch.rand(2, 3, 256, 256))
-    model.eval()
 
 
 def write_inputs(work: Path, name: str, size: int) -> None:
@@ -93,7 +77,8 @@ def our_turn(work: Path, suffix: str, precision: str) -> Callable[[], int]:
     return turn
 
 
-def peer_turn(size: int, precision: str) -> Callable[[], int]:
+def dfine_step(mode: str, runtime: Runtime, size: int, batch: int) -> Callable[[], None]:
+    """Return a step of transformers' D-FINE-S; `mode` is `infer` or `train`."""
     import transformers
 
     # These settings leave the batch norms unfrozen, which is the faster way.
@@ -102,14 +87,37 @@ def peer_turn(size: int, precision: str) -> Callable[[], int]:
         transformers.DFineConfig(**settings, num_labels=CLASSES)
     ).eval()
     fit_norms(model, model)
-    model.to(memory_format=torch.channels_last)
-    image = torch.rand(1, 3, size, size).contiguous(memory_format=torch.channels_last)
-    runtime = choose_runtime("cpu", precision)
+    model.to(runtime.device, memory_format=torch.channels_last)
+    images = torch.rand(batch, 3, size, size).to(runtime.device, memory_format=torch.channels_last)
+    if mode == "infer":
+        return inference_step(partial(model, images), runtime.autocast)
+    labels = [
+        {"class_labels": classes.to(runtime.device), "boxes": boxes.to(runtime.device)}
+        for classes, boxes in random_truth(batch)
+    ]
+    return training_step(model, lambda: model(images, labels=labels).loss, runtime.autocast)
+
+
+def our_step(
+    config: ModelConfig, mode: str, runtime: Runtime, size: int, batch: int
+) -> Callable[[], None]:
+    """Return a step of one of our networks, placed as the commands place it."""
+    model = build_model(config, CLASSES)
+    images = torch.rand(batch, 1, size, size).to(runtime.device)
+    if mode == "infer":
+        folded = runtime.place(model.fold())
+        return inference_step(partial(folded.predict, images), runtime.autocast)
+    runtime.place(model)
+    targets = [Target(*each) for each in random_truth(batch)]
+    return training_step(model, lambda: sum(model.loss(images, targets).values()), runtime.autocast)
+
+
+def peer_turn(size: int, precision: str) -> Callable[[], int]:
+    step = dfine_step("infer", choose_runtime("cpu", precision), size, 1)
 
     def turn() -> int:
-        with torch.inference_mode(), runtime.autocast():
-            for _ in range(PEER_IMAGES):
-                model(image)
+        for _ in range(PEER_IMAGES):
+            step()
         return PEER_IMAGES
 
     return turn
@@ -171,30 +179,7 @@ def make_step(name: str, options: argparse.Namespace) -> Callable[[], None]:
     if isinstance(config, DeimConfig):
         config = replace(config, queries=options.queries, denoising=options.denoising)
     runtime = choose_runtime("cpu", "bfloat16" if options.bfloat16 else "float32")
-    model = runtime.place(build_model(config, CLASSES))
-    images = torch.rand(options.batch, 1, options.size, options.size)
-
-    if options.mode == "infer":
-        folded = model.fold()
-
-        def infer() -> None:
-            with torch.inference_mode(), runtime.autocast():
-                folded.predict(images)
-
-        return infer
-
-    counts = [1 + index % 4 for index in range(options.batch)]
-    targets = [Target(torch.randint(CLASSES, (n,)), 0.2 + 0.4 * torch.rand(n, 4)) for n in counts]
-    optimiser = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
-
-    def train() -> None:
-        with runtime.autocast():
-            losses = model.loss(images, targets)
-        sum(losses.values()).backward()
-        optimiser.step()
-        optimiser.zero_grad()
-
-    return train
+    return our_step(config, options.mode, runtime, options.size, options.batch)
 
 
 def time_steps(options: argparse.Namespace) -> None:
