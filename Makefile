@@ -5,7 +5,7 @@ PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 # Small images with plain defects, so that a CPU learns them in minutes.
 DEMO_WHEELS := $(BIN)/xrayprep simulate --size 192 --defect-size 10 20 --contrast 25 50
 
-.PHONY: demo test lint docs references speed
+.PHONY: demo test lint docs references speed gpu
 
 # First a labelled dataset and a model from it; then a model of full-size wheels from sound ones alone.
 demo: .venv/.demo
@@ -40,6 +40,10 @@ references: .venv-labelme/.installed
 # The script installs the peers into their own environment on first use.
 speed: .venv/.dev
 	$(BIN)/python benchmarks/speed.py $(WORK) --peers .venv-peers $(if $(NEU_DET),--neu-det $(NEU_DET))
+
+# Needs a GPU. SETS are datasets to train on, and TRAIN holds flags for `xrayprep train`.
+gpu: .venv/.dev
+	$(BIN)/python benchmarks/gpu.py demo/gpu --yolo .venv-yolo --sets $(SETS) --train="$(TRAIN)"
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
