@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import logging
 import os
@@ -11,10 +12,14 @@ import threading
 
 from xrayprep.errors import FindingsError, XrayprepError
 from xrayprep_cli.console import BAD_INPUT, print_error, print_findings, short
+from xrayprep_cli.piping import set_input_aside
 from xrayprep_cli.tuning import tune_process
 
 _CLOSED_PIPE = 141
+_STDOUT = "standard output"
 _STOPS = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM"}
+if sys.platform == "win32":  # It is how one program stops another there.
+    _STOPS[signal.SIGBREAK] = "Ctrl-Break"
 
 
 def run(arguments: list[str] | None = None) -> int:
@@ -23,7 +28,8 @@ def run(arguments: list[str] | None = None) -> int:
 
     try:
         try:
-            app(arguments, prog_name="xrayprep")
+            # On Windows, Typer would replace the pattern in `--drop cr*` by files that it matches.
+            app(arguments, prog_name="xrayprep", windows_expand_args=False)
         finally:
             _flush()
     except SystemExit as end:
@@ -36,12 +42,17 @@ def run(arguments: list[str] | None = None) -> int:
         print_error(str(error))
     except MemoryError:
         print_error("out of memory; try fewer --workers")
-    except BrokenPipeError:
-        return _CLOSED_PIPE
     except OSError as error:
+        if _is_closed_pipe(error):
+            return _CLOSED_PIPE
         cause = error.strerror or str(error)
         print_error(f"{error.filename}: {cause}" if error.filename else cause)
     return BAD_INPUT
+
+
+def _is_closed_pipe(error: OSError) -> bool:
+    invalid = error.errno == errno.EINVAL and error.filename in (None, _STDOUT)
+    return isinstance(error, BrokenPipeError) or (sys.platform == "win32" and invalid)
 
 
 def _flush() -> None:
@@ -50,7 +61,7 @@ def _flush() -> None:
         sys.stdout.flush()
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        error.filename = "standard output"
+        error.filename = _STDOUT
         raise
 
 
@@ -88,6 +99,8 @@ def _catch_stops() -> list[signal.Signals]:
 def main() -> None:
     """Set up the process, then run its command line."""
     tune_process(sys.argv[1:])
+    if sys.platform == "win32":
+        set_input_aside()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

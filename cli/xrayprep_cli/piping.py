@@ -1,5 +1,6 @@
 """Paths on standard input, as they arrive."""
 
+import os
 import re
 import select
 import sys
@@ -46,6 +47,18 @@ def piped_paths(null: bool | None = None) -> Iterator[str]:
             break
     if not seen:
         raise InputError("no paths on standard input")
+
+
+def set_input_aside() -> None:
+    """Move a piped standard input to where only `sys.stdin` leads.
+
+    On Windows, loading a library such as SciPy's BLAS looks at the process's standard input, and
+    hangs for as long as another thread waits there for the next path.
+    """
+    if sys.stdin and not sys.stdin.isatty():
+        sys.stdin = open(os.dup(0))  # noqa: SIM115
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), 0)
 
 
 def _read() -> bytes:

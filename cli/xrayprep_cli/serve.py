@@ -99,5 +99,5 @@ def command(
         run=options.running(force=force),
     ) as url:
         say(f"ready at {url} and recording in {output}; Ctrl-C stops it")
-        while True:  # On Windows, Ctrl-C ends a sleep but not a wait for a lock.
-            time.sleep(60)
+        while True:  # On Windows, Ctrl-Break is noticed only between two sleeps.
+            time.sleep(0.25)

@@ -1,6 +1,9 @@
 from .files import BLANK_SEAL as BLANK_SEAL
 from .files import check_sealed as check_sealed
+from .files import is_held as is_held
 from .files import is_intact as is_intact
+from .files import patiently as patiently
+from .files import suits_windows as suits_windows
 from .files import write_sealed as write_sealed
 from .folder import OutputFolder as OutputFolder
 from .folder import open_folder as open_folder

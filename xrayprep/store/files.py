@@ -5,19 +5,80 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, TypeVar
+
+from msgspec.structs import replace
 
 from xrayprep.dataset.manifest import digest_of
 from xrayprep.errors import OutputError, UsageError
 from xrayprep.findings import finding
+from xrayprep.text import StrPath
+
+T = TypeVar("T")
 
 BLANK_SEAL = "xrayprep-seal:" + "0" * 32
 """Put this in a file's text; `write_sealed` turns the zeros into the file's own hash."""
 
 _SEAL = re.compile(rb"xrayprep-seal:([0-9a-f]{32})")
+
+_WINDOWS = sys.platform == "win32"
+_PAUSES = (0.01, 0.03, 0.06, 0.1, 0.3, 0.5, 1)
+_LONGEST_PATH = 247
+"""Of a folder on Windows, unless long paths are enabled; a file's may be 12 characters more."""
+_NOT_ON_WINDOWS = re.compile(
+    r'[<>:"|?*\\\x00-\x1f]|[. ](/|$)|(^|/)(con|prn|aux|nul|(com|lpt)[1-9¹²³]) *(\.|/|$)', re.I
+)
+
+
+def patiently(action: Callable[..., T], *arguments: Any) -> T:
+    """Call something that opens, replaces or deletes a file, on Windows until it is let in.
+
+    There, a virus scanner or the search index holds each new file for a moment. After two seconds
+    the `PermissionError` is raised.
+    """
+    for pause in _PAUSES if _WINDOWS else ():
+        with suppress(PermissionError):
+            return action(*arguments)
+        time.sleep(pause)
+    return action(*arguments)
+
+
+def is_held(error: BaseException | None) -> bool:
+    """Return whether an error may only mean that another program has the file open."""
+    return _WINDOWS and isinstance(error, PermissionError)
+
+
+def suits_windows(relative: str) -> bool:
+    """Return whether Windows takes a path with `/` as it is, and not for a device or a stream."""
+    return not _NOT_ON_WINDOWS.search(relative)
+
+
+def check_nameable(root: Path, paths: Iterable[str]) -> None:
+    """Raise `OutputError` if this system cannot give files in a folder these relative paths."""
+    message = "Windows does not allow this name"
+    odd = sorted(path for path in paths if not suits_windows(path)) if _WINDOWS else []
+    if faults := [finding("name-unusable", root / path, message) for path in odd]:
+        advised = [replace(each, fix="Rename its image, or its class.") for each in faults]
+        raise OutputError(f"cannot name some files in {root}", advised)
+
+
+def read_earlier(path: StrPath) -> bytes | None:
+    """Return the bytes of an earlier output, or None if there are none to be had.
+
+    Raises:
+        OutputError: It is held, and would pass for edited or gone.
+    """
+    try:
+        with patiently(open, path, "rb", 0) as file:
+            return bytes(file.read())
+    except OSError as error:
+        if is_held(error) and not os.path.isdir(path):
+            raise write_error(Path(path), error) from error
+        return None
 
 
 @contextmanager
@@ -31,7 +92,13 @@ def writing_to(path: Path) -> Iterator[None]:
 
 def write_error(path: Path, error: OSError) -> OutputError:
     """Return the error that names a file which cannot be written, and the cause."""
-    return OutputError(f"cannot write {path}: {error.strerror or error}")
+    cause = error.strerror or str(error)
+    longest = max(len(str(each)) for each in (path, error.filename))
+    if is_held(error):
+        cause += "; if another program has it open, close it there and run again"
+    elif _WINDOWS and isinstance(error, FileNotFoundError) and longest > _LONGEST_PATH:
+        cause = "its path is too long; choose a shorter one, or enable long paths in Windows"
+    return OutputError(f"cannot write {path}: {cause}")
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -49,7 +116,7 @@ def write_atomically(path: Path, data: bytes) -> None:
                 file.flush()
                 if sys.platform == "win32":
                     file.close()
-                os.replace(temporary, path)
+                patiently(os.replace, temporary, path)
             except BaseException:
                 with suppress(OSError):
                     temporary.unlink()
@@ -83,7 +150,7 @@ def check_sealed(path: Path, *, inputs: Iterable[Path] = (), force: bool = False
     if any(each.exists() and path.samefile(each) for each in set(inputs)):
         raise UsageError(f"{path} is one of the inputs, which are never replaced")
     with writing_to(path):
-        data = path.read_bytes()
+        data = patiently(path.read_bytes)
     # An empty file holds nothing to lose, and is what `mktemp` leaves.
     if force or not data or is_intact(data):
         return
@@ -106,8 +173,8 @@ def write_sealed(
 def remove_sealed(path: Path) -> None:
     """Delete a file if it is ours and unedited."""
     with writing_to(path):
-        if path.is_file() and is_intact(path.read_bytes()):
-            path.unlink()
+        if path.is_file() and is_intact(patiently(path.read_bytes)):
+            patiently(path.unlink)
 
 
 def is_intact(data: bytes) -> bool:

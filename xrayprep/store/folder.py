@@ -8,7 +8,9 @@ import functools
 import logging
 import os
 import shutil
+import sys
 import threading
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -26,8 +28,9 @@ from xrayprep.dataset.manifest import (
 )
 from xrayprep.errors import FileError, OutputError, UsageError, counted
 from xrayprep.findings import finding
+from xrayprep.formats.paths import fold
 from xrayprep.parallel.runner import Runner
-from xrayprep.store.files import write_error, writing_to
+from xrayprep.store.files import check_nameable, patiently, read_earlier, write_error, writing_to
 from xrayprep.store.staging import Staged, Staging
 
 _LOCK_NAME = ".xrayprep-lock"
@@ -65,10 +68,8 @@ class OutputFolder:
 
     def unedited(self, path: str) -> bytes | None:
         """Return a file's bytes if they are as we wrote them, and otherwise None."""
-        with contextlib.suppress(OSError, KeyError):
-            digest, data = self.records[path].digest, (self.root / path).read_bytes()
-            return data if digest_of(data) == digest else None
-        return None
+        data = read_earlier(self.root / path) if path in self.records else None
+        return data if data is not None and digest_of(data) == self.records[path].digest else None
 
     def claim(
         self, paths: Collection[str], inputs: Collection[Path], runner: Runner | None = None
@@ -76,9 +77,10 @@ class OutputFolder:
         """Check that these files may be written or deleted, before anything is.
 
         Raises:
-            OutputError: One is an input, lies behind a link that leaves the folder, or, without
-                `force`, is not ours or was edited.
+            OutputError: One is an input, has a name that the system forbids, lies behind a link
+                that leaves the folder, or, without `force`, is not ours or was edited.
         """
+        check_nameable(self.root, paths)
         real_root = Path(os.path.realpath(self.root))
         for parent in {os.path.dirname(path) for path in paths}:
             if not Path(os.path.realpath(self.root / parent)).is_relative_to(real_root):
@@ -109,14 +111,16 @@ class OutputFolder:
 
         def place(path: str) -> tuple[str, str]:
             folder, name = os.path.split(path)
-            return real_folder(folder), name
+            return real_folder(folder), fold(name)
 
-        read_only = {
-            place(os.path.realpath(path) if os.path.islink(path) else path)
-            for path in map(os.fspath, inputs)
-        }
+        read_only = defaultdict(list)
+        for path in map(os.fspath, inputs):
+            real = os.path.realpath(path) if os.path.islink(path) else path
+            read_only[place(real)].append(real)
         for path in present:
-            if place(self._prefix + path) in read_only:
+            file = self._prefix + path
+            # Whether `a.jpg` is the input `A.JPG` depends on the disk.
+            if any(_is_same_entry(file, each) for each in read_only.get(place(file), ())):
                 raise OutputError(
                     f"{self.root / path} is one of the inputs, which are never replaced"
                 )
@@ -130,8 +134,8 @@ class OutputFolder:
         self.head = replace(head, finished=False)
         self._save(record for versions in self._versions.values() for record in versions)
         for path in remove:
-            with writing_to(self.root / path):
-                (self.root / path).unlink(missing_ok=True)
+            with writing_to(self.root / path), contextlib.suppress(FileNotFoundError):
+                patiently(os.unlink, self._prefix + path)
             self.records.pop(path, None)
             self._versions.pop(path, None)
             self.staging.intact.pop(path, None)
@@ -157,7 +161,7 @@ class OutputFolder:
             # If the run is stopped here, the file may be the old version or the new.
             self._versions.setdefault(record.path, []).append(record)
             self.staging.intact.pop(record.path, None)
-            self._move(staged.file, record.path)
+            self.move(staged.file, record.path)
         self.records[record.path] = record
         self._versions[record.path] = [record]
         if record.role in _DATASET_ROLES:
@@ -187,7 +191,7 @@ class OutputFolder:
         with self._journal_lock:
             try:
                 # A line that a full disk cut short stays in the buffer, so none follows it torn.
-                self._journal = self._journal or open(self._prefix + MANIFEST_NAME, "ab")  # noqa: SIM115
+                self._journal = self._journal or patiently(open, self._prefix + MANIFEST_NAME, "ab")
                 self._journal.write(line)
                 self._journal.flush()
             except OSError as error:
@@ -196,25 +200,29 @@ class OutputFolder:
     def _save(self, records: Iterable[Record]) -> None:
         self.close()
         data = encode_lines([self.head, *records])
-        self._move(self.staging.put(MANIFEST_NAME, data), MANIFEST_NAME)
+        self.move(self.staging.put(MANIFEST_NAME, data), MANIFEST_NAME)
 
-    def _move(self, file: str, path: str) -> None:
+    def move(self, file: str, path: str) -> None:
+        """Put a scratch file in place without recording it, or raise `OutputError`."""
         target = self._prefix + path
         try:
             try:
-                os.replace(file, target)
+                patiently(os.replace, file, target)
             except FileNotFoundError:
                 os.stat(file)  # If the whole folder was deleted, it must not be begun anew.
                 os.makedirs(os.path.dirname(target), exist_ok=True)
-                os.replace(file, target)
+                patiently(os.replace, file, target)
         except OSError as error:
             raise write_error(self.root / path, error) from error
 
 
 def _digest(file: str) -> str | None:
-    with contextlib.suppress(OSError), open(file, "rb", buffering=0) as stream:
-        return digest_of(stream.readall())
-    return None
+    data = read_earlier(file)
+    return None if data is None else digest_of(data)
+
+
+def _is_same_entry(first: str, second: str) -> bool:
+    return os.path.lexists(second) and os.path.samestat(os.lstat(first), os.lstat(second))
 
 
 @contextlib.contextmanager
@@ -248,7 +256,9 @@ def open_folder(root: Path, *, force: bool = False) -> Iterator[OutputFolder]:
         shutil.rmtree(scratch.parent, ignore_errors=True)
         with contextlib.suppress(OSError):  # A run that was refused leaves no folder behind.
             if not existed and os.listdir(root) == [_LOCK_NAME]:
-                (root / _LOCK_NAME).unlink()
+                if sys.platform == "win32":  # There, a file goes only once nobody has it open.
+                    lock.release()
+                (root / _LOCK_NAME).unlink(missing_ok=True)
                 root.rmdir()
         lock.release()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections import Counter
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -125,7 +126,7 @@ def _arrivals(
     read: ReadOptions,
     decoders: int,
 ) -> Generator[Arrival | None, None, None]:
-    """Yield each image, loaded, and None while a stream whose parts can be overdue is idle."""
+    """Yield each image, loaded, and perhaps None now and then while a stream is idle."""
     if isinstance(source, HotFolder):
         recorder = station.saver and station.saver.recorder
         record = read_record(recorder.path) if recorder and recorder.last else ()
@@ -133,7 +134,9 @@ def _arrivals(
     files: Iterable[InputFile | None] = listed or ()
     if not listed:
         stream = stream_inputs(cast("Iterable[StrPath]", source), read)
-        files = with_pauses(stream) if station.parts and station.parts.views else stream
+        # On Windows, Ctrl-C does not end a wait for a lock, so the caller must wake now and then.
+        wakes = (station.parts and station.parts.views) or sys.platform == "win32"
+        files = with_pauses(stream) if wakes else stream
     return map_ordered(
         lambda file: station.load(file) if file else None, files, workers=decoders, stream=True
     )

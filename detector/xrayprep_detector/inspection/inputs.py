@@ -98,7 +98,7 @@ def list_inputs(source: Src, read: ReadOptions) -> list[InputFile]:
         files += [_faulty(each, listing) for each in dataset.findings if each.code in _UNREAD]
         if not files:
             raise InputError(f"{dataset.root}: no images found", dataset.findings)
-    return sorted(files, key=lambda file: os.fspath(file.path))
+    return sorted(files, key=lambda file: file.path.as_posix())
 
 
 def stream_inputs(paths: Iterable[StrPath], read: ReadOptions) -> Iterator[InputFile]:
@@ -124,7 +124,9 @@ def _undecoded(line: str) -> InputFile:
     """Return the fault of a line that is no path. Nothing is opened for it."""
     shown = printable(line)
     cause = "it holds NUL, as UTF-16 does" if "\0" in line else "it is not UTF-8"
-    fix = "Send the paths as UTF-8, one on each line; if they end with NUL, pass -0."
+    fix = (
+        "Send UTF-8 (in cmd, after chcp 65001), a path on each line; if they end with NUL, pass -0."
+    )
     fault = Finding("name-unusable", "error", shown, f"this line is no path: {cause}", fix)
     return InputFile(Path(shown), "undecoded", fault, sent=shown)
 

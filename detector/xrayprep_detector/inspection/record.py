@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -19,6 +20,7 @@ import msgspec
 
 from xrayprep.errors import InputError, OutputError
 from xrayprep.images import Spacing
+from xrayprep.store import patiently
 from xrayprep.text import StrPath, ascii_json
 from xrayprep_detector.inference.results import Detection
 from xrayprep_detector.inspection.breaches import Breach
@@ -43,12 +45,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         model: The SHA-256 of the model's file.
         threshold: The score from which a detection counted.
         limits: The limits in force, if verdicts were asked for.
+        options: The engine, and the other flags that bear on an answer, such as `flips`.
     """
 
     xrayprep: str
     model: str | None
     threshold: float
     limits: dict[str, Any] | None
+    options: dict[str, Any] = {}
 
 
 class _Entry(Settings, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind"):
@@ -79,6 +83,7 @@ class ImageEntry(_Entry, frozen=True, kw_only=True, tag="image"):
         path: The file's absolute path, or the name under which it was sent to `serve`.
         sha256: The hash of the file's bytes, unless they could not be read.
         pixels: A hash of its pixels, if a picture that comes twice is to be known by it.
+        calibration: A hash of the offset, gain and bad pixels with which it was corrected.
         stamp: In a watched folder, the file's size and its time of change in nanoseconds.
         width: In pixels.
         height: In pixels.
@@ -97,6 +102,7 @@ class ImageEntry(_Entry, frozen=True, kw_only=True, tag="image"):
     path: str
     sha256: str | None
     pixels: str | None = None
+    calibration: str | None = None
     stamp: tuple[int, int] | None = None
     width: int | None = None
     height: int | None = None
@@ -146,7 +152,7 @@ def read_record(path: StrPath) -> Iterator[Entry]:
     """
     file = Path(path, RECORD_NAME) if os.path.isdir(path) else Path(path)
     try:
-        with open(file, "rb") as lines:
+        with patiently(open, file, "rb") as lines:
             for at, line in enumerate(lines, 1):
                 if _is_torn(line):
                     return
@@ -245,10 +251,11 @@ class Recorder:
     def append(self, entries: Sequence[Entry]) -> None:
         """Put these lines on the disk, all or none, or raise `OutputError`."""
         try:
-            file = self._file = self._open() if self._file is None else self._file
+            file = self._file = patiently(self._open) if self._file is None else self._file
             before = os.fstat(file)
             # Lines in a file that was deleted or moved away would be lost without a sign.
-            if not os.path.samestat(before, os.stat(self.path)):
+            # Windows allows neither while it is open, and on some disks its file numbers change.
+            if sys.platform != "win32" and not os.path.samestat(before, os.stat(self.path)):
                 raise OutputError(f"{self.path} was replaced while the station was running")
             try:
                 rest = memoryview(b"".join(map(ascii_json, entries)))

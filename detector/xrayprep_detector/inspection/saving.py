@@ -26,6 +26,7 @@ from xrayprep.store import (
     OutputNames,
     RunOptions,
     input_name,
+    is_held,
     open_folder,
     with_suffix,
 )
@@ -281,11 +282,7 @@ class Saver:
             folder.write(Record(name, "preview"), data)
             return name
         # The manifest is held in memory, and would grow with every part.
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            os.replace(folder.staging.put(name, data), path)
-        except OSError as error:
-            raise OutputError(f"cannot write {path}: {error.strerror}") from error
+        folder.move(folder.staging.put(name, data), name)
         return name
 
     def _picture(self, file: InputFile) -> str:
@@ -322,7 +319,8 @@ def _refusals(faults: list[Finding], image: Path) -> Iterator[None]:
     except FileError as error:
         faults.append(error.finding)
     except OutputError as error:
-        if error.__cause__:
+        if error.__cause__ and not is_held(error.__cause__):
             raise
         whole = finding("would-overwrite", image, error.summary)
-        faults += error.findings or [replace(whole, fix="Choose another output.")]
+        fix = "Close that file." if error.__cause__ else "Choose another output."
+        faults += error.findings or [replace(whole, fix=fix)]

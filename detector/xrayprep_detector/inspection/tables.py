@@ -27,7 +27,7 @@ from xrayprep.errors import InputError, OutputError
 from xrayprep.findings import Finding
 from xrayprep.formats import ReadOptions, Src, fold, settle_classes
 from xrayprep.loading import inspect
-from xrayprep.store import OutputFolder, input_name
+from xrayprep.store import OutputFolder, input_name, is_held, patiently
 from xrayprep.text import ascii_json, parse_json, printable, read_text
 from xrayprep_detector.inspection.outcome import Outcome
 from xrayprep_detector.inspection.record import (
@@ -85,12 +85,13 @@ class RecordTable:
         self._folder, self._path = folder, folder.root / CSV
         self._whole: tuple[int, int] | None = None
         self._edited: tuple[int, int] | None = None
-        self._ascii = self._marked = False
+        self._ascii = self._marked = self._held = False
         if self._path.is_symlink():
             raise OutputError(f"{self._path} is a link; the table must be a file of its own")
         if earlier := _earlier_rows(folder):
-            os.replace(folder.staging.put(CSV, b"".join([_HEAD, *earlier.values()])), self._path)
-        if self._path.exists() and (faults := self.add(())):
+            folder.move(folder.staging.put(CSV, b"".join([_HEAD, *earlier.values()])), CSV)
+        # A table that was left open in a spreadsheet must not keep a line from starting.
+        if self._path.exists() and (faults := self.add(())) and not self._held:
             if not force:
                 errors = [replace(each, severity="error") for each in faults]
                 raise OutputError(f"refusing to replace 1 file in {folder.root}", errors)
@@ -98,19 +99,24 @@ class RecordTable:
 
     def add(self, entries: Sequence[Entry]) -> list[Finding]:
         """Add the rows of what was just recorded, or return why that cannot be done now."""
-        whole, self._whole = self._whole, None
         try:
-            with open(self._path, "a+b") as file:
-                if (stamp := self._stamp()) == whole:
-                    self._continue_with(file, b"".join(map(_entry_rows, entries)))
-                elif stamp == self._edited or not self._caught_up(file):
-                    self._edited = stamp
-                    return [self._fault("it was edited, or xrayprep did not write it")]
-            if not (self._ascii or self._marked):
-                self._mark()
-            self._whole = self._stamp()
+            # No answer waits for the table; the start and the end of a run do.
+            return self._add(entries) if entries else patiently(self._add, ())
         except OSError as error:
+            self._held = is_held(error)
             return [self._fault(f"cannot write it: {error.strerror}")]
+
+    def _add(self, entries: Sequence[Entry]) -> list[Finding]:
+        whole, self._whole = self._whole, None
+        with open(self._path, "a+b") as file:
+            if (stamp := self._stamp()) == whole:
+                self._continue_with(file, b"".join(map(_entry_rows, entries)))
+            elif stamp == self._edited or not self._caught_up(file):
+                self._edited = stamp
+                return [self._fault("it was edited, or xrayprep did not write it")]
+        if not (self._ascii or self._marked):
+            self._mark()
+        self._whole = self._stamp()
         return []
 
     def _caught_up(self, file: BinaryIO) -> bool:
@@ -138,9 +144,13 @@ class RecordTable:
 
     def _mark(self) -> None:
         marked = self._folder.staging.put(CSV, _MARK)
-        with open(self._path, "rb") as old, open(marked, "ab") as new:
-            shutil.copyfileobj(old, new)
-        os.replace(marked, self._path)
+        try:
+            with open(self._path, "rb") as old, open(marked, "ab") as new:
+                shutil.copyfileobj(old, new)
+            os.replace(marked, self._path)
+        except OSError:
+            os.unlink(marked)  # While the table is held, each answer would leave another copy.
+            raise
         self._marked = True
 
     def _stamp(self) -> tuple[int, int]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse
+from msgspec.structs import asdict
 from starlette.exceptions import HTTPException as Refusal
 
 from xrayprep.errors import UsageError, XrayprepError
@@ -81,16 +82,13 @@ class _Routes:
         return Response(file.read_bytes(), media_type="text/javascript")
 
     async def health(self, _: Request) -> Response:
-        station, settings = self._station, self._station.settings
+        station = self._station
         state = {
             "status": "failing" if self._fault else "ready",
             "queued": self._queued,
             "drift": station.drift,
             "classes": station.detector.card.classes,
-            "xrayprep": settings.xrayprep,
-            "model": settings.model,
-            "threshold": settings.threshold,
-            "limits": settings.limits,
+            **asdict(station.settings),
         }
         if self._fault:
             return json_response(state | {"error": self._fault}, 503)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import socket
 import threading
 from collections.abc import Collection, Iterator
@@ -120,7 +121,13 @@ def _running(app: FastAPI, listener: socket.socket) -> Iterator[None]:
         timeout_keep_alive=_IDLE_SECONDS,
     )
     server = uvicorn.Server(config)
-    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+
+    def run() -> None:
+        # Windows' default loop closes the port for good if a client breaks off while connecting.
+        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+            runner.run(server.serve([listener]))
+
+    thread = threading.Thread(target=run, daemon=True)
     thread.start()
     try:
         while not server.started:
