@@ -37,7 +37,7 @@ _BACKGROUND = (9, 9)
 _SURROUNDINGS = (15, 15)
 _PEAK_WINDOW = np.ones((5, 5), np.uint8)
 _MARGIN = 4
-_RIPPLE = 2e-6  # of the grey value: what float32 leaves on a flat area
+RIPPLE = 2e-6  # of the grey value: what float32 leaves on a flat area
 _MIN_CURVATURE = 0.1  # of a peak's height
 _OUTLINE_SIZE = 100  # smaller levels keep peaks on ridges too
 _FLOOR = 0.12
@@ -144,7 +144,7 @@ def _peaks(band: Pixels, smooth: Pixels, count: int) -> tuple[Points, NDArray[np
     is_peak &= strength > 0
     is_peak[:_MARGIN] = is_peak[-_MARGIN:] = is_peak[:, :_MARGIN] = is_peak[:, -_MARGIN:] = False
     at = np.flatnonzero(is_peak)
-    at = at[strength.take(at) > _RIPPLE * abs(smooth.take(at))]
+    at = at[strength.take(at) > RIPPLE * abs(smooth.take(at))]
     if not len(at):
         return np.empty(0, np.complex64), np.empty(0, np.bool_)
     around = band.take(_ROWS * width + _COLUMNS + at)
