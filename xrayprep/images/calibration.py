@@ -63,7 +63,7 @@ def _frames(path: StrPath | None, flag: str, raw: str | None) -> tuple[str, ...]
     if not place.is_dir():
         raise UsageError(f"{flag} {os.fspath(path)}: no such file or folder")
     frames = []
-    for file in sorted(each for each in place.glob("[!.]*") if each.is_file()):
+    for file in sorted((each for each in place.glob("[!.]*") if each.is_file()), key=str):
         if is_image(file, raw):
             frames.append(str(file))
         elif reason := why_unread(file, raw):

@@ -9,6 +9,7 @@ import math
 import re
 import struct
 import threading
+import zlib
 from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
@@ -23,6 +24,10 @@ if TYPE_CHECKING:
 _PLUGINS = {"jpeg": "Jpeg", "png": "Png", "bmp": "Bmp", "webp": "WebP", "pnm": "Ppm"}
 _ENDINGS = {"jpeg": b"\xff\xd9", "png": b"IEND\xaeB`\x82"}
 _PNG_DEPTH_OFFSET = 24
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_PLAIN_IHDR = re.compile(rb"IHDR.{8}[\x08\x10][\0\2\4\6]\0\0[\0\1]", re.DOTALL)
+"""8 or 16 bits, without a palette."""
+_PNG_REMARKS = (b"pHYs", b"gAMA", b"sRGB", b"cHRM", b"tIME", b"tEXtSoftware\0", b"tEXtxrayprep\0")
 _WEBP_SIDES = (24, 27)
 _ORIENTATION_TAG = 274
 _EXIF_KEYS = ("exif", "Raw profile type exif")
@@ -35,7 +40,7 @@ _JPEG_DAMAGE = re.compile("premature end|bad huffman|bad arithmetic|instead of R
 
 def read_header(file: BinaryIO, page: Page) -> Header:
     """Describe the file, decoding it only if its ending suggests that it was cut short."""
-    header, _ = _plain_jpeg(file) or _open(file)
+    header = _plain_png(file) or (_plain_jpeg(file) or _open(file))[0]
     ending = _ENDINGS.get(header.format, b"")
     file.seek(-len(ending), io.SEEK_END)
     if not ending or file.read() != ending:
@@ -46,6 +51,8 @@ def read_header(file: BinaryIO, page: Page) -> Header:
 
 def decode(data: bytes, page: Page, *, grey: bool) -> tuple[Header, Pixels]:
     """Return the header and the pixels as stored."""
+    if plain_png := _plain_png(io.BytesIO(data)):
+        return plain_png, _png_pixels(data)
     if plain := _plain_jpeg(io.BytesIO(data)):
         import simplejpeg
 
@@ -54,9 +61,7 @@ def decode(data: bytes, page: Page, *, grey: bool) -> tuple[Header, Pixels]:
             return header, simplejpeg.decode_jpeg(data, "GRAY" if grey or channels == 1 else "RGB")
     header, picture = _open(io.BytesIO(data))
     if header.format == "png":
-        import imagecodecs  # Pillow would cut 16-bit colour to 8 bits.
-
-        return header, np.asarray(imagecodecs.png_decode(data))
+        return header, _png_pixels(data)
     if header.format == "pnm":
         # Pillow would stretch 12-bit values to 16, and OpenCV refuses sound text files.
         start, dtype = picture.tile[0].offset, f">u{header.bits // 8}"
@@ -79,6 +84,40 @@ def decode(data: bytes, page: Page, *, grey: bool) -> tuple[Header, Pixels]:
             if _JPEG_DAMAGE.search(str(error)):
                 raise
     return header, np.asarray(picture if picture.mode == "L" else picture.convert("RGB"))
+
+
+def _png_pixels(data: bytes) -> Pixels:
+    import imagecodecs  # Pillow would cut 16-bit colour to 8 bits.
+
+    return np.asarray(imagecodecs.png_decode(data))
+
+
+def _plain_png(file: BinaryIO) -> Header | None:
+    """Return the header of a PNG file without tags, far quicker than Pillow."""
+    start = file.read(START_BYTES)
+    header, at = None, len(_PNG_SIGNATURE)
+    while start.startswith(_PNG_SIGNATURE) and at + 8 <= len(start):
+        end = at + 8 + int.from_bytes(start[at : at + 4])
+        chunk = start[at + 4 : end]
+        if header and chunk.startswith(b"IDAT") and not _exif_follows(file):
+            check_size(header.width, header.height)
+            return header
+        if zlib.crc32(chunk).to_bytes(4) != start[end : end + 4]:
+            break
+        if not header and _PLAIN_IHDR.fullmatch(chunk):
+            header = Header("png", *struct.unpack_from(">IIB", chunk, 4))
+        elif not (header and chunk.startswith(_PNG_REMARKS)):
+            break
+        at = end + 4
+    file.seek(0)
+    return None
+
+
+def _exif_follows(file: BinaryIO) -> bool:
+    """Return whether a PNG may have a block behind its pixels, which Pillow decodes to find it."""
+    file.seek(max(0, file.seek(0, io.SEEK_END) - _LONGEST_EXIF))
+    tail = file.read()
+    return b"eXIf" in tail or _EXIF_KEYS[1].encode() in tail
 
 
 def _plain_jpeg(file: BinaryIO) -> tuple[Header, int] | None:
@@ -147,10 +186,7 @@ def _open(file: BinaryIO) -> tuple[Header, ImageFile]:
 def _orientation(picture: ImageFile, file: BinaryIO) -> int:
     stated = any(key in picture.info for key in _EXIF_KEYS)
     if picture.format == "PNG" and not stated:
-        # Pillow finds a block behind the pixels by decoding them, so look whether there is one.
-        file.seek(max(0, file.seek(0, io.SEEK_END) - _LONGEST_EXIF))
-        tail = file.read()
-        stated = b"eXIf" in tail or _EXIF_KEYS[1].encode() in tail
+        stated = _exif_follows(file)
     try:
         tag = picture.getexif().get(_ORIENTATION_TAG, 1) if stated else 1
     except (SyntaxError, ValueError, OSError):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import io
 import os
@@ -39,7 +40,8 @@ def read_bytes(path: StrPath) -> bytes:
 
 def stored_header(path: StrPath, data: bytes | None, page: Page, raw: str | None) -> Header:
     """Return the header of the file, or of `data` under its name."""
-    with blaming(path), open(path, "rb") if data is None else io.BytesIO(data) as file:
+    size = io.DEFAULT_BUFFER_SIZE  # Without one, `open` asks whether the file is a terminal.
+    with blaming(path), open(path, "rb", size) if data is None else io.BytesIO(data) as file:
         codec = _codec(file.read(START_BYTES), path, raw)
         file.seek(0)
         return codec.read_header(file, page)
@@ -68,6 +70,11 @@ def _codec(start: bytes, name: StrPath, raw: str | None) -> _Codec:
     if kind is None:
         known = "it is not a TIFF, PNG, JPEG, BMP, WebP, PGM or DICOM file"
         raise ValueError(why_unread(name) or known)
+    return _module_for(kind)
+
+
+@functools.cache
+def _module_for(kind: str) -> _Codec:
     module = f"xrayprep.images.{_MODULES.get(kind, 'common')}"
     try:
         return cast(_Codec, importlib.import_module(module))

@@ -33,6 +33,7 @@ _NO_PICTURES = (
     *(".pyc", ".cache", ".pt", ".pth", ".onnx", ".safetensors"),
 )
 """Binary files that are often kept beside images. Any other may be a picture."""
+_OFTEN_HELD = (".log", ".ini", ".lock")
 _OTHER_PICTURES = (".fits", ".fit", ".fts", ".hdr", ".mhd", ".nrrd", ".pam", ".pbm", ".pfm")
 """These may start as text."""
 _FRAMES = (*RAW_SUFFIXES, ".his", ".seq", ".viv")
@@ -81,10 +82,20 @@ def why_unread(path: StrPath, raw: str | None = None) -> str | None:
         return "it has no header that we know; if it is a frame, give its size with --raw WxH"
     if suffix in _NO_PICTURES or format_of(start):
         return None
+    if not start and suffix not in _OFTEN_HELD and _is_held(path):
+        return "it cannot be opened, and may be a picture; is another program holding it?"
     if suffix in _OTHER_PICTURES or _BINARY.match(start):
         frame = f"its size does not fit --raw {raw}" if raw else "a bare frame needs --raw WxH"
         return f"its format is not one that we read; save a picture as TIFF or PNG ({frame})"
     return None
+
+
+def _is_held(path: StrPath) -> bool:
+    try:
+        open(path, "rb").close()
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
 
 
 def _start(path: StrPath) -> bytes:

@@ -44,9 +44,8 @@ def usable_cores() -> int:
 
 def free_memory() -> float:
     """Return the bytes that this process may still take, or infinity if that is unknown."""
-    free = _table(PROC / "meminfo").get("MemAvailable:", math.inf) * 1024
-    if free == math.inf and sys.platform != "win32":
-        free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2
+    available = _table(PROC / "meminfo").get("MemAvailable:")
+    free = _free_without_proc() if available is None else available * 1024
     for group in _groups("memory"):
         names = ("memory.max", "memory.high", "memory.limit_in_bytes")
         if limits := _numbers(*(group / name for name in names)):
@@ -54,6 +53,15 @@ def free_memory() -> float:
             used = _table(group / "memory.stat")
             free = min(free, min(limits) - used.get("anon", used.get("total_rss", 0)))
     return free
+
+
+def _free_without_proc() -> float:
+    if sys.platform == "win32":
+        import ctypes
+
+        status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX: its size, all memory, free memory, ...
+        return float(status[2]) if ctypes.windll.kernel32.GlobalMemoryStatusEx(status) else math.inf
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2
 
 
 def _groups(controller: str) -> Iterator[Path]:

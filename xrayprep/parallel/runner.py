@@ -55,6 +55,36 @@ def map_ordered(
         yield from _map_on(ThreadPoolExecutor(workers), function, items, workers, stream=stream)
 
 
+def map_forked(function: Callable[[T], R], items: Sequence[T], workers: int) -> Iterator[R]:
+    """Like `map_ordered` for work that holds the interpreter lock: on processes, or else in turn.
+
+    The function must change nothing in this process, and its results must pickle.
+    """
+    each = (range(at, at + 1) for at in range(len(items)))
+    forked = _forked(lambda chunk: [function(items[at]) for at in chunk], each, workers)
+    yield from forked or map(function, items)
+
+
+def _forked(
+    work: Callable[[range], list[R]], runs: Iterable[range], workers: int
+) -> Iterator[R] | None:
+    """Start processes and return their results for runs of positions, or None if there are none."""
+    if workers < 2:
+        return None
+    from xrayprep.parallel.processes import fork_pool, run_chunk
+
+    def results(pool: Executor) -> Iterator[R]:
+        try:
+            for each in _map_on(pool, run_chunk, runs, workers, stream=False):
+                yield from each
+        except BrokenExecutor as error:
+            advice = "if memory ran out, try fewer --workers"
+            raise WorkerError(f"a worker process ended early; {advice}") from error
+
+    pool = fork_pool(work, workers)
+    return results(pool) if pool else None
+
+
 def _map_on(
     pool: Executor, function: Callable[[T], R], items: Iterable[T], workers: int, *, stream: bool
 ) -> Iterator[R]:
@@ -153,17 +183,7 @@ class Runner:
         if not (self.portable and len(items) >= many and workers > 1):
             yield from map_ordered(function, items, workers=workers)
             return
-        from xrayprep.parallel.processes import fork_pool, run_chunk
-
         with _single_threaded_opencv():
             yield function(items[0])  # What it imports and caches, every worker inherits.
-            if not (pool := fork_pool(work, workers)):
-                yield from map_ordered(function, items[1:], workers=workers)
-                return
-            rest = chunks(range(1, len(items)), workers, self.pixels)
-            try:
-                for results in _map_on(pool, run_chunk, rest, workers, stream=False):
-                    yield from results
-            except BrokenExecutor as error:
-                advice = "if memory ran out, try fewer --workers"
-                raise WorkerError(f"a worker process ended early; {advice}") from error
+            forked = _forked(work, chunks(range(1, len(items)), workers, self.pixels), workers)
+            yield from forked or map_ordered(function, items[1:], workers=workers)
