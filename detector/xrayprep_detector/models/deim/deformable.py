@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -60,7 +60,7 @@ class DeformableAttention(nn.Module):
     def __init__(self, width: int, heads: int, points: Sequence[int]) -> None:
         super().__init__()
         self.heads = heads
-        self.sample = Memory.sample
+        self.sample: Callable[..., Tensor] = Memory.sample
         self.offsets = nn.Linear(width, heads * sum(points) * 2)
         self.weights = nn.Linear(width, heads * sum(points))
         reach = torch.tensor([0.5 / count for count in points for _ in range(count)])

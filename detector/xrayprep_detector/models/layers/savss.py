@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -106,7 +107,7 @@ class ScanMixer(nn.Module):
         self.skip = nn.Parameter(torch.ones(inner))
         self.direction = nn.Parameter(nn.init.trunc_normal_(torch.empty(CODES, STATES), std=0.02))
         self.out = nn.Linear(inner, channels)
-        self.scan = selective_scan
+        self.scan: Callable[..., Tensor] = selective_scan
 
         nn.init.uniform_(self.step.weight, -(self.rank**-0.5), self.rank**-0.5)
         steps = torch.empty(inner).uniform_(math.log(0.001), math.log(0.1)).exp()
