@@ -11,9 +11,9 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+
 from copies_accuracy import Editor, folder_pictures, through_jpeg, wheel_pictures
 from timing import print_table
-
 from xrayprep.copies import Sketches, sketch
 from xrayprep.enhancement import enhance_image
 
