@@ -16,13 +16,16 @@ def casting(seed, pattern=0):
     return (scene + pattern * fixed + own).clip(0, 255).astype(np.uint8)
 
 
-def jpeg(pixels):
-    return cv2.imdecode(cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, 85])[1], 0)
+def jpeg(pixels, quality=85):
+    return cv2.imdecode(cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, quality])[1], 0)
 
 
 EDITS = {
     "jpeg": jpeg,
-    "smaller": lambda pixels: jpeg(cv2.resize(pixels, (140, 105), interpolation=cv2.INTER_AREA)),
+    # Shrinking weakens the noise, so that a lower quality would erase it.
+    "smaller": lambda pixels: jpeg(
+        cv2.resize(pixels, (140, 105), interpolation=cv2.INTER_AREA), 95
+    ),
     "stretched": lambda pixels: jpeg(cv2.resize(pixels, (640, 640))),
     "flipped": lambda pixels: jpeg(pixels[::-1].copy()),
     "turned": np.rot90,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from xrayprep import splitting
@@ -11,6 +12,7 @@ from xrayprep.images import split_suffix
 
 _SERIAL = re.compile(r"\d.*\D|\D.*\d|\d{4}")
 _MARK_LENGTH = 12
+_MAX_SKETCHES = 50_000  # half of the 100 MB that safetensors allows a header
 
 
 def marks(sample: Sample, digest: str) -> set[str]:
@@ -35,3 +37,8 @@ def all_marks(sample: Sample, digest: str) -> set[str]:
         signs.append(ascii(sample.group))
     hashes = (digest, *(digest_of(sign.encode()) for sign in signs))
     return set().union(*(marks(sample, each) for each in hashes))
+
+
+def remembered(own: Iterable[bytes | None], inherited: Iterable[bytes]) -> tuple[bytes, ...]:
+    """Return the sketches that a model keeps: its own images', then its ancestors'."""
+    return tuple(dict.fromkeys((*sorted(filter(None, own)), *inherited)))[:_MAX_SKETCHES]
