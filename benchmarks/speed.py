@@ -140,7 +140,11 @@ def take_turns(commands, work, patience, statuses=(0,)):
         for index, (command, costs) in enumerate(zip(commands, runs, strict=True)):
             if not costs or sum(cost.seconds for cost in costs) < patience:
                 costs.append(measure(command, work, statuses if index == 0 else (0,)))
-    return [Cost(*map(statistics.median, zip(*costs, strict=True))) for costs in runs]
+    return list(map(median_cost, runs))
+
+
+def median_cost(costs):
+    return Cost(*map(statistics.median, zip(*costs, strict=True)))
 
 
 def race_rows(race, work, patience, clock):
@@ -161,7 +165,10 @@ def race_rows(race, work, patience, clock):
 def alone_row(line, call, work, patience, clock):
     make_source(work, line)
     commands = [ours(line), [sys.executable, "-c", f"import xrayprep; xrayprep.{call}"]]
-    costs = take_turns(commands, work, patience)
+    # A first run meets cold caches, and would count against whichever goes first.
+    turns = min(MOST_ROUNDS, max(1, round(patience / measure(commands[0], work).seconds)))
+    runs = [[measure(command, work) for command in commands] for _ in range(turns)]
+    costs = [median_cost(each) for each in zip(*runs, strict=True)]
     seconds = (f"{getattr(cost, clock):.2f}" for cost in costs)
     return [f"`{line}`", *seconds, f"{costs[0].megabytes:.0f}"]
 
