@@ -38,7 +38,8 @@ def command(
         rules = options.rules_for(src, config)
         with options.watched(run) as run:
             report = xrayprep.report(source, html, seed=seed, rules=rules, read=read, run=run)
-    dataset = xrayprep.load(report.validation.dataset if report else source, read, skip_bad=True)
+    source = report.validation.dataset if report else source
+    dataset = xrayprep.load(source, read, skip_bad=True, workers=run.workers)
     stats = report.stats if report else xrayprep.stats(dataset, skip_bad=True)
     findings, more = dataset.findings, {}
     if report:

@@ -43,7 +43,7 @@ def print_result(result: Result, *, as_json: bool, changes: bool = False, **more
     """
     print_findings(result.findings)
     samples = result.dataset.samples
-    labels = Counter(each.label for sample in samples for each in sample.defects)
+    labels = Counter(label for sample in samples for label in sample.labels)
     if as_json:
         summary = {
             "output": short(str(result.output)),

@@ -67,7 +67,7 @@ def copying_plan(
 ) -> Plan:
     """Load a source, and return the plan that writes each of its images unchanged."""
     check_apart(source, output)
-    dataset = load(source, read, skip_bad=run.skip_bad)
+    dataset = load(source, read, skip_bad=run.skip_bad, workers=run.workers)
     layout = format_to_write(dataset, to)
     dataset = for_format(dataset, layout)
     tasks = [Task(sample, [unchanged(sample, layout)]) for sample in dataset.samples]
@@ -87,11 +87,12 @@ def convert_labelme_to_coco(
     extracted = file.with_name(f"{file.stem}_images")
     # An earlier run's output may lie inside the source, and is no input.
     read = dataclasses.replace(read, exclude=(*read.exclude, extracted, *_if_ours(file)))
-    dataset = for_format(load(source, read, skip_bad=run.skip_bad), write_coco.FORMAT)
-    inputs = dataset.files
-    if isinstance(read.labels, str | os.PathLike):
-        inputs.add(Path(read.labels))
-    check_sealed(file, inputs=inputs, force=run.force)
+    dataset = for_format(
+        load(source, read, skip_bad=run.skip_bad, workers=run.workers), write_coco.FORMAT
+    )
+    if os.path.lexists(file):
+        listed = [Path(read.labels)] if isinstance(read.labels, str | os.PathLike) else []
+        check_sealed(file, inputs=[*dataset.files, *listed], force=run.force)
     samples, written = _extract(dataset, extracted, run)
     named = [(input_name(sample.path, dataset.root), sample) for sample in samples]
     root = input_name(Path(os.path.realpath(dataset.root)), Path(os.path.realpath(file.parent)))

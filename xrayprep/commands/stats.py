@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ from xrayprep.validation.rules import Rules
 
 if TYPE_CHECKING:
     from xrayprep.commands.validate import Validation
+    from xrayprep.parallel.runner import Runner
     from xrayprep.store.plan import Task
 
 
@@ -37,13 +39,21 @@ class Report:
     validation: Validation
 
 
-def stats(source: Src, *, read: ReadOptions | None = None, skip_bad: bool = False) -> Stats:
+def stats(
+    source: Src,
+    *,
+    read: ReadOptions | None = None,
+    skip_bad: bool = False,
+    workers: int | None = None,
+) -> Stats:
     """Count a source's images, and its defects by class, split, group and size.
+
+    Thousands of LabelMe files are read by up to `workers` processes; by default, as many as fit.
 
     Raises:
         InputError: Some input is bad, and `skip_bad` does not allow counting the rest.
     """
-    return count(load(source, read, skip_bad=skip_bad))
+    return count(load(source, read, skip_bad=skip_bad, workers=workers))
 
 
 def report(
@@ -81,7 +91,7 @@ def report(
     check_sealed(path, inputs=_inputs(source, dataset, read, path), force=run.force)
     validation = validate(dataset, rules=rules, run=run)
     figures = count(dataset)
-    runner = run.runner_for(dataset.samples)
+    runner = _page_runner(dataset, run)
     page = render_page(
         dataset, figures, validation.findings, runner, seed=seed, group_by=rules.group_by
     )
@@ -131,12 +141,17 @@ def report_prepared(
     before = PreparedFrom(inputs, outputs, whole=written.keys() <= made)
     # Findings count shapes as the written label files do, so they need the dataset as read back.
     dataset = replace(validation.dataset, classes=result.dataset.classes)
-    runner = run.runner_for(dataset.samples)
+    runner = _page_runner(dataset, run)
     page = render_page(dataset, figures, validation.findings, runner, seed=seed, before=before)
     _refuse_vanished(inputs, validation)
     path = result.output / REPORT_NAME
     write_sealed(path, page, force=run.force)
     return path
+
+
+def _page_runner(dataset: Dataset, run: RunOptions) -> Runner:
+    """Return this machine's workers. Measuring a defect is many small calls, so threads idle."""
+    return dataclasses.replace(run.runner_for(dataset.samples), portable=True)
 
 
 def _refuse_vanished(dataset: Dataset, validation: Validation) -> None:

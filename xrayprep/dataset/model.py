@@ -150,7 +150,7 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     name: str
     path: Path
     header: Header
-    annotations: tuple[Annotation, ...] | None = None
+    annotations: Sequence[Annotation] | None = None
     doubtful: bool = False
     reserved: tuple[Annotation, ...] = ()
     label_path: Path | None = None
@@ -186,14 +186,19 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return self.annotations is not None
 
     @property
-    def defects(self) -> tuple[Annotation, ...]:
+    def defects(self) -> Sequence[Annotation]:
         """Its annotations, none if it is unlabelled."""
-        return self.annotations or ()
+        return () if self.annotations is None else self.annotations
+
+    @property
+    def labels(self) -> Sequence[str]:
+        """The class of each of its defects."""
+        return labels_of(self.defects)
 
     @property
     def summary(self) -> str:
         """Its split, size and defects, in a few words."""
-        labels = _commonest(each.label for each in self.defects)
+        labels = _commonest(self.labels)
         state = labels or ("sound" if self.labelled else "unlabelled")
         return ", ".join(filter(None, (self.split, f"{self.width}×{self.height}", state)))
 
@@ -268,7 +273,7 @@ class Dataset(msgspec.Struct, frozen=True, kw_only=True, dict=True):
             sample
             for sample in self.samples
             if (split is None or sample.split in splits)
-            and (label is None or any(each.label in labels for each in sample.defects))
+            and (label is None or not labels.isdisjoint(sample.labels))
             and (predicate is None or predicate(sample))
         )
         return msgspec.structs.replace(self, samples=tuple(samples), subset=True)
@@ -336,13 +341,18 @@ class Dataset(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     def __repr__(self) -> str:
         sizes = Counter(sample.split for sample in self.samples)
         splits = ", ".join(f"{sizes[split]:,} {split}" for split in self.splits)
-        labels = _commonest(each.label for sample in self.samples for each in sample.defects)
+        labels = _commonest(label for sample in self.samples for label in sample.labels)
         clauses = (counted(len(self), "image"), splits, labels or "no defects")
         return f"<Dataset: {'; '.join(filter(None, clauses))}>"
 
     def _repr_html_(self) -> str:
         # Pictures need the layers above this one, so they come by the package's lazy names.
         return xrayprep.dataset_html(self)
+
+
+def labels_of(defects: Sequence[Annotation]) -> Sequence[str]:
+    """Return each defect's class. Packed defects know theirs without being unpacked."""
+    return getattr(defects, "labels", None) or [each.label for each in defects]
 
 
 def _chosen(noun: str, names: str | Iterable[str] | None, known: Sequence[str]) -> set[str]:

@@ -16,6 +16,7 @@ from xrayprep.dataset.buffering import buffer
 from xrayprep.dataset.model import Annotation, Box, Shape
 
 _BATCH = 512
+_LEAST_TURN = 1e-6
 _ARC_TOLERANCE = 0.05
 """Pixels by which a circle's polygon may fall short of the arc."""
 
@@ -65,6 +66,11 @@ def ring_of(polygon: shapely.Polygon) -> list[float]:
     return ring
 
 
+def box_ring(left: float, top: float, right: float, bottom: float) -> list[float]:
+    """Return a box's corners, clockwise from top left."""
+    return [left, top, right, top, right, bottom, left, bottom]
+
+
 def outlines(annotation: Annotation) -> tuple[list[Sequence[float]], bool]:
     """Return a defect's outer rings as flat x, y lists, and whether they leave out holes.
 
@@ -76,8 +82,7 @@ def outlines(annotation: Annotation) -> tuple[list[Sequence[float]], bool]:
         if shape.kind in ("polygon", "oriented_rectangle"):
             rings.append(shape.points)
         elif shape.kind == "rectangle":
-            left, top, right, bottom = shape.points
-            rings.append([left, top, right, top, right, bottom, left, bottom])
+            rings.append(box_ring(*shape.points))
         else:
             pieces = polygons_of(defect_region(annotation, [shape]))
             rings.extend(map(ring_of, pieces))
@@ -98,6 +103,8 @@ def rasterise(annotation: Annotation) -> tuple[int, int, NDArray[np.bool_]]:
     drawn = [shape for shape in annotation.shapes if shape.mask is None]
     masks = [shape for shape in annotation.shapes if shape.mask is not None]
     box = annotation.box
+    if not drawn and len(masks) == 1 and masks[0].points == box:
+        return int(box[0]), int(box[1]), np.array(masks[0].mask)
     for shape in masks:
         x0, y0, x1, y1 = shape.points
         box = min(box[0], x0), min(box[1], y0), max(box[2], x1), max(box[3], y1)
@@ -119,32 +126,63 @@ def areas(annotations: Sequence[Annotation]) -> list[float]:
         elif annotation.box_only:
             result[index] = math.prod(annotation.xywh[2:])
         elif alone and first.mask is not None:
-            result[index] = float(first.mask.sum())
+            result[index] = float(np.count_nonzero(first.mask))
         else:
             result[index] = defect_region(annotation).area
     sizes: list[float] = []
-    for polygons in _in_batches([annotations[index].shapes[0] for index in simple]):
-        crossing = ~shapely.is_valid(polygons)
-        polygons[crossing] = shapely.make_valid(polygons[crossing])
-        sizes += shapely.area(polygons).tolist()
+    for batch in _in_batches([annotations[index].shapes[0] for index in simple]):
+        sizes += polygon_areas(*batch).tolist()
     for index, area in zip(simple, sizes, strict=True):
         result[index] = area
     return result
 
 
+def polygon_areas(points: NDArray[np.float64], sizes: NDArray[np.intp]) -> NDArray[np.float64]:
+    """Return the areas of polygons, given all their vertices and how many each has.
+
+    An outline that goes once around its centre and never turns back cannot cross itself. Most
+    defects' do, so only the others need GEOS, which is ten times slower.
+    """
+    ends = sizes.cumsum()
+    starts, owners = ends - sizes, np.repeat(np.arange(len(sizes)), sizes)
+    after, before = np.arange(1, len(points) + 1), np.arange(-1, len(points) - 1)
+    after[ends - 1], before[starts] = starts, ends - 1
+
+    def total(values: NDArray[Any]) -> NDArray[Any]:
+        return np.bincount(owners, values, len(sizes))
+
+    x, y = np.ascontiguousarray(points.T)
+    # The terms and their order are GEOS's, so that both ways give the same last digit.
+    result: NDArray[np.float64] = (
+        np.abs(total((x - x[starts][owners]) * (y[before] - y[after]))) / 2
+    )
+    x, y = x - (total(x) / sizes)[owners], y - (total(y) / sizes)[owners]
+    turns = x * y[after] - y * x[after]
+    steady = np.abs(total(np.sign(turns) * (np.abs(turns) > _LEAST_TURN))) == sizes
+    others = ~steady | (total((y < 0) & (y[after] >= 0)) != 1)
+    if others.any():
+        polygons = _polygons(points[others[owners]], sizes[others])
+        crossing = ~shapely.is_valid(polygons)
+        polygons[crossing] = shapely.make_valid(polygons[crossing])
+        result[others] = shapely.area(polygons)
+    return result
+
+
 def self_crossing(shapes: Sequence[Shape]) -> list[bool]:
     """Return, for each polygon, whether its edges cross or touch each other."""
-    return [not valid for each in _in_batches(shapes) for valid in shapely.is_valid(each).tolist()]
+    batches = (shapely.is_valid(_polygons(*each)).tolist() for each in _in_batches(shapes))
+    return [not valid for batch in batches for valid in batch]
 
 
-def _in_batches(shapes: Sequence[Shape]) -> Iterator[NDArray[Any]]:
-    """Yield polygons many at a time: one by one is slow, and all at once takes much memory."""
-    return (_polygons(shapes[at : at + _BATCH]) for at in range(0, len(shapes), _BATCH))
+def _in_batches(shapes: Sequence[Shape]) -> Iterator[tuple[NDArray[Any], NDArray[np.intp]]]:
+    """Yield polygons' vertices and sizes: one by one is slow, and all at once takes much memory."""
+    for at in range(0, len(shapes), _BATCH):
+        rings = [shape.points for shape in shapes[at : at + _BATCH]]
+        lengths = np.fromiter(map(len, rings), np.intp, len(rings))
+        flat = np.fromiter(itertools.chain.from_iterable(rings), float, lengths.sum())
+        yield flat.reshape(-1, 2), lengths // 2
 
 
-def _polygons(shapes: Sequence[Shape]) -> NDArray[Any]:
-    rings = [shape.points for shape in shapes]
-    lengths = np.fromiter(map(len, rings), np.intp, len(rings))
-    flat = np.fromiter(itertools.chain.from_iterable(rings), float, lengths.sum())
-    owners = np.repeat(np.arange(len(shapes)), lengths // 2)
-    return np.asarray(shapely.polygons(shapely.linearrings(flat.reshape(-1, 2), indices=owners)))
+def _polygons(points: NDArray[Any], sizes: NDArray[np.intp]) -> NDArray[Any]:
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    return np.asarray(shapely.polygons(shapely.linearrings(points, indices=owners)))

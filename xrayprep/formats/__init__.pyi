@@ -4,6 +4,7 @@ from .listing import Listing as Listing
 from .listing import list_source as list_source
 from .paths import absolute as absolute
 from .paths import fold as fold
+from .paths import path_order as path_order
 from .paths import take_split as take_split
 from .read_options import ReadOptions as ReadOptions
 from .read_options import Src as Src

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,6 +15,7 @@ from typing import Any
 import msgspec
 
 from xrayprep.dataset.model import Annotation, Reviewed
+from xrayprep.dataset.packed import PackedDefects
 from xrayprep.dataset.shapes import ShapeError
 from xrayprep.errors import FileError
 from xrayprep.findings import finding
@@ -38,6 +39,7 @@ class Entry(msgspec.Struct, kw_only=True, gc=False):
         image: The image, if it is where the format says. Otherwise it is searched for.
         size: The width and height that the labels claim, if they claim any.
         annotations: The usable shapes, not yet clipped.
+        packed: The same in place of `annotations`, if they are all plain.
         tags: What the labels say of the image as a whole, such as `OK` or `crack`.
         boxes_stated: Whether a box may differ from the bounds of its shapes.
         dropped: Whether unusable shapes were left out.
@@ -55,6 +57,7 @@ class Entry(msgspec.Struct, kw_only=True, gc=False):
     image: Path | None = None
     size: tuple[int, int] | None = None
     annotations: list[Annotation] = []
+    packed: PackedDefects | None = None
     tags: list[str] = []
     boxes_stated: bool = False
     dropped: bool = False
@@ -66,6 +69,11 @@ class Entry(msgspec.Struct, kw_only=True, gc=False):
     reviewed: Reviewed | None = None
     extra: dict[str, Any] | None = None
 
+    @property
+    def drawn(self) -> Sequence[Annotation]:
+        """Its shapes, packed or not."""
+        return self.annotations if self.packed is None else self.packed
+
 
 @dataclass
 class LoadContext:
@@ -74,6 +82,7 @@ class LoadContext:
     Attributes:
         listing: The source's files. Readers add their findings to `listing.findings`.
         options: The user's settings.
+        workers: How many processes may read label files; None for as many as fit.
         classes: The format's own class table, if it has one; a reader sets it.
         extra: Dataset-wide keys to carry along; a reader sets them.
         unread_stems: Folded stems of images that may have labels which could not be read. Such an
@@ -85,6 +94,7 @@ class LoadContext:
 
     listing: Listing
     options: ReadOptions
+    workers: int | None = 1
     classes: list[str] | None = None
     extra: dict[str, Any] | None = None
     unread_stems: set[str] = field(default_factory=set)
@@ -97,7 +107,7 @@ class LoadContext:
         """Return a fresh context for the same files, with findings of its own."""
         listing = copy.copy(self.listing)
         listing.findings = []
-        return LoadContext(listing, self.options, _headers=self._headers)
+        return LoadContext(listing, self.options, self.workers, _headers=self._headers)
 
     def text(self, path: Path) -> str:
         """Return a label file's text, or raise `FileError`."""
@@ -121,13 +131,18 @@ class LoadContext:
             header = self._headers[path] = self.options.header(path)
         return header
 
+    def known_image(self, path: str, header: Header) -> Path:
+        """Return a listed image, and keep the header that was read of it elsewhere."""
+        self._headers[image := self.listed[path]] = header
+        return image
+
     def existing(self, folder: StrPath, stated: str) -> Path | None:
         """Return the file that a label file's path leads to from `folder`, if there is one."""
         path = os.path.normpath(os.path.join(folder, stated))
         if not os.path.isfile(path):
             return None
         # The listing's own object already knows its text and hash, which are slow to work out.
-        return self._listed.get(path) or Path(path)
+        return self.listed.get(path) or Path(path)
 
     def find_image(self, stated: str, label: Path) -> Path | None:
         """Return the one image that a path, or just a name, in a label file can mean."""
@@ -162,7 +177,8 @@ class LoadContext:
         return entry.size
 
     @cached_property
-    def _listed(self) -> dict[str, Path]:
+    def listed(self) -> dict[str, Path]:
+        """The source's images by the text of their paths."""
         return {str(image): image for image in self.listing.images}
 
     def report(

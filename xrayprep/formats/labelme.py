@@ -37,8 +37,9 @@ from xrayprep.dataset.shapes import ShapeError, annotate, box_differs, make_shap
 from xrayprep.errors import FileError
 from xrayprep.findings import Finding, finding
 from xrayprep.formats.entries import Entry, LoadContext
-from xrayprep.formats.origin import ORIGIN_KEY, Origin, origin_matters, origin_of
+from xrayprep.formats.origin import ORIGIN_KEY, origin_matters, origin_of
 from xrayprep.formats.paths import fold
+from xrayprep.formats.plain_labelme import File, Plain, abridged, read_plain
 from xrayprep.formats.registry import Format, Placed, defects_not_kept, in_split
 from xrayprep.images.header import split_suffix
 from xrayprep.images.reader import read_header
@@ -68,19 +69,11 @@ _KINDS: dict[str, Kind] = {kind: kind for kind in get_args(Kind)} | {
     "cuboid": "polygon",
 }
 _OWN_KEY = re.compile(r'"(?:shapes|imagePath)"\s*:')
-_IMAGE_DATA = re.compile(rb'"imageData"\s*:\s*"[^"]')
 _EMPTY: tuple[object, ...] = (None, "", {}, [])
 _JSON = msgspec.json.Decoder()
 
 
-class _File(msgspec.Struct, rename="camel"):
-    shapes: list[Any]
-    flags: dict[str, Any] | None = None
-    image_path: str | None = None
-    image_data: str | None = None
-    image_width: int | None = None
-    image_height: int | None = None
-    xrayprep: Origin = Origin()
+class _File(File, rename="camel"):
     reviewed: Reviewed | None = msgspec.field(default=None, name=REVIEW_KEY)
 
 
@@ -98,7 +91,7 @@ def recognise(context: LoadContext) -> bool:
     """Return whether the source has a LabelMe file."""
     for path in context.listing.with_suffix(".json"):
         with contextlib.suppress(FileError):
-            text = _abridged(path, context)
+            text = abridged(path, context)
             if _OWN_KEY.search(text) and _is_labelme(_parse(text, path, context)):
                 return True
     return False
@@ -107,11 +100,13 @@ def recognise(context: LoadContext) -> bool:
 def read(context: LoadContext) -> Iterator[Entry]:
     """Yield an entry per LabelMe file."""
     in_use = functools.cache(lambda: recognise(context))
-    for path in context.listing.with_suffix(".json"):
+    paths = context.listing.with_suffix(".json")
+    for path, plain in zip(paths, read_plain(paths, context), strict=True):
         try:
-            content = _parse(_abridged(path, context), path, context)
-            if _is_labelme(content):
-                yield _entry(content, path, context)
+            if isinstance(plain, Plain):
+                yield _plain_entry(plain, path, context)
+            elif _is_labelme(content := _parse(plain or abridged(path, context), path, context)):
+                yield _checked_entry(content, path, context)
             elif fold(path.stem) in context.listing.by_stem and in_use():
                 raise malformed(path, "it has no `shapes` list, so it is not a LabelMe file")
         except FileError as error:
@@ -127,19 +122,14 @@ def embedded_image(path: Path, encoding: str | None) -> bytes:
         raise malformed(path, "its `imageData` is not base64") from error
 
 
-def _abridged(path: Path, context: LoadContext) -> str:
-    """Return a file less most of its embedded image: nearly all its bytes, and rarely needed."""
-    return read_text(path, context.options.encoding, abridge=_IMAGE_DATA)
-
-
-def _parse(abridged: str, path: Path, context: LoadContext) -> Any:
+def _parse(text: str, path: Path, context: LoadContext) -> Any:
     """Parse a file, and do so whole unless it is sure that only its own image was cut."""
     try:
-        content = _JSON.decode(abridged)
+        content = _JSON.decode(text)
     except (msgspec.DecodeError, RecursionError, UnicodeError):
         content = None  # The message must give the true position.
     own = isinstance(content, dict) and "imageData" in content
-    if content is not None and abridged.count('"imageData"') == own:
+    if content is not None and text.count('"imageData"') == own:
         return content
     return parse_json(context.text(path), path, _JSON)
 
@@ -148,30 +138,52 @@ def _is_labelme(content: Any) -> bool:
     return isinstance(content, dict) and ("shapes" in content or "imagePath" in content)
 
 
-def _entry(content: dict[str, Any], path: Path, context: LoadContext) -> Entry:
-    try:
-        file = msgspec.convert(content, _File, strict=False)
-    except msgspec.ValidationError as error:
-        raise malformed(path, f"it is not valid LabelMe: {error}") from error
-    flags = file.flags or {}
-    if file.reviewed:
-        flags = {text: on for text, on in flags.items() if not text.startswith(SUSPECT_FLAG)}
-    provenance = tuple(word for word in _PROVENANCE if flags.pop(word, None))
+def _entry(file: File, path: Path, image: Path | None, context: LoadContext) -> Entry:
+    """Return a file's entry without its shapes. Its image is looked for if it is not given."""
     stated = (file.image_path or "").replace("\\", "/")
+    if image is None and not stated.endswith(".json"):
+        image = context.existing(os.path.dirname(path), stated)
     width, height = file.image_width or 0, file.image_height or 0
     entry = Entry(
         label_path=path,
         stated=stated or path.stem,
-        image=None if stated.endswith(".json") else context.existing(os.path.dirname(path), stated),
+        image=image,
         size=(width, height) if width > 0 and height > 0 else None,
         has_embedded=bool(file.image_data),
-        origin=Origin(file.xrayprep.source, file.xrayprep.group, provenance),
-        extra=_extras(content | {"flags": flags, ORIGIN_KEY: None, REVIEW_KEY: None}, _FILE_KEYS),
+        origin=file.xrayprep,
     )
-    entry.tags += [text for text, on in flags.items() if on and _DEFECT_FLAG.fullmatch(text)]
+    flags = file.flags
+    if flags or entry.origin.provenance:
+        provenance = tuple(word for word in _PROVENANCE if flags and flags.pop(word, None))
+        entry.origin = msgspec.structs.replace(entry.origin, provenance=provenance)
+    if flags:
+        entry.tags = [text for text, on in flags.items() if on and _DEFECT_FLAG.fullmatch(text)]
+        entry.extra = {"flags": flags}
+    return entry
+
+
+def _plain_entry(plain: Plain, path: Path, context: LoadContext) -> Entry:
+    image = context.known_image(plain.image, plain.header) if plain.header else None
+    entry = _entry(plain.file, path, image, context)
+    entry.packed = plain.defects
+    return entry
+
+
+def _checked_entry(content: dict[str, Any], path: Path, context: LoadContext) -> Entry:
+    try:
+        file = msgspec.convert(content, _File, strict=False)
+    except msgspec.ValidationError as error:
+        raise malformed(path, f"it is not valid LabelMe: {error}") from error
+    if file.reviewed and file.flags:
+        file.flags = {
+            text: on for text, on in file.flags.items() if not text.startswith(SUSPECT_FLAG)
+        }
+    entry = _entry(file, path, None, context)
+    others = {"flags": file.flags, ORIGIN_KEY: None, REVIEW_KEY: None}
+    entry.extra = _extras(content | others, _FILE_KEYS)
     if reviewed := file.reviewed:
         entry.reviewed, entry.split = reviewed, reviewed.split
-        entry.name = split_suffix(reviewed.name)[0] + split_suffix(stated)[1]
+        entry.name = split_suffix(reviewed.name)[0] + split_suffix(entry.stated)[1]
         if not stays_inside(entry.name):
             raise malformed(path, f"its name {reviewed.name!r} leads out of its folder")
     groups: dict[tuple[str, int | str] | int, list[tuple[int, _Shape, Shape]]] = defaultdict(list)
@@ -318,7 +330,7 @@ def losses(dataset: Dataset) -> Iterator[Finding]:
     """Yield what LabelMe cannot hold."""
     what = "LabelMe takes a box from its outline, so one that differs is lost"
     yield from defects_not_kept(dataset, {what: box_differs})
-    used = {each.label for sample in dataset.samples for each in sample.defects}
+    used = {label for sample in dataset.samples for label in sample.labels}
     if dataset.format != "labelme" and list(dataset.classes) != sorted(used):
         message = (
             "LabelMe has no class table, so the order of classes and the unused ones are kept "

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from mimetypes import types_map
 from pathlib import Path
 from urllib.parse import unquote
@@ -17,7 +17,7 @@ from xrayprep.errors import InputError, UsageError
 from xrayprep.findings import Finding, finding
 from xrayprep.formats.find_masks import find_masks
 from xrayprep.formats.origin import ORIGINS_NAME
-from xrayprep.formats.paths import absolute, before_upload, fold
+from xrayprep.formats.paths import absolute, before_upload, fold, path_order
 from xrayprep.formats.read_options import ReadOptions
 from xrayprep.images.signatures import is_image, why_unread
 from xrayprep.text import StrPath
@@ -33,7 +33,7 @@ _LABEL_SUFFIXES = (
     *(".jsonl", ".ndjson", ".geojson", *OPAQUE_LABEL_SUFFIXES),
 )
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_LITTER = ("__MACOSX", "$RECYCLE.BIN", "@eaDir")
+_LITTER = ("__MACOSX", "$RECYCLE.BIN", "@eaDir", "System Volume Information")
 _MOST_ROUTES = 4
 """Folders that link to each other would otherwise be listed by every route between them."""
 
@@ -83,14 +83,14 @@ class Listing:
         found = self.by_stem.get(fold(stem)) or self.by_stem.get(fold(unquote(stem)))
         return found or self._by_uploaded_stem.get(_as_uploaded(before_upload(stem)), [])
 
-    @cached_property
+    @functools.cached_property
     def _by_uploaded_stem(self) -> dict[str, list[Path]]:
         index: dict[str, list[Path]] = defaultdict(list)
         for stem, images in self.by_stem.items():
             index[_as_uploaded(stem)] += images
         return dict(index)
 
-    @cached_property
+    @functools.cached_property
     def by_stem(self) -> dict[str, list[Path]]:
         """The images by their folded name without its suffix."""
         index = defaultdict(list)
@@ -122,20 +122,22 @@ class Listing:
 
     def add(self, paths: Iterable[str]) -> None:
         """Sort files into images, manifests and possible label files."""
-        for path in sorted(set(paths)):
-            suffix = os.path.splitext(path)[1].lower()
-            if os.path.basename(path) == MANIFEST_NAME:
+        as_path = functools.cache(Path)  # A folder is parsed once, and not again for each file.
+        for path in sorted(set(paths), key=path_order):
+            folder, _, name = path.rpartition(os.sep)
+            suffix = os.path.splitext(name)[1].lower()
+            labels = suffix in _LABEL_SUFFIXES
+            if name == MANIFEST_NAME:
                 self.manifests.append(Path(path))
-            elif path.endswith(ORIGINS_NAME):
+            elif name.endswith(ORIGINS_NAME):
                 continue  # The YOLO reader looks for it, also above the source.
-            elif suffix not in _LABEL_SUFFIXES and not is_image(path, self.raw):
+            elif not (labels or is_image(path, self.raw)):
                 self.ignore(path)
-            elif _UNDECODED.search(path):
+            elif not path.isascii() and _UNDECODED.search(path):
                 self.findings.append(finding("name-unusable", path, "its path is not Unicode"))
-            elif suffix in _LABEL_SUFFIXES:
-                self._others.setdefault(suffix, []).append(Path(path))
             else:
-                self.images.append(Path(path))
+                files = self._others.setdefault(suffix, []) if labels else self.images
+                files.append(as_path(folder + os.sep) / name)
 
 
 def _as_uploaded(stem: str) -> str:
@@ -198,7 +200,7 @@ def _is_picture(path: StrPath, listing: Listing) -> bool:
 
 def _take_masks(masks: set[Path], listing: Listing) -> None:
     if masks:
-        listing.masks |= dict.fromkeys(sorted(masks))
+        listing.masks |= dict.fromkeys(sorted(masks, key=path_order))
         listing.images = [image for image in listing.images if image not in masks]
 
 

@@ -24,6 +24,11 @@ def absolute(path: StrPath) -> Path:
     return Path(os.path.abspath(path))
 
 
+def path_order(path: StrPath) -> str:
+    """Return what sorts paths alike on every system."""
+    return os.fspath(path).replace(os.sep, "/")
+
+
 def fold(text: str) -> str:
     """Return a name as Windows and macOS compare it."""
     return unicodedata.normalize("NFC", text).casefold()

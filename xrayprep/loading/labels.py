@@ -10,6 +10,7 @@ from xrayprep.errors import FileError
 from xrayprep.formats.entries import Entry, LoadContext
 from xrayprep.formats.find_masks import AFFIX, MASK_WORD
 from xrayprep.formats.listing import OPAQUE_LABEL_SUFFIXES
+from xrayprep.formats.paths import path_order
 from xrayprep.formats.registry import READERS, reader_named
 from xrayprep.loading.locating import locate_images
 from xrayprep.text import read_text
@@ -74,13 +75,13 @@ def _by_people(labels: Labels) -> list[Entry]:
 
 def _is_complete(labels: Labels) -> bool:
     """Return whether people drew shapes on every image, so that no other format can say more."""
-    drawn = sum(bool(entry.annotations) for entry in _by_people(labels))
+    drawn = sum(bool(entry.drawn) for entry in _by_people(labels))
     return drawn >= len(labels.context.listing.images) > 0
 
 
 def _score(labels: Labels) -> tuple[int, int, bool]:
     """Count the images that people labelled, then all that are; in a tie, any shape beats none."""
-    drawn = any(entry.annotations or entry.dropped for entry in labels.entries)
+    drawn = any(entry.drawn or entry.dropped for entry in labels.entries)
     return len(_by_people(labels)), len(labels.entries), drawn
 
 
@@ -95,12 +96,14 @@ def _report_unread(
     context, listing = chosen.context, shared.listing
     claimed = {entry.image for entry in chosen.entries}
     unlabelled = {image for image in listing.images if image not in claimed}
-    sound = {e.image for e in chosen.entries if e.image and not (e.annotations or e.dropped)}
+    sound = {e.image for e in chosen.entries if e.image and not (e.drawn or e.dropped)}
     unread: dict[Path, tuple[str | None, set[Path]]] = {}
     disputed = set()
     for other in (each for each in attempts if each is not chosen):
-        unread |= {path: (other.format, set()) for path in sorted(other.context.used)}
-        disputed |= {each.image for each in _by_people(other) if each.annotations} & sound
+        unread |= {
+            path: (other.format, set()) for path in sorted(other.context.used, key=path_order)
+        }
+        disputed |= {each.image for each in _by_people(other) if each.drawn} & sound
         for entry in other.entries:
             if entry.image and (entry.image in unlabelled or entry.image in disputed):
                 unread[entry.label_path][1].add(entry.image)

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
-from xrayprep.dataset.model import RESERVED_LABELS, Annotation, Sample, Source
+from xrayprep.dataset.model import RESERVED_LABELS, Annotation, Box, Sample, Source
 from xrayprep.dataset.shapes import clip
 from xrayprep.errors import FileError, near_match
 from xrayprep.findings import finding
@@ -70,18 +70,22 @@ def labelled_sample(
         )
         context.report("size-mismatch", entry.label_path, message, other=sample.path)
         return replace(sample, doubtful=True)
+    width, height = sample.header.width, sample.header.height
+    if (
+        (packed := entry.packed) is not None
+        and _inside(packed.bounds, width, height)
+        and all(names[label] == label and label in classes for label in set(packed.labels))
+    ):
+        return replace(sample, annotations=packed)
     kept: list[Annotation] = []
     reserved: list[Annotation] = []
     lost = entry.dropped
-    width, height = sample.width, sample.height
-    for drawn in entry.annotations:
+    for drawn in entry.drawn:
         label = names[drawn.label]
         if label is None:
             continue
-        left, top, right, bottom = drawn.box
-        inside = left >= 0 and top >= 0 and right <= width and bottom <= height
         try:
-            sure = inside and not entry.boxes_stated
+            sure = _inside(drawn.box, width, height) and not entry.boxes_stated
             annotation = drawn if sure else _fitted(drawn, sample, context)
             if label not in classes and label not in RESERVED_LABELS:
                 message = f"{label!r} is not in the class list{near_match(label, classes)}"
@@ -99,13 +103,17 @@ def labelled_sample(
         context.report("model-labelled", entry.label_path, message)
         lost = True
     tags = [tag for tag in entry.tags if not _SOUND_TAG.fullmatch(tag)]
-    if tags and not (entry.annotations or lost):
+    if tags and not (entry.drawn or lost):
         message = f"{sample.path.name} is tagged {tags[0]!r} but has no shape, so it is not sound"
         context.report("unlabelled", entry.label_path, message, other=sample.path)
         lost = True
     if lost and not kept:
         return replace(sample, doubtful=True)
     return replace(sample, annotations=tuple(kept), reserved=tuple(reserved))
+
+
+def _inside(box: Box, width: int, height: int) -> bool:
+    return box[0] >= 0 and box[1] >= 0 and box[2] <= width and box[3] <= height
 
 
 def _fitted(drawn: Annotation, sample: Sample, context: LoadContext) -> Annotation:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from xrayprep.dataset.model import SPLITS, Dataset, Sample
+from xrayprep.dataset.model import SPLITS, Dataset, Sample, labels_of
 from xrayprep.errors import FileError, InputError, counted
 from xrayprep.findings import Finding, errors_in
 from xrayprep.formats.classes import settle_classes
@@ -24,18 +24,25 @@ _HARMLESS = ("shape-outside", "id-zero", "class-tables-differ", "rows-mixed", "l
 """Errors for `validate` that reading repairs without doubt."""
 
 
-def load(source: Src, options: ReadOptions | None = None, *, skip_bad: bool = False) -> Dataset:
+def load(
+    source: Src,
+    options: ReadOptions | None = None,
+    *,
+    skip_bad: bool = False,
+    workers: int | None = 1,
+) -> Dataset:
     """Read images and labels in any supported format. Pixels are not decoded.
 
     Args:
         source: An image, a label file, a folder or several paths.
         options: How to read it.
         skip_bad: Leave out bad files and shapes, which stay listed in the dataset's `findings`.
+        workers: How many processes may read thousands of LabelMe files; None for as many as fit.
 
     Raises:
         InputError: There is no input, or some of it is bad; it lists every fault.
     """
-    dataset = inspect(source, options)
+    dataset = inspect(source, options, workers=workers)
     findings = tuple(
         replace(item, severity="warning") if item.code in _HARMLESS else item
         for item in dataset.findings
@@ -53,19 +60,20 @@ def refuse_bad(findings: Sequence[Finding], *, skip_bad: bool) -> None:
         raise InputError(f"{count} in the input; repair, or leave out with --skip-bad", findings)
 
 
-def inspect(source: Src, options: ReadOptions | None = None) -> Dataset:
+def inspect(source: Src, options: ReadOptions | None = None, *, workers: int | None = 1) -> Dataset:
     """Like `load`, but return whatever is usable with every fault in `findings`."""
     if isinstance(source, Dataset):
         return source
     options = options or ReadOptions()
     listing = list_source(source, options)
     lineage = Lineage(listing)
-    listing.images = [image for image in listing.images if not lineage.is_preview(image)]
-    reports = filter(lineage.is_preview, listing.with_suffix(".json", ".csv", ".jsonl"))
-    listing.discard(set(reports))
-    chosen, entries, context = read_labels(LoadContext(listing, options))
+    if listing.manifests:
+        listing.images = [image for image in listing.images if not lineage.is_preview(image)]
+        reports = filter(lineage.is_preview, listing.with_suffix(".json", ".csv", ".jsonl"))
+        listing.discard(set(reports))
+    chosen, entries, context = read_labels(LoadContext(listing, options, workers))
     listing = context.listing
-    used = {annotation.label for entry in entries for annotation in entry.annotations}
+    used = {label for entry in entries for label in labels_of(entry.drawn)}
     known = lineage.classes if context.classes is None else context.classes
     classes, names = settle_classes(known, used, options)
 

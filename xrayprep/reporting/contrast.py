@@ -61,7 +61,8 @@ def contrast_to_noise(
     ring = within(buffer(area, reach)) & ~within(buffer(area, _GAP)) & finite
     for other in others:
         x0, y0, x1, y1 = other.box
-        if other is not defect and x0 < right and x1 > left and y0 < bottom and y1 > top:
+        itself = other.index == defect.index and other.box == defect.box
+        if not itself and x0 < right and x1 > left and y0 < bottom and y1 > top:
             near = shapely.box(left - _GAP, top - _GAP, right + _GAP, bottom + _GAP)
             ring &= ~within(buffer(defect_region(other).intersection(near), _GAP))
     if not inside.any() or np.count_nonzero(ring) < _MIN_RING_PIXELS:

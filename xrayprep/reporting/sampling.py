@@ -62,7 +62,7 @@ def crop_all(rois: Iterable[Roi], encoding: str | None, runner: Runner) -> dict[
 def _crop(pixels: Pixels, roi: Roi) -> Crop:
     if not (defect := roi.defect):
         return Crop(thumbnail(pixels))
-    others = roi.sample.defects + roi.sample.reserved
+    others = (*roi.sample.defects, *roi.sample.reserved)
     return Crop(close_up(pixels, defect), contrast_to_noise(pixels, defect, others))
 
 
@@ -73,9 +73,9 @@ def choose_defects(samples: Sequence[Sample], classes: Sequence[str], seed: int)
     """
     everything: dict[str, list[Roi]] = {name: [] for name in classes}
     for sample in samples:
-        for position, defect in enumerate(sample.defects):
-            if defect.label in everything:
-                everything[defect.label].append(Roi(sample, position))
+        for position, label in enumerate(sample.labels):
+            if label in everything:
+                everything[label].append(Roi(sample, position))
     rng = random.Random(seed)
     drawn = [rng.sample(rois, min(len(rois), MAX_PER_CLASS)) for rois in everything.values()]
     chosen: list[Roi] = []

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from xrayprep.dataset.model import Dataset, Sample
-from xrayprep.dataset.regions import areas
+from xrayprep.dataset.packed import defect_areas
 from xrayprep.errors import counted
 from xrayprep.splitting.parts import is_part
 
 SIZES = ("small", "medium", "large")
 _SMALL_UP_TO = 32**2
 _LARGE_FROM = 64**2
-
-
-def size_of(area: float) -> str:
-    """Return `small` up to 32² pixels, `large` from 64², and `medium` between."""
-    return "small" if area <= _SMALL_UP_TO else "large" if area >= _LARGE_FROM else "medium"
 
 
 class Spread(msgspec.Struct, frozen=True):
@@ -85,14 +82,13 @@ class Stats(Counts, frozen=True):
 def count(dataset: Dataset) -> Stats:
     """Return a dataset's figures, without decoding any image."""
     samples = dataset.samples
-    defects = [each for sample in samples for each in sample.defects]
-    all_areas = areas(defects)
-    class_areas: dict[str, list[float]] = {name: [] for name in dataset.classes}
-    for defect, area in zip(defects, all_areas, strict=True):
-        class_areas[defect.label].append(area)
-    showing = Counter(
-        label for sample in samples for label in {each.label for each in sample.defects}
-    )
+    labels = [sample.labels for sample in samples]
+    ids = {name: number for number, name in enumerate(dataset.classes)}
+    classes = np.fromiter(map(ids.__getitem__, itertools.chain.from_iterable(labels)), np.int32)
+    all_areas = np.fromiter(defect_areas(samples), float)
+    ends = np.bincount(classes, minlength=len(ids)).cumsum()
+    class_areas = dict(zip(ids, np.split(all_areas[classes.argsort()], ends), strict=False))
+    showing = Counter(itertools.chain.from_iterable(map(set, labels)))
     groups = defaultdict(list)
     for sample in samples:
         source = sample.source.name if sample.source else None
@@ -122,22 +118,23 @@ def count(dataset: Dataset) -> Stats:
 
 
 def _counts(samples: Sequence[Sample], classes: Sequence[str]) -> Counts:
-    labels = Counter(each.label for sample in samples for each in sample.defects)
+    labels = Counter(itertools.chain.from_iterable(sample.labels for sample in samples))
     return Counts(
         images=len(samples),
         annotations=labels.total(),
-        sound=sum(sample.annotations == () for sample in samples),
+        sound=sum(sample.labelled and not sample.annotations for sample in samples),
         unlabelled=sum(not sample.labelled for sample in samples),
         classes=dict.fromkeys(classes, 0) | dict(labels),
     )
 
 
-def _sizes(values: Sequence[float]) -> dict[str, int]:
-    return dict.fromkeys(SIZES, 0) | dict(Counter(map(size_of, values)))
+def _sizes(values: NDArray[np.float64]) -> dict[str, int]:
+    small, large = int((values <= _SMALL_UP_TO).sum()), int((values >= _LARGE_FROM).sum())
+    return dict(zip(SIZES, (small, len(values) - small - large, large), strict=True))
 
 
-def _spread(values: Sequence[float]) -> Spread | None:
-    if not values:
+def _spread(values: NDArray[np.float64]) -> Spread | None:
+    if not len(values):
         return None
     ordered = np.sort(values)
     median = (ordered[len(values) // 2] + ordered[(len(values) - 1) // 2]) / 2

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from xrayprep.dataset.manifest import Head, Record, Role
 from xrayprep.dataset.model import SPLITS, Annotation, Dataset, Sample, Shape
+from xrayprep.dataset.packed import PackedDefects
 from xrayprep.errors import InputError, OutputError
 from xrayprep.findings import Finding, errors_in, finding
 from xrayprep.formats.paths import fold
@@ -228,10 +229,11 @@ def _count_extras(sample: Sample) -> int:
             flags = set(flags) - {"iscrowd", "difficult"}
         return bool(extra) and bool(flags or set(extra or ()) - _EXPRESSED)
 
+    defects = () if _has_plain_defects(sample) else sample.defects
     owners: list[Sample | Annotation | Shape] = [
         sample,
-        *sample.defects,
-        *(s for a in sample.defects for s in a.shapes),
+        *defects,
+        *(s for a in defects for s in a.shapes),
     ]
     return sum(carries(owner.extra) for owner in owners if owner.extra)
 
@@ -243,8 +245,13 @@ def _without_extras(sample: Sample) -> Sample:
         shapes = tuple(replace(shape, extra=None) for shape in annotation.shapes)
         return replace(annotation, shapes=shapes, extra=None)
 
-    annotations = sample.annotations and tuple(map(bare, sample.annotations))
-    return replace(sample, annotations=annotations, extra=None)
+    if not _has_plain_defects(sample):
+        sample = replace(sample, annotations=tuple(map(bare, sample.defects)))
+    return replace(sample, extra=None) if sample.extra else sample
+
+
+def _has_plain_defects(sample: Sample) -> bool:
+    return not sample.defects or isinstance(sample.defects, PackedDefects)
 
 
 def splits_apart(plan: Plan) -> list[Task]:

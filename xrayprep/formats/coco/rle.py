@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import operator
+
 import numpy as np
 from numpy.typing import NDArray
 
 
 def encode(left: int, top: int, patch: NDArray[np.bool_], width: int, height: int) -> list[int]:
     """Return the run lengths of an image that is empty but for `patch`."""
-    columns, rows = np.nonzero(np.diff(patch.T, axis=1, prepend=False, append=False))
-    edges = (columns + left) * height + rows + top
-    # A run that ends a column and goes on at the top of the next is one run.
-    edges, repeats = np.unique(edges, return_counts=True)
-    counts: list[int] = np.diff(edges[repeats == 1], prepend=0, append=width * height).tolist()
+    padded = np.zeros((patch.shape[1], patch.shape[0] + 2), np.bool_)
+    padded[:, 1:-1] = patch.T
+    columns, rows = (padded[:, 1:] != padded[:, :-1]).nonzero()
+    edges = columns * height + rows + (left * height + top)
+    if len(patch) >= height:
+        # A run that ends a column and goes on at the top of the next is one run.
+        edges, repeats = np.unique(edges, return_counts=True)
+        edges = edges[repeats == 1]
+    ends = [*edges.tolist(), width * height]
+    counts: list[int] = list(map(operator.sub, ends, [0, *ends]))
     return counts if counts[-1] else counts[:-1]
 
 

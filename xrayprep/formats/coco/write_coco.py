@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -10,6 +12,7 @@ from typing import Any
 import msgspec
 
 from xrayprep.dataset.model import Annotation, Dataset, Sample
+from xrayprep.dataset.packed import PackedDefects
 from xrayprep.dataset.regions import areas, outlines, rasterise
 from xrayprep.findings import Finding
 from xrayprep.formats.coco import rle
@@ -19,6 +22,18 @@ from xrayprep.formats.registry import Format, Placed, in_split
 FORMAT_VERSION = 1
 RESERVED_KEY = "xrayprep_reserved"
 """An image's `__ignore__` and `_background_` shapes. As annotations they would need a class."""
+
+_IMAGES_AT_ONCE = 64
+
+
+class _Written(msgspec.Struct, gc=False):
+    id: int
+    image_id: int
+    category_id: int
+    bbox: Sequence[float]
+    area: float
+    iscrowd: int
+    segmentation: Any
 
 
 def place(sample: Sample) -> Placed:
@@ -72,31 +87,55 @@ def encode(named: Sequence[tuple[str, Sample]], dataset: Dataset, **own: str) ->
             | carried.get("categories", {}).get(name, {})
             for name, number in class_ids.items()
         ],
-        "images": [_image(number, *pair) for number, pair in enumerate(named, 1)],
-        "annotations": list(_annotations([sample for _, sample in named], class_ids)),
     }
-    return _escaped(msgspec.json.encode(content)) + b"\n"
+    # In batches, so that nothing but the file itself grows with the dataset.
+    batches = [
+        (at + 1, named[at : at + _IMAGES_AT_ONCE]) for at in range(0, len(named), _IMAGES_AT_ONCE)
+    ]
+    images = ([_image(n, *pair) for n, pair in enumerate(batch, first)] for first, batch in batches)
+    ids = itertools.count(1)
+    annotations = (_annotations(first, batch, ids, class_ids) for first, batch in batches)
+    file = io.BytesIO()
+    file.write(_escaped(msgspec.json.encode(content))[:-1])
+    for key, lists in ((b"images", images), (b"annotations", annotations)):
+        file.write(b',"%s":[' % key)
+        for number, items in enumerate(filter(None, lists)):
+            file.write(b"," if number else b"")
+            file.write(memoryview(_escaped(msgspec.json.encode(items)))[1:-1])
+        file.write(b"]")
+    file.write(b"}\n")
+    return file.getvalue()
 
 
-def _annotations(samples: Sequence[Sample], class_ids: dict[str, int]) -> Iterator[msgspec.Raw]:
-    """Yield each annotation already encoded, so that no dictionary is kept for it."""
-    sizes = enumerate(areas([each for sample in samples for each in sample.defects]), 1)
-    for image_id, sample in enumerate(samples, 1):
-        for annotation, (number, area) in zip(sample.defects, sizes, strict=False):
-            content = {
-                "id": number,
-                "image_id": image_id,
-                "category_id": class_ids[annotation.label],
-                "bbox": annotation.xywh,
-                "area": round(area, 6),
-                "iscrowd": int(annotation.crowd),
-                "segmentation": _segmentation(annotation, sample),
-            }
-            if annotation.difficult:
-                content["difficult"] = True
-            if annotation.extra:
-                content |= annotation.extra
-            yield msgspec.Raw(msgspec.json.encode(content))
+def _annotations(
+    first_image: int,
+    named: Sequence[tuple[str, Sample]],
+    ids: Iterator[int],
+    class_ids: dict[str, int],
+) -> list[Any]:
+    samples = [sample for _, sample in named]
+    sizes = iter(
+        areas([a for s in samples if type(s.defects) is not PackedDefects for a in s.defects])
+    )
+    written: list[Any] = []
+    for image, sample in enumerate(samples, first_image):
+        if isinstance(defects := sample.defects, PackedDefects):
+            written += [
+                _Written(next(ids), image, class_ids[label], xywh, round(area, 6), 0, (ring,))
+                for label, xywh, area, ring in defects.measured()
+            ]
+            continue
+        for each in defects:
+            measures = (
+                each.xywh,
+                round(next(sizes), 6),
+                int(each.crowd),
+                _segmentation(each, sample),
+            )
+            own = _Written(next(ids), image, class_ids[each.label], *measures)
+            more = ({"difficult": True} if each.difficult else {}) | (each.extra or {})
+            written.append(msgspec.structs.asdict(own) | more if more else own)
+    return written
 
 
 def _escaped(data: bytes) -> bytes:
@@ -107,18 +146,27 @@ def _escaped(data: bytes) -> bytes:
 
 
 def _image(number: int, file_name: str, sample: Sample) -> dict[str, Any]:
-    image = {"id": number, "file_name": file_name, "width": sample.width, "height": sample.height}
-    origin = origin_of(sample)
-    reserved = [
+    image: dict[str, Any] = {
+        "id": number,
+        "file_name": file_name,
+        "width": sample.width,
+        "height": sample.height,
+    }
+    if sample.extra:
+        image |= sample.extra
+    if (origin := origin_of(sample)) != Origin():
+        image[ORIGIN_KEY] = origin
+    if sample.reserved:
+        image[RESERVED_KEY] = encode_reserved(sample)
+    return image
+
+
+def encode_reserved(sample: Sample) -> list[dict[str, Any]]:
+    """Return an image's `__ignore__` and `_background_` shapes as `RESERVED_KEY` holds them."""
+    return [
         {"label": each.label, "bbox": each.xywh, "segmentation": _segmentation(each, sample)}
         for each in sample.reserved
     ]
-    return (
-        image
-        | (sample.extra or {})
-        | ({} if origin == Origin() else {ORIGIN_KEY: origin})
-        | ({RESERVED_KEY: reserved} if reserved else {})
-    )
 
 
 def _segmentation(annotation: Annotation, sample: Sample) -> Any:

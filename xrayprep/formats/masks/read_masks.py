@@ -15,8 +15,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from xrayprep.dataset.model import Annotation
-from xrayprep.dataset.shapes import annotate, make_shape
+from xrayprep.dataset.model import Annotation, Shape
 from xrayprep.errors import FileError
 from xrayprep.findings import finding
 from xrayprep.formats import layout
@@ -205,13 +204,20 @@ def _class_of(value: int, alone: bool, mask: _Mask, names: _Names, path: Path) -
 
 
 def _areas(inside: NDArray[np.bool_], label: str, first: int) -> Iterator[Annotation]:
-    left, top, width, height = cv2.boundingRect(inside.view(np.uint8))
-    patch = inside[top : top + height, left : left + width].astype(np.uint8)
+    """Yield the connected areas. Only the rows that hold one are searched: most are empty."""
+    left, _, width, _ = cv2.boundingRect(inside.view(np.uint8))
+    used = inside.any(axis=1)
+    # OpenCV numbers the areas by pairs of rows, counted from the first.
+    start = int(used.argmax())
+    pairs = np.logical_or.reduceat(used[start:], np.arange(0, len(used) - start, 2))
+    pairs[1:] |= pairs[:-1]  # An empty pair stays, to keep the areas apart.
+    rows = start + np.flatnonzero(pairs.repeat(2)[: len(used) - start])
+    patch = inside[rows, left : left + width].view(np.uint8)
     _, numbers, boxes, _ = cv2.connectedComponentsWithStats(patch, connectivity=8)
     for number, (x, y, across, down, _) in enumerate(boxes[1:].tolist(), 1):
-        own = numbers[y : y + down, x : x + across] == number
-        shape = make_shape("mask", (left + x, top + y), mask=own)
-        yield annotate(label, [shape], index=first + number - 1)
+        own, top = numbers[y : y + down, x : x + across] == number, int(rows[y])
+        box = float(left + x), float(top), float(left + x + across), float(top + down)
+        yield Annotation(label, box, (Shape("mask", box, own),), first + number - 1)
 
 
 def _name_values(entries: list[Entry]) -> None:
