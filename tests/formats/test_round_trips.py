@@ -2,6 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
+import tifffile
 
 import xrayprep
 from formats.files import (
@@ -84,6 +85,35 @@ def test_what_a_format_cannot_hold_is_reported(tmp_path, to, lost):
     assert [item.code for item in findings] == ["not-kept"] * len(lost)
     assert all(word in item.message for word, item in zip(lost, findings, strict=True))
     assert codes(read(tmp_path / "out")) == []
+
+
+@pytest.mark.parametrize("to", ["yolo", "voc"])
+def test_ignored_regions_survive_a_format_that_has_none(tmp_path, to):
+    ring = [(20, 20), (40, 22), (30, 40)]
+    labelled(tmp_path / "in/a.png", 0, [shape("__ignore__", "polygon", ring), shape()])
+    labelled(tmp_path / "in/b.png", 1, [shape("_background_")])
+    labelled(tmp_path / "more/c.png", 2, [shape()])
+    for batch in ("in", "more"):
+        xrayprep.convert(tmp_path / batch, tmp_path / "out", to=to)
+    (tmp_path / "out/xrayprep-manifest.jsonl").unlink()
+    a, b, c = read(tmp_path / "out")
+    assert [each.shapes[0].points for each in a.ignored_regions] == [[20, 20, 40, 22, 30, 40]]
+    assert ([each.label for each in b.reserved], b.annotations, c.reserved) == (
+        ["_background_"],
+        (),
+        (),
+    )
+    assert len(a.defects) == 1 and len(read(tmp_path / "out").classes) == 1
+
+
+def test_yolo_refuses_floats_before_it_writes_and_names_the_way_out(tmp_path, cli):
+    labelled(tmp_path / "in/a.tif", 0, [shape()])
+    pixels = xrayprep.read_image(tmp_path / "in/a.tif").pixels
+    tifffile.imwrite(tmp_path / "in/a.tif", pixels.astype(np.float32))
+    refused = cli("convert", tmp_path / "in", "-o", tmp_path / "out", "--to", "yolo")
+    assert refused.code == 2 and "a.tif" in refused.err and "enhance --to yolo" in refused.err
+    assert not (tmp_path / "out").exists()
+    assert cli("enhance", tmp_path / "in", "-o", tmp_path / "out", "--to", "yolo").code == 0
 
 
 def test_labelme_cannot_hold_the_class_order(source, tmp_path):

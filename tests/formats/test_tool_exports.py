@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import xrayprep
 from formats.files import (
@@ -100,6 +101,44 @@ def test_cvat_project_subsets_and_tracks(tmp_path):
     put(tmp_path / "video/annotations.xml", text)
     dataset = read(tmp_path / "video")
     assert (list(boxes(dataset).values()), codes(dataset)) == ([expected, None], [])
+
+
+@pytest.mark.parametrize(
+    ("sources", "by_model", "other_is_sound"),
+    [
+        (["auto"], True, False),
+        (["auto", "manual"], True, True),
+        (["semi-auto", "manual"], False, True),
+        (["file"], False, True),
+    ],
+)
+def test_cvat_shapes_that_nobody_touched_are_model_labelled(
+    tmp_path, sources, by_model, other_is_sound
+):
+    image(tmp_path / "images/b.png", 1)
+    body = "".join(BOX.format(f'source="{each}"') for each in sources)
+    a, b = cvat(tmp_path, body + '</image><image id="1" name="b.png">')
+    assert (a.provenance == ("model-labelled",), b.labelled) == (by_model, other_is_sound)
+
+
+def test_cvat_attributes_are_not_lost_in_silence(tmp_path):
+    box = BOX.format("").replace("/>", '><attribute name="grade">3</attribute></box>')
+    assert cvat(tmp_path / "in", box)[0].defects[0].extra == {"attributes": {"grade": "3"}}
+    assert "other cvat keys" in messages(xrayprep.convert(tmp_path / "in", tmp_path / "out"))
+
+
+def test_cvat_voc_export_gives_its_boxes_and_its_masks(tmp_path):
+    image(tmp_path / "JPEGImages/a.png")
+    source = f"<source>{CVAT_SOURCE}</source>"
+    put(tmp_path / "Annotations/a.xml", voc_text(source, voc_object(box=(10, 20, 40, 24))))
+    put(tmp_path / "labelmap.txt", "background:0,0,0::\npore:250,0,0::\ncrack:0,250,0::\n")
+    mask = np.zeros((50, 100, 3), np.uint8)
+    mask[20:24, 10:40], mask[30:40, 60:70] = (250, 0, 0), (0, 250, 0)
+    (tmp_path / "SegmentationClass").mkdir()
+    Image.fromarray(mask).save(tmp_path / "SegmentationClass/a.png")
+    dataset = read(tmp_path)
+    expected = [("pore", 10, 20, 30, 4), ("crack", 60, 30, 10, 10)]
+    assert (sorted(boxes(dataset)["a.png"]), codes(dataset)) == (sorted(expected), [])
 
 
 def region(kind="rectanglelabels", name="r", label="pore", **value):

@@ -16,6 +16,7 @@ from xrayprep.dataset.shapes import ShapeError, annotate, ellipse_shape, make_sh
 from xrayprep.errors import FileError
 from xrayprep.formats import layout
 from xrayprep.formats.entries import Entry, LoadContext
+from xrayprep.formats.origin import Origin
 from xrayprep.formats.paths import split_named
 from xrayprep.formats.xml_files import parse_xml, text_of
 from xrayprep.images.header import check_size
@@ -48,11 +49,17 @@ def read(context: LoadContext) -> Iterator[Entry]:
                 each for each in track if each.get("frame") and each.get("outside") != "1"
             ):
                 name = f"frame_{shape.get('frame', ''):0>6}"
-                shape.attrib |= {key: track.get(key, "") for key in ("label", "group_id")}
+                shape.attrib |= {key: track.get(key, "") for key in ("label", "group_id", "source")}
                 frames.setdefault(shape.get("frame"), Element("image", name=name)).append(shape)
         tracked = (each for each in frames.values() if "id" not in each.attrib and len(each))
-        for image in dict.fromkeys((*root.iterfind("image"), *tracked)):
-            yield _entry(image, path, context)
+        images = dict.fromkeys((*root.iterfind("image"), *tracked))
+        # A model's shape is `auto` until a person touches it.
+        unchecked = {shape.get("source") for image in images for shape in image} == {"auto"}
+        for image in images:
+            entry = _entry(image, path, context)
+            if unchecked or any(shape.get("source") == "auto" for shape in image):
+                entry.origin = Origin(provenance=("model-labelled",))
+            yield entry
 
 
 def _entry(image: Element, path: Path, context: LoadContext) -> Entry:
@@ -76,7 +83,10 @@ def _entry(image: Element, path: Path, context: LoadContext) -> Entry:
             groups[key] += [(index, label, shape) for shape in shapes]
     for parts in groups.values():
         index, label, _ = parts[0]
-        entry.annotations.append(annotate(label, [shape for *_, shape in parts], index=index))
+        notes = {each.get("name"): each.text for each in image[index].iterfind("attribute")}
+        extra = {"attributes": notes} if notes else None
+        shapes = [shape for *_, shape in parts]
+        entry.annotations.append(annotate(label, shapes, index=index, extra=extra))
     return entry
 
 

@@ -10,7 +10,7 @@ ORIGIN_KEY = "xrayprep"
 """The key, element or text chunk under which a label file holds its image's origin."""
 
 ORIGINS_NAME = "xrayprep-origins.json"
-"""Holds each image's origin, for which YOLO's label files have no room."""
+"""Holds each image's origin and ignored regions, for which YOLO's label files have no room."""
 
 
 class Origin(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):

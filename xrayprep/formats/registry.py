@@ -67,7 +67,8 @@ class Format:
         losses: Yields a `not-kept` finding for each kind of thing that it cannot hold, if any.
         place_apart: Replaces `place` if that gives images of two splits one path.
         index_paths: Returns the paths of `index_files`, for which it needs no annotations.
-        cautions: Yields findings about the new files, given them and those of earlier batches.
+        cautions: Yields findings about the new files, given them and those of earlier batches,
+            or refuses them.
     """
 
     name: str

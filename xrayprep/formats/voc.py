@@ -12,18 +12,20 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 import msgspec
+from msgspec.structs import replace
 
 from xrayprep.dataset.model import RESERVED_LABELS, Annotation, Dataset, Sample
 from xrayprep.dataset.shapes import ShapeError, annotate, make_shape, turned_box
 from xrayprep.errors import FileError, near_match
 from xrayprep.findings import Finding
 from xrayprep.formats import layout
+from xrayprep.formats.carried import Carried, carried_of, carries, restore, unseen_regions
 from xrayprep.formats.class_files import LABELMAP, read_class_list
 from xrayprep.formats.entries import Entry, LoadContext
 from xrayprep.formats.image_sets import identifier, read_image_sets
-from xrayprep.formats.origin import ORIGIN_KEY, ORIGINS, origin_matters, origin_of
+from xrayprep.formats.origin import ORIGIN_KEY
 from xrayprep.formats.paths import fold
-from xrayprep.formats.registry import Format, Placed, defects_not_kept, in_split, not_kept
+from xrayprep.formats.registry import Format, Placed, defects_not_kept, in_split, reader_named
 from xrayprep.formats.xml_files import parse_xml, text_of
 from xrayprep.text import parse_json
 
@@ -34,6 +36,7 @@ _CARRIED = {"pose": "Unspecified", "truncated": "0", "occluded": "0"}
 """An object's elements that are only carried along, and the values that say nothing."""
 
 _UNREAD = ("part", "polygon", "attributes")
+_CARRIED_JSON = msgspec.json.Decoder(Carried)
 _CLASS_LIST = "labels.txt"
 _IMAGE_SET = "ImageSets/Main/{}.txt"
 
@@ -55,14 +58,17 @@ def read(context: LoadContext) -> Iterator[Entry]:
     """Yield an entry per VOC file."""
     finder = layout.ImageFinder(context)
     layout.name_images(context)
-    entries = []
+    entries, from_cvat = [], False
     for path in context.listing.with_suffix(".xml"):
         try:
             root = parse_xml(path, context.options.encoding)
             if root.tag == "annotation":
                 entries.append(_entry(root, path, finder, context))
+                from_cvat = from_cvat or _is_from_cvat(root)
         except FileError as error:
             context.report_error(error, path, *finder.candidates(path))
+    if from_cvat and context.listing.masks:
+        _add_masks(entries, context)
     read_image_sets(entries, context)
     lists = (context.listing.root / name for name in (_CLASS_LIST, LABELMAP))
     if listed := next(
@@ -74,6 +80,28 @@ def read(context: LoadContext) -> Iterator[Entry]:
     if context.classes and context.options.labels is None:
         _report_unlisted(entries, context.classes, context)
     yield from entries
+
+
+def _add_masks(entries: list[Entry], context: LoadContext) -> None:
+    """Add the outlines of CVAT's export, which has only its boxes in XML and the rest in masks."""
+    by_image = {entry.image: entry for entry in entries}
+    for masked in reader_named("masks").read(context):
+        if (entry := by_image.get(masked.image)) is None:
+            entries.append(masked)
+            continue
+        boxes = list(entry.annotations)
+        first = max((each.index + 1 for each in boxes), default=0)
+        new = [each for each in masked.annotations if not any(_holds(b, each) for b in boxes)]
+        entry.annotations += [replace(each, index=at) for at, each in enumerate(new, first)]
+    # An image whose mask is unusable has defects that its XML file does not show.
+    for entry in entries:
+        entry.dropped |= bool(entry.image and fold(entry.image.stem) in context.unread_stems)
+
+
+def _holds(box: Annotation, area: Annotation) -> bool:
+    """Return whether a box of the same class already stands for an area, to within a pixel."""
+    (left, top, right, bottom), (x0, y0, x1, y1) = box.box, area.box
+    return box.label == area.label and max(left - x0, top - y0, x1 - right, y1 - bottom) <= 1
 
 
 def _report_unlisted(entries: list[Entry], listed: list[str], context: LoadContext) -> None:
@@ -91,8 +119,6 @@ def _report_unlisted(entries: list[Entry], listed: list[str], context: LoadConte
 def _entry(root: Element, path: Path, finder: layout.ImageFinder, context: LoadContext) -> Entry:
     stated = text_of(root, "filename").replace("\\", "/")
     entry = Entry(label_path=path, stated=stated or path.stem, image=finder.image(path, stated))
-    if origin := text_of(root, ORIGIN_KEY):
-        entry.origin = parse_json(origin, path, ORIGINS)
     with contextlib.suppress(ValueError, OverflowError):  # Many tools leave the size out.
         width, height = (round(float(text_of(root.find("size"), n))) for n in ("width", "height"))
         entry.size = (width, height) if width > 0 and height > 0 else None
@@ -105,17 +131,26 @@ def _entry(root: Element, path: Path, finder: layout.ImageFinder, context: LoadC
         except ShapeError as error:
             label = text_of(element, "name")
             context.drop_shape(entry, error, index, label and repr(label))
+    if carried := text_of(root, ORIGIN_KEY):
+        restore(parse_json(carried, path, _CARRIED_JSON), entry, context)
     return entry
 
 
 def _first_positions(root: Element) -> tuple[int, int]:
     """Return what the tool that wrote a file adds to a box's near edge, and to its far edge."""
-    source = root.find("source")
     # The supervision package names the same database, but keeps to the standard.
-    if text_of(source, "database") == "roboflow.ai" and text_of(root, "folder") != "VOC":
+    if (
+        text_of(root.find("source"), "database") == "roboflow.ai"
+        and text_of(root, "folder") != "VOC"
+    ):
         return 1, 1
-    cvat = all(text_of(source, tag) == "Unknown" for tag in ("database", "annotation", "image"))
-    return (0, 0) if cvat or text_of(root.find("owner"), "name") == "Label Studio" else (1, 0)
+    from_0 = _is_from_cvat(root) or text_of(root.find("owner"), "name") == "Label Studio"
+    return (0, 0) if from_0 else (1, 0)
+
+
+def _is_from_cvat(root: Element) -> bool:
+    source = root.find("source")
+    return all(text_of(source, tag) == "Unknown" for tag in ("database", "annotation", "image"))
 
 
 def _annotation(element: Element, index: int, starts: tuple[int, int]) -> Annotation:
@@ -186,8 +221,8 @@ def label_files(placed: Sequence[Placed], dataset: Dataset) -> Iterator[bytes]:
         _add(root, folder=folder, filename=name)
         _add(SubElement(root, "size"), width=sample.width, height=sample.height, depth=1)
         _add(root, segmented=0)
-        if origin_matters(sample):
-            _add(root, xrayprep=msgspec.json.encode(origin_of(sample)).decode())
+        if carries(sample):
+            _add(root, xrayprep=msgspec.json.encode(carried_of(sample)).decode())
         for annotation in sample.defects:
             extra = annotation.extra or {}
             element = SubElement(root, "object")
@@ -249,8 +284,7 @@ def losses(dataset: Dataset) -> Iterator[Finding]:
             ),
         },
     )
-    what = "VOC has no place for `__ignore__` and `_background_` shapes"
-    yield from not_kept(dataset, lambda sample: len(sample.reserved), what)
+    yield from unseen_regions(dataset)
 
 
 FORMAT = Format("voc", place, losses, label_files, index_files, place_apart, index_paths)

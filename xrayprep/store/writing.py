@@ -92,6 +92,7 @@ def write_into(folder: OutputFolder, plan: Plan, run: RunOptions) -> Result:
     listed = [each for each in (*earlier, *expected) if each.sample.labelled]
     index = layout.index_paths(listed) if layout and listed else set()
     check_listable(plan.tasks, index)
+    cautions = list(layout.cautions(expected, earlier)) if layout and layout.cautions else []
     old_index = {path for path, record in folder.records.items() if record.role == "index"}
     stale |= old_index - index
     runner = run.runner_for(
@@ -127,7 +128,7 @@ def write_into(folder: OutputFolder, plan: Plan, run: RunOptions) -> Result:
     images = _write_images(plan, folder, runner)
     findings = [
         *plan.dataset.findings,
-        *(layout.cautions(expected, earlier) if layout and layout.cautions else ()),
+        *cautions,
         *unfinished,
         *images.failures,
         *images.doubts,

@@ -220,7 +220,7 @@ def _entries(
     for index, (entry, raw) in enumerate(regions, len(file.annotations)):
         if entry:
             with context.shape_errors(entry, index, f"{entry.stated}: `{RESERVED_KEY}`"):
-                entry.annotations.append(_reserved(raw, index))
+                entry.annotations.append(decode_reserved(raw, index))
     _repeats([each for each in ids if each is not None], "annotation", path, context)
     if 0 in ids or None in ids:
         fault = "id 0" if 0 in ids else "no id"
@@ -359,7 +359,8 @@ def _annotation(
     return msgspec.structs.replace(annotation, box=(left, top, right, bottom))
 
 
-def _reserved(raw: dict[str, Any], index: int) -> Annotation:
+def decode_reserved(raw: dict[str, Any], index: int) -> Annotation:
+    """Return a shape that `encode_reserved` wrote, or raise `ShapeError`."""
     if (label := raw.get("label")) not in RESERVED_LABELS:
         raise ShapeError("shape-malformed", f"its `label` is not {' or '.join(RESERVED_LABELS)}")
     fields, fault = _fields(raw | {"image_id": 0, "category_id": label})

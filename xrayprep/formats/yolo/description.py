@@ -13,9 +13,10 @@ from xrayprep.dataset.manifest import MANIFEST_NAME
 from xrayprep.dataset.model import SPLITS
 from xrayprep.errors import FileError
 from xrayprep.formats import layout
+from xrayprep.formats.carried import Carried
 from xrayprep.formats.class_files import LABELMAP, Description, read_description
 from xrayprep.formats.entries import LoadContext
-from xrayprep.formats.origin import ORIGINS_NAME, Origin
+from xrayprep.formats.origin import ORIGINS_NAME
 from xrayprep.formats.paths import split_named, take_split
 from xrayprep.images.header import IMAGE_SUFFIXES
 from xrayprep.text import parse_json
@@ -23,7 +24,7 @@ from xrayprep.text import parse_json
 UNSPLIT_NAME = "unsplit.txt"
 """The empty list that stands for `val` in a dataset that has no splits."""
 
-_ORIGINS = msgspec.json.Decoder(dict[str, Origin])
+_ORIGINS = msgspec.json.Decoder(dict[str, Carried])
 _USUAL_YAML = ("data.yaml", "data.yml", "dataset.yaml", "dataset.yml")
 _CLASS_LISTS = (
     "classes.txt",
@@ -81,8 +82,8 @@ def descriptions(labels: list[Path], context: LoadContext) -> list[Description]:
     return found
 
 
-def read_origins(labels: list[Path], context: LoadContext) -> dict[Path, Origin]:
-    """Return the origins that we wrote above these label files, or raise `FileError`."""
+def read_origins(labels: list[Path], context: LoadContext) -> dict[Path, Carried]:
+    """Return what we wrote in `ORIGINS_NAME` above these label files, or raise `FileError`."""
     folders = {label.parent for label in labels}
     files = {each / ORIGINS_NAME for folder in folders for each in (folder, *folder.parents)}
     return {

@@ -13,6 +13,7 @@ from xrayprep.dataset.shapes import ShapeError, annotate, make_shape, ring_shape
 from xrayprep.errors import FileError
 from xrayprep.findings import finding
 from xrayprep.formats import layout
+from xrayprep.formats.carried import restore
 from xrayprep.formats.class_files import Description, listed_classes
 from xrayprep.formats.entries import Entry, LoadContext
 from xrayprep.formats.paths import fold, is_note, split_named, take_split
@@ -69,10 +70,10 @@ def read(context: LoadContext) -> Iterator[Entry]:
         except FileError as error:
             context.report_error(error, path, *finder.candidates(path))
             continue
-        if entry.image in origins:
-            entry.origin = origins[entry.image]
         if not names:
             highest = max([highest, *(int(each.label) for each in entry.annotations)])
+        if entry.image in origins:
+            restore(origins[entry.image], entry, context)
         yield entry
     if not context.classes:  # Unused ids stay in the table, so that no class is renumbered.
         context.classes = [str(number) for number in range(highest + 1)]

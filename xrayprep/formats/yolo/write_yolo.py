@@ -11,13 +11,16 @@ import yaml
 from xrayprep.dataset.model import SPLITS, Annotation, Dataset, Sample
 from xrayprep.dataset.regions import outlines
 from xrayprep.dataset.shapes import box_differs
+from xrayprep.errors import InputError
 from xrayprep.findings import Finding, finding
-from xrayprep.formats.origin import ORIGINS_NAME, origin_matters, origin_of
+from xrayprep.formats.carried import carried_of, carries, unseen_regions
+from xrayprep.formats.origin import ORIGINS_NAME
 from xrayprep.formats.paths import split_named
-from xrayprep.formats.registry import Format, Placed, defects_not_kept, in_split, not_kept
+from xrayprep.formats.registry import Format, Placed, defects_not_kept, in_split
 from xrayprep.formats.yolo import rings
 from xrayprep.formats.yolo.description import UNSPLIT_NAME
 
+_MOST_BITS = 16
 _NO_VAL = "YOLO trainers need a val split, and this dataset has none; `xrayprep split` makes one"
 
 
@@ -59,7 +62,7 @@ def _outline(annotation: Annotation) -> Sequence[float]:
 
 def index_paths(placed: Sequence[Placed]) -> set[str]:
     """Return the paths of `data.yaml` and of the files beside it."""
-    origins = [ORIGINS_NAME] if any(origin_matters(each.sample) for each in placed) else []
+    origins = [ORIGINS_NAME] if any(carries(each.sample) for each in placed) else []
     return {"data.yaml", *_splits(placed)[1], *origins}
 
 
@@ -74,7 +77,7 @@ def index_files(placed: Sequence[Placed], dataset: Dataset) -> dict[str, bytes]:
     texts = {name: "".join(f"./{image}\n" for image in images) for name, images in lists.items()}
     texts["data.yaml"] = note + yaml.safe_dump(content, allow_unicode=True, sort_keys=False)
     files = {name: text.encode(errors="replace") for name, text in texts.items()}
-    if origins := {p.image: origin_of(p.sample) for p in placed if origin_matters(p.sample)}:
+    if origins := {p.image: carried_of(p.sample) for p in placed if carries(p.sample)}:
         files[ORIGINS_NAME] = msgspec.json.format(msgspec.json.encode(origins), indent=1) + b"\n"
     return files
 
@@ -124,12 +127,23 @@ def losses(dataset: Dataset) -> Iterator[Finding]:
             "YOLO has no difficult mark": lambda each: each.difficult,
         },
     )
-    what = "YOLO has no place for `__ignore__` and `_background_` shapes"
-    yield from not_kept(dataset, lambda sample: len(sample.reserved), what)
+    yield from unseen_regions(dataset)
 
 
 def cautions(placed: Sequence[Placed], earlier: Sequence[Placed]) -> Iterator[Finding]:
-    """Yield what a trainer will lose of the files as they are written."""
+    """Yield what a trainer will lose of the files as they are written.
+
+    Raises:
+        InputError: No trainer could open some of the images, and the folder has none such yet.
+    """
+    unreadable = [each.sample for each in placed if each.sample.header.bits > _MOST_BITS]
+    if unreadable and not any(each.sample.header.bits > _MOST_BITS for each in earlier):
+        fix = (
+            "`enhance --to yolo` and `prepare --to yolo` write 8 bits; `--to coco` keeps them all."
+        )
+        message = "YOLO trainers cannot open an image of floats or of more than 16 bits"
+        faults = (Finding("not-kept", "error", str(each.path), message, fix) for each in unreadable)
+        raise InputError("no YOLO trainer could read this dataset", list(faults))
     if deep := [each.sample for each in placed if each.sample.header.bits > 8]:
         message = (
             f"YOLO trainers read only 8 bits, and {len(deep)} image{'s' * (len(deep) > 1)} "
