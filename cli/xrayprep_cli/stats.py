@@ -38,8 +38,8 @@ def command(
         rules = options.rules_for(src, config)
         with options.watched(run) as run:
             report = xrayprep.report(source, html, seed=seed, rules=rules, read=read, run=run)
-    source = report.validation.dataset if report else source
-    dataset = xrayprep.load(source, read, skip_bad=True, workers=run.workers)
+    counted = report.validation.dataset if report else source
+    dataset = xrayprep.load(counted, read, skip_bad=True, workers=run.workers)
     stats = report.stats if report else xrayprep.stats(dataset, skip_bad=True)
     findings, more = dataset.findings, {}
     if report:

@@ -29,7 +29,8 @@ def carries(sample: Sample) -> bool:
 
 def carried_of(sample: Sample) -> Carried:
     """Return what is to be written for a sample."""
-    return Carried(*msgspec.structs.astuple(origin_of(sample)), encode_reserved(sample))
+    origin = origin_of(sample)
+    return Carried(origin.source, origin.group, origin.provenance, encode_reserved(sample))
 
 
 def restore(carried: Carried, entry: Entry, context: LoadContext) -> None:

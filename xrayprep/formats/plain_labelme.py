@@ -83,11 +83,11 @@ def abridged(path: Path, context: LoadContext) -> str:
     return read_text(path, context.options.encoding, abridge=_IMAGE_DATA)
 
 
-def read_plain(paths: Sequence[Path], context: LoadContext) -> Iterator[Plain | str | None]:
-    """Yield each file if it is plain. Of another, yield the abridged text if that is at hand."""
+def read_plain(paths: Sequence[Path], context: LoadContext) -> Iterator[Plain | str]:
+    """Yield each file if it is plain. Of another, yield its abridged text, which may be left out."""
     batches = [paths[at : at + _FILES_AT_ONCE] for at in range(0, len(paths), _FILES_AT_ONCE)]
     work = functools.partial(_read_batch, context, context.listed)
-    results: Iterator[list[Plain | str | None]] = map(work, batches)
+    results: Iterator[list[Plain | str]] = map(work, batches)
     if context.workers != 1 and (most := len(paths) // _FILES_PER_WORKER) > 1:
         from xrayprep.parallel.resources import default_workers
         from xrayprep.parallel.runner import map_forked
@@ -99,18 +99,18 @@ def read_plain(paths: Sequence[Path], context: LoadContext) -> Iterator[Plain | 
 
 def _read_batch(
     context: LoadContext, images: Container[str], paths: Sequence[Path]
-) -> list[Plain | str | None]:
-    results: list[Plain | str | None] = []
+) -> list[Plain | str]:
+    results: list[Plain | str] = []
     waiting: dict[int, Plain] = {}
     size, last = 0, None
     for path in paths:
-        text = None
+        text = ""
         try:
             file = _DECODER.decode(text := abridged(path, context))
         except (FileError, msgspec.DecodeError, RecursionError, UnicodeError):
             file = None
         if file is None or not all(map(_is_whole, file.shapes)):
-            results.append(text if text and len(text) < _LONGEST_KEPT else None)
+            results.append(text if len(text) < _LONGEST_KEPT else "")
             continue
         file.image_data = file.image_data and file.image_data[0]
         plain = Plain(file)
@@ -139,10 +139,10 @@ def _is_whole(shape: _PlainShape) -> bool:
     )
 
 
-def _pack(waiting: dict[int, Plain], results: list[Plain | str | None]) -> None:
+def _pack(waiting: dict[int, Plain], results: list[Plain | str]) -> None:
     """Pack the shapes of some results, and take back those that have an unusable one."""
     packs = pack([plain.file.shapes for plain in waiting.values()])
     for (at, plain), defects in zip(waiting.items(), packs, strict=True):
         plain.file.shapes, plain.defects = [], defects
         if defects is None:
-            results[at] = None
+            results[at] = ""

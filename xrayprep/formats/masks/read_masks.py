@@ -206,7 +206,7 @@ def _class_of(value: int, alone: bool, mask: _Mask, names: _Names, path: Path) -
 def _areas(inside: NDArray[np.bool_], label: str, first: int) -> Iterator[Annotation]:
     """Yield the connected areas. Only the rows that hold one are searched: most are empty."""
     left, _, width, _ = cv2.boundingRect(inside.view(np.uint8))
-    used = inside.any(axis=1)
+    used = np.asarray(inside.any(axis=1))
     # OpenCV numbers the areas by pairs of rows, counted from the first.
     start = int(used.argmax())
     pairs = np.logical_or.reduceat(used[start:], np.arange(0, len(used) - start, 2))
