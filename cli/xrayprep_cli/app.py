@@ -2,66 +2,34 @@
 
 from __future__ import annotations
 
+import importlib
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
 from xrayprep._version import __version__
-from xrayprep_cli import (
-    augment,
-    convert,
-    convert_labelme_to_coco,
-    detect,
-    draw,
-    enhance,
-    evaluate,
-    export,
-    prepare,
-    qualify,
-    report,
-    review,
-    serve,
-    simulate,
-    split,
-    stats,
-    train,
-    validate,
-)
-from xrayprep_cli.help import PanelCommand
+from xrayprep_cli.flags import PlainGroup
+from xrayprep_cli.help import PAGES, PanelCommand
 
-_COMMANDS = (
-    prepare,
-    enhance,
-    augment,
-    split,
-    convert,
-    convert_labelme_to_coco,
-    validate,
-    stats,
-    draw,
-    simulate,
-    train,
-    evaluate,
-    qualify,
-    review,
-    detect,
-    serve,
-    report,
-    export,
-)
 
-app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    epilog="Example: xrayprep prepare raw/ -o dataset/",
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for _module in _COMMANDS:
-    _name = _module.__name__.rpartition(".")[2].replace("_", "-")
-    _summary = (_module.command.__doc__ or "").partition("\n")[0]
-    app.command(_name, cls=PanelCommand, short_help=_summary)(_module.command)
+def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
+    """Return the application. If a command line names a command, only that one is loaded."""
+    app = typer.Typer(
+        cls=PlainGroup,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        epilog="Example: xrayprep prepare raw/ -o dataset/",
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_options)
+    for name in [each for each in arguments[:1] if each in PAGES] or PAGES:
+        command = importlib.import_module(f"xrayprep_cli.{name.replace('-', '_')}").command
+        summary = (command.__doc__ or "").partition("\n")[0]
+        app.command(name, cls=PanelCommand, short_help=summary)(command)
+    return app
 
 
 def _print_version(asked: bool) -> None:
@@ -70,7 +38,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool,

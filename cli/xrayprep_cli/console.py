@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import re
 import sys
@@ -19,7 +20,6 @@ CHECK_FAILED = 1
 BAD_INPUT = 2
 
 _WARNINGS_SHOWN = 3
-_UNLIMITED_WIDTH = 10_000
 _REDRAW_SECONDS = 0.1
 
 
@@ -91,23 +91,41 @@ def print_json(content: Any) -> None:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print a table whose first column is text and whose others are right-aligned."""
+    from xrayprep.text import printable
+
+    cells = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
+    print("", *(_folded_table if sys.stdout.isatty() else _plain_table)(cells), sep="\n")
+
+
+def _plain_table(cells: list[list[str]]) -> list[str]:
+    """Return a table's lines at any width. Rich's tables would add a tenth to a short run."""
+    from rich.cells import cell_len
+
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    lines = []
+    for row in cells:
+        pads = [" " * (width - cell_len(cell)) for width, cell in zip(widths, row, strict=True)]
+        lines.append("   ".join([row[0] + pads[0], *map(operator.add, pads[1:], row[1:])]))
+    rule = "─" if (sys.stdout.encoding or "utf-8").lower().startswith("utf") else "-"
+    return [lines[0], rule * cell_len(lines[0]), *lines[1:]]
+
+
+def _folded_table(cells: list[list[str]]) -> list[str]:
+    """Return a table's lines, with its cells folded to fit the terminal."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    from xrayprep.text import printable
-
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for index, title in enumerate(header):
+    for index, title in enumerate(cells[0]):
         table.add_column(Text(title), justify="right" if index else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(printable(str(cell))) for cell in row))
-    console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
+    for row in cells[1:]:
+        table.add_row(*map(Text, row))
     # Rich would end the process itself on a closed pipe, with the status of a failed check.
-    with console.capture() as capture:
+    with (console := Console()).capture() as capture:
         console.print(table)
-    print(f"\n{capture.get()}", end="")
+    return capture.get().splitlines()
 
 
 @contextmanager

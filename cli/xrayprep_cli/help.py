@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from typer.core import TyperCommand
+from xrayprep_cli.flags import PlainCommand
 
 
 class Panel(NamedTuple):
@@ -109,7 +109,7 @@ PAGES: dict[str, tuple[str, tuple[Panel, ...]]] = {
 """Each command's example, and the panels that it has before the shared ones."""
 
 
-class PanelCommand(TyperCommand):
+class PanelCommand(PlainCommand):
     """A command whose help follows its entry in `PAGES`."""
 
     def format_options(self, ctx: Any, formatter: Any) -> None:

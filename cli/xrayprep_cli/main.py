@@ -24,11 +24,12 @@ if sys.platform == "win32":  # It is how one program stops another there.
 
 def run(arguments: list[str] | None = None) -> int:
     """Run one command line and return its exit status."""
-    from xrayprep_cli.app import app
+    from xrayprep_cli.app import build_app
 
     try:
         try:
             # On Windows, Typer would replace the pattern in `--drop cr*` by files that it matches.
+            app = build_app(sys.argv[1:] if arguments is None else arguments)
             app(arguments, prog_name="xrayprep", windows_expand_args=False)
         finally:
             _flush()

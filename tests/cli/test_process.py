@@ -34,6 +34,11 @@ def test_help_loads_no_pixel_library():
     assert not imported_by("--help") & {"numpy", "cv2", "torch"}
 
 
+def test_a_command_loads_only_what_it_needs(tmp_path):
+    modules = imported_by("stats", parts(tmp_path / "in"), "--workers", 1)
+    assert not modules & {"pydantic", "rich.console", "xrayprep_cli.train", "xrayprep_detector"}
+
+
 def test_the_main_job_uses_no_network_qt_or_torch(tmp_path):
     modules = imported_by("prepare", parts(tmp_path / "in"), "-o", tmp_path / "out")
     assert "cv2" in modules

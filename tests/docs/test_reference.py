@@ -10,10 +10,10 @@ import yaml
 from typer.main import get_command
 
 from manual import DOCS, ROOT, blocks, commands
-from xrayprep_cli.app import app
+from xrayprep_cli.app import build_app
 from xrayprep_cli.help import PAGES
 
-COMMANDS = get_command(app).commands
+COMMANDS = get_command(build_app()).commands
 FLAGS = {
     name: {"--help", *(flag for each in command.params for flag in each.opts + each.secondary_opts)}
     for name, command in COMMANDS.items()
