@@ -120,7 +120,7 @@ _CLOSER = 0.7
 """The share of a frame's distance under which that of its negative shows it to be inverted."""
 _CLEARLY = 0.5
 """And the least by which it must be closer."""
-_PATTERN = Appearance._fields.index("burnt")
+_BURNT = _PATTERN = Appearance._fields.index("burnt")
 
 _ANY = math.inf
 _FLAW_TOLERANCE = np.array(
@@ -131,6 +131,8 @@ _FLAW_TOLERANCE = np.array(
 )
 """How far below, and above, those of the most similar training frames a flaw's measure may be."""
 _NEIGHBOURS = 16
+_FEW_ALIKE = 2
+"""Of the usual range among neighbours, what a reference of few frames allows on top."""
 
 DRIFTING = "level", "contrast", "noise", "sharpness"
 """The measures that an ageing tube or detector moves."""
@@ -263,6 +265,9 @@ class Reference(msgspec.Struct, frozen=True, dict=True):
             alike = np.argsort(self._distances(frame))[:_NEIGHBOURS]
             beyond = _beyond(np.array(frame.flaws), self._flaws[alike]) > self._flaw_margins
             names |= _named(Flaws._fields, beyond)
+            # Some views may show much bare beam, but what is burnt out in the others hides defects.
+            if frame.burnt > self._table[alike, _BURNT].max() + self._burnt_margin:
+                names.add("burnt high")
         return names
 
     def offsets(self, frame: Appearance) -> NDArray[np.float64]:
@@ -325,12 +330,22 @@ class Reference(msgspec.Struct, frozen=True, dict=True):
     def _flaw_margins(self) -> NDArray[np.float64]:
         """The tolerance, on top of the furthest that any of its own frames is from its like."""
         assert self._flaws is not None
-        own = [
-            _beyond(flaws, self._flaws[np.argsort(self._distances(frame))[self._others]])
-            for frame, flaws in zip(self.frames, self._flaws, strict=True)
-        ]
-        few = np.ptp(self._flaws, axis=0) * (_NEIGHBOURS / len(own) + 1 / math.sqrt(len(own)))
-        return np.asarray(_FLAW_TOLERANCE + np.max(own, 0).clip(0) + few)
+        return _FLAW_TOLERANCE + self._own_margins(self._flaws)
+
+    @cached_property
+    def _burnt_margin(self) -> float:
+        return float(_TOLERANCE[_BURNT] / 2 + self._own_margins(self._table[:, _BURNT])[1])
+
+    def _own_margins(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Return how far any frame's values lie below and above its like's; more for few frames."""
+        alike, count = values[self._alike].swapaxes(0, 1), len(values)
+        few = np.median(np.ptp(alike, axis=0), 0) * (_NEIGHBOURS / count + 1 / math.sqrt(count))
+        return np.asarray(_beyond(values, alike).max(1).clip(0) + _FEW_ALIKE * few)
+
+    @cached_property
+    def _alike(self) -> NDArray[np.intp]:
+        """The neighbours of each of its own frames."""
+        return np.array([np.argsort(self._distances(each))[self._others] for each in self.frames])
 
     @cached_property
     def _units(self) -> NDArray[np.float64]:

@@ -6,6 +6,7 @@ smears, shifts or pastes over the pixels shows in it, even where the part has no
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -59,16 +60,7 @@ def measure_flaws(pixels: Pixels, reduced: NDArray[np.float32], span: float) -> 
         reduced: The same, a few hundred pixels across.
         span: The range of its levels.
     """
-    height, width = pixels.shape
-    patches = floats(
-        np.stack(
-            [
-                pixels[y : y + _PATCH, x : x + _PATCH]
-                for y in _starts(height)
-                for x in _starts(width)
-            ]
-        )
-    )
+    patches = sample_patches(pixels)
     # Clipped areas have no noise.
     exposed = ((patches == patches.max()) | (patches == patches.min())).mean((1, 2)) < 0.2
     patches = patches[exposed] if exposed.any() else patches
@@ -84,7 +76,7 @@ def measure_flaws(pixels: Pixels, reduced: NDArray[np.float32], span: float) -> 
     edges = steep - broad
     darkest, brightest = percentiles(small[::3, ::3], 1, 99)
 
-    columns = pixels[:, :: max(1, width // _COLUMNS)]
+    columns = pixels[:, :: max(1, pixels.shape[1] // _COLUMNS)]
     return Flaws(
         float(np.median(near[0] - near[1])),
         abs(float(np.median(near[2] - near[3]))),
@@ -95,6 +87,12 @@ def measure_flaws(pixels: Pixels, reduced: NDArray[np.float32], span: float) -> 
         math.log2(max(darkest, 0) / (abs(brightest) or 1) + 0.01),
         float((columns[1:] == columns[:-1]).all(1).mean()),
     )
+
+
+def sample_patches(pixels: Pixels) -> NDArray[np.float32]:
+    """Return some small squares from all over a frame, (N, H, W)."""
+    corners = itertools.product(*map(_starts, pixels.shape))
+    return floats(np.array([pixels[y : y + _PATCH, x : x + _PATCH] for y, x in corners]))
 
 
 def floats(pixels: Pixels) -> NDArray[np.float32]:

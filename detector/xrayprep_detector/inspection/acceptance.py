@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
 from msgspec.structs import force_setattr, replace
@@ -17,6 +18,7 @@ from xrayprep.text import StrPath, read_toml
 from xrayprep_detector.inference.results import Detection
 from xrayprep_detector.inspection.bounds import Bounds, ClassLimits, Rule, ZoneLimits, from_table
 from xrayprep_detector.inspection.breaches import Breach, Check, Defect
+from xrayprep_detector.inspection.extents import at_their_largest
 from xrayprep_detector.inspection.zones import (
     ELSEWHERE,
     Layout,
@@ -29,11 +31,15 @@ from xrayprep_detector.inspection.zones import (
 
 __all__ = ["Assessment", "ClassLimits", "Limits", "Verdict", "ZoneLimits", "load_limits"]
 
+Result: TypeAlias = Literal["pass", "reject", "undecided"]
+
+_LARGER = "a defect may be longer than its outline shows, and would then break a limit"
+
 
 class Verdict(NamedTuple):
     """What becomes of a part, and why. `undecided` means that it could not be judged."""
 
-    result: Literal["pass", "reject", "undecided"]
+    result: Result
     reasons: tuple[str, ...] = ()
 
 
@@ -150,6 +156,7 @@ class Limits(Rule, frozen=True, kw_only=True, dict=True):
         spacing: Spacing | None,
         *,
         doubts: Sequence[str] = (),
+        exact: bool = False,
     ) -> Assessment:
         """Return the verdict on an image that was read.
 
@@ -158,46 +165,74 @@ class Limits(Rule, frozen=True, kw_only=True, dict=True):
             pixels: The grey image, on which the zones are laid out.
             spacing: Its pixel size, if that is known.
             doubts: Why it may have defects that were not reported. With any, it cannot pass.
+            exact: The outlines are known to be whole, as those of labels are.
         """
         if not spacing and any(q.in_mm for t in self._tables() for q in t.quantities().values()):
             reason = "a limit is in mm, but the pixel size is not known; give --pixel-size"
             return Assessment(Verdict("undecided", (reason,)))
         try:
-            layouts = lay_out(self._views, pixels, spacing, self.max_turn) or [Layout()]
+            layouts = lay_out(self._views, pixels, spacing, self.max_turn)
         except UnalignedError as error:
             return Assessment(Verdict("undecided", (str(error), *doubts)))
-        likeliest, *others = (self._under(each, detections, spacing) for each in layouts)
-        for layout, other in zip(layouts[1:], others, strict=True):
-            if bool(other.breaches) != bool(likeliest.breaches):
-                broken = likeliest if likeliest.breaches else other
-                reasons = layout.doubt, *broken.verdict.reasons, *doubts
-                return replace(broken, view=likeliest.view, verdict=Verdict("undecided", reasons))
-        if not likeliest.breaches:
-            cut = [name for name in layouts[0].cut_off if not self._zone(name).ignore]
-            doubts = [*(f"much of zone {name} lies outside the image" for name in cut), *doubts]
-            return replace(
-                likeliest, verdict=Verdict("undecided" if doubts else "pass", tuple(doubts))
-            )
-        return likeliest
+        defects = [Defect(at, each) for at, each in enumerate(detections)]
+        first = next(layouts)
+        breaches = self._under(first, defects, spacing)
+
+        def answer(result: Result, *reasons: str) -> Assessment:
+            verdict = Verdict(result, reasons)
+            return Assessment(verdict, first.view, first.placed(detections), tuple(breaches))
+
+        # A part is scrapped for what was measured, but passes only with what it may be.
+        largest = defects if breaches or exact else at_their_largest(detections, spacing)
+        readings = [defects] if largest == defects else [defects, largest]
+        cases = ((each, reading) for each in chain([first], layouts) for reading in readings)
+        for layout, reading in islice(cases, 1, None if defects else 1):
+            if bool(other := self._under(layout, reading, spacing)) != bool(breaches):
+                shown = layout if other else first
+                breaches = breaches or other
+                doubt = _LARGER if layout is first else layout.doubt
+                doubted = answer("undecided", doubt, *(each.reason for each in breaches), *doubts)
+                return replace(doubted, zones=shown.placed(detections))
+        if breaches:
+            return answer("reject", *(each.reason for each in breaches))
+        doubts = [*self._unseen(first, detections), *doubts]
+        return answer("undecided" if doubts else "pass", *doubts)
+
+    def _unseen(self, layout: Layout, detections: Sequence[Detection]) -> Iterator[str]:
+        """Yield why an image may not show all of the part that the zones were drawn for."""
+        for name in layout.cut_off:
+            if not self._zone(name).ignore:
+                yield f"much of zone {name} lies outside the image"
+        if not layout.odd:
+            return
+        # Defects and lettering are no part of the design.
+        known = [region for name, region in layout.zones.items() if self._zone(name).ignore]
+        known += [each.region for each in detections]
+        for square in layout.odd:
+            if not any(map(square.intersects, known)):
+                x, y = square.centroid.coords[0]
+                yield (
+                    f"it differs from the reference picture {layout.view} near {x:.0f}, {y:.0f}: "
+                    "it is another part, or something is in the beam"
+                )
+                return
 
     def _zone(self, name: str) -> ZoneLimits:
         return self.zones.get(name) or ZoneLimits()
 
     def _under(
-        self, layout: Layout, detections: Sequence[Detection], spacing: Spacing | None
-    ) -> Assessment:
-        """Return the verdict if the zones lie as in one layout."""
-        defects = [Defect(at, each) for at, each in enumerate(detections)]
+        self, layout: Layout, defects: Sequence[Defect], spacing: Spacing | None
+    ) -> list[Breach]:
+        """Return the limits that are broken if the zones lie as in one layout."""
         breaches = self._breaches(layout, defects, spacing)
         # A crack must not pass because it looks a little more like a pore.
         seconds = [Defect(at, each) for at, first in defects for each in first.runners_up]
-        if seconds and not breaches:
-            breaches = [
-                replace(each, reason=f"{each.reason}, with runners-up")
-                for each in self._breaches(layout, defects + seconds, spacing)
-            ]
-        verdict = Verdict("reject" if breaches else "pass", tuple(b.reason for b in breaches))
-        return Assessment(verdict, layout.view, layout.placed(detections), tuple(breaches))
+        if breaches or not seconds:
+            return breaches
+        return [
+            replace(each, reason=f"{each.reason}, with runners-up")
+            for each in self._breaches(layout, [*defects, *seconds], spacing)
+        ]
 
     def _breaches(
         self, layout: Layout, defects: Sequence[Defect], spacing: Spacing | None

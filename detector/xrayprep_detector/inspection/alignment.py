@@ -36,13 +36,20 @@ _TURN_STEP = 3.0
 _MAX_STARTS = 48
 _START_MARGIN = 0.15
 _LEAST_START = 0.5
-_SLIDES = 1, 2, 4, 6, 9, 12, 16, 20, 26, 32
+_SLIDES = 1, *range(2, 360, 2)
+"""Fine pixels along a rim, up to half a turn."""
+_SLACK = 0.2, 25
+"""Fine pixels by which a fit may be off: at least, and for each unit of misfit."""
 _APART = 0.08
 """Of the image's side: two starts that move no corner further than this are one."""
 _MAX_MISFIT = 0.1
 _MAX_LOCAL_MISFIT = 0.6
 """In any square of `_LOCAL_SIDE` fine pixels. An edge that only one image has gives about 1."""
 _LOCAL_SIDE = 20
+_ODD = 0.45, 4
+"""The local misfit from which two parts differ: at least, and for each unit of its median.
+
+Real castings that have moved in the beam differ by nearly as much."""
 _STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 20, 2e-5)
 
 
@@ -52,10 +59,14 @@ class Fit(NamedTuple):
     Attributes:
         matrix: From the reference picture's pixels to the image's.
         misfit: 1 less the correlation of their edges.
+        slack: The image's pixels by which it may be off.
+        odd: Squares of the image, as corners, in which one of the two has an edge of its own.
     """
 
     matrix: Matrix
     misfit: float
+    slack: float = 0
+    odd: NDArray[np.float64] = np.empty((0, 4))
 
     def apply(self, region: BaseGeometry) -> BaseGeometry:
         """Return where a region of the reference picture lies in the image."""
@@ -128,7 +139,18 @@ def best_fits(
         found = template.search(shape, max_turn).fits(image) if alike else []
         before = np.diag([shape[0] / own_width, shape[1] / own_height, 1])
         after = np.diag([width / shape[0], height / shape[1], 1])
-        fits.append([Fit(after @ matrix @ before, misfit) for matrix, misfit in found])
+        scale = np.tile(after.diagonal()[:2], 2)
+        fits.append(
+            [
+                Fit(
+                    after @ fit.matrix @ before,
+                    fit.misfit,
+                    fit.slack * scale.max(),
+                    fit.odd * scale,
+                )
+                for fit in found
+            ]
+        )
     return fits
 
 
@@ -175,12 +197,21 @@ class _Search:
 
     def _slid(self, best: Fit, image: _Level) -> Iterator[Fit]:
         """Yield the positions to which the part slides, either way, and fits as well."""
+        # Noise chose the best of them, so it may lie at one end of all that are allowed.
+        furthest = max(_MAX_SHIFT, self._shift(best))
         for motion in (self._slide, np.linalg.inv(self._slide)):
             for steps in _SLIDES:
                 fit = self._rated(best.matrix @ np.linalg.matrix_power(motion, steps), image)
                 if not (fit and self._allowed(fit) and as_good(fit, best)):
                     break
-                yield fit
+                yield fit._replace(slack=max(fit.slack, 1))  # It reaches halfway to the next.
+                if self._shift(fit) > furthest:
+                    break
+
+    def _shift(self, fit: Fit) -> float:
+        """Return how far a fit moves the picture's centre, as a share of that side."""
+        size = np.array(self._fine.edges.shape[::-1])
+        return float(abs((fit.matrix[:2] @ (*size / 2, 1)) / size - 0.5).max())
 
     def _enlarged(self, coarse: Matrix) -> Matrix:
         return np.asarray(self._scale @ coarse @ np.linalg.inv(self._scale))
@@ -194,7 +225,7 @@ class _Search:
         refined = (_refined(self._coarse, coarse, start) for start in self._starts(turns, coarse))
         rough = sorted((each for each in refined if each), key=lambda each: each.misfit)
         starts: list[Matrix] = []
-        for matrix, misfit in rough:
+        for matrix, misfit, *_ in rough:
             start = self._enlarged(matrix)
             known = any(_distance(start, each, fine.edges.shape) < 2 for each in starts)
             if not known and misfit <= min(2 * _MAX_MISFIT, 3 * rough[0].misfit + 0.02):
@@ -231,8 +262,14 @@ class _Search:
         misfit = 1 - np.sum(ours * theirs) / math.sqrt(np.sum(ours**2) * np.sum(theirs**2) or 1)
         mean = functools.partial(cv2.blur, ksize=(_LOCAL_SIDE, _LOCAL_SIDE))
         energy = mean(ours**2 + theirs**2)
-        odd = mean((ours - theirs) ** 2) > _MAX_LOCAL_MISFIT * (energy + energy.mean() / 2)
-        return None if misfit > _MAX_MISFIT or odd.any() else Fit(matrix, float(misfit))
+        local = mean((ours - theirs) ** 2) / (energy + energy.mean() / 2 + 1e-12)
+        if misfit > _MAX_MISFIT or local.max() > _MAX_LOCAL_MISFIT:
+            return None
+        usual = np.median(local[::4, ::4][energy[::4, ::4] >= energy.mean() / 2])
+        peaks = (local > _ODD[0] + _ODD[1] * usual) & (local == cv2.dilate(local, np.ones((9, 9))))
+        centres = np.argwhere(peaks)[:, ::-1] @ matrix[:2, :2].T + matrix[:2, 2]
+        odd = np.hstack([centres - _LOCAL_SIDE / 2, centres + _LOCAL_SIDE / 2])
+        return Fit(matrix, float(misfit), _SLACK[0] + _SLACK[1] * float(misfit), odd)
 
 
 def _freest_motion(level: _Level, step: float) -> Matrix:

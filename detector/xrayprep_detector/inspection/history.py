@@ -1,4 +1,4 @@
-"""What only a run of frames shows: slow drift, rows left from the last frame, a frozen camera."""
+"""What only a run of frames shows: drift, what is left of the last frame, a frozen camera."""
 
 from __future__ import annotations
 
@@ -7,11 +7,14 @@ from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from xrayprep.dataset import digest_of
 from xrayprep.images import Pixels
 from xrayprep_detector.checkpoints.appearance import DRIFT_FRAMES, DRIFTING
+from xrayprep_detector.checkpoints.flaws import percentiles, sample_patches
 from xrayprep_detector.inspection.record import ImageEntry
 
 _WORDS = {
@@ -29,6 +32,14 @@ _COLUMNS = 96
 _LEAST_LIVE = 0.25
 _LEAST_ROWS = 0.01
 
+_FINEST = np.array([1, -2, 1], np.float32)
+_LEAST_PATCHES = 12
+_GHOST = 0.15
+"""The share of one frame in the next, beyond that of any other, from which it is a ghost."""
+_COPY = 0.9
+
+_STAMPED = 0.1
+"""The share of the rows, at the top and at the bottom, in which a camera may write."""
 _PARTS_KEPT = 8
 """Several lines may take turns. A stored picture that is replayed much later is no fault."""
 _FROZEN = "the camera may be frozen"
@@ -93,6 +104,70 @@ class RecentFrames:
         return False
 
 
+class RecentGrain:
+    """The noise in some patches of the latest frames, good or not. Any thread may add one.
+
+    A detector that lags leaves a share of one frame in the next, noise and all. So it shows even if
+    the last part lay in the same fixture. A detector's fixed pattern is in all its frames alike.
+    """
+
+    def __init__(self) -> None:
+        self._frames: deque[_Grain] = deque(maxlen=2 * _FRAMES_KEPT)
+
+    def add(self, pixels: Pixels) -> bool:
+        """Remember a frame, and return whether it has the ghost of a recent one."""
+        own = _grain(pixels)
+        shares = [_share(each, own) for each in tuple(self._frames) if each.shape == own.shape]
+        others = [each for each in shares if each < _COPY]
+        if len(others) == len(shares):
+            self._frames.appendleft(own)
+        if len(others) < 2:
+            return False
+        # Of detectors that take turns, this one must have been seen twice.
+        latest, (*_, second, most) = others[: len(others) // 2], sorted(others)
+        return most in latest and most - max(second, 0) > _GHOST
+
+
+class _Grain(NamedTuple):
+    shape: tuple[int, ...]
+    patches: NDArray[np.float32]
+    energy: NDArray[np.float32]
+
+
+def _grain(pixels: Pixels) -> _Grain:
+    """Return the finest detail of some patches, in which a part's own shape has least share."""
+    patches = sample_patches(pixels)
+    fine = cv2.sepFilter2D(patches.reshape(-1, patches.shape[2]), -1, _FINEST, _FINEST)
+    flat = fine.reshape(patches.shape)[:, 1:-1, 1:-1].reshape(len(patches), -1)
+    return _Grain(pixels.shape, flat, np.einsum("ij,ij->i", flat, flat))
+
+
+def _share(earlier: _Grain, later: _Grain) -> float:
+    """Return how much of one frame is in another: the lower quartile of the patches' slopes."""
+    live = np.flatnonzero((earlier.energy > 0) & (later.energy > 0))
+    if len(live) < _LEAST_PATCHES:
+        return 0
+    shares = np.einsum("ij,ij->i", earlier.patches, later.patches)[live] / earlier.energy[live]
+    # Where the beam saturates the detector, its fixed pattern is all the noise there is.
+    return percentiles(shares, 25)[0]
+
+
+def picture_hash(pixels: Pixels) -> str:
+    """Return a hash of a frame's middle rows and, after a hyphen, one of the others."""
+    lines = pixels[:: max(1, len(pixels) // 16)]
+    noisy = np.count_nonzero(lines[:, 1:] != lines[:, :-1]) > _LEAST_LIVE * lines.size
+    # Without noise, two exposures may well be the same in the middle.
+    edge = int(_STAMPED * len(pixels)) if noisy else 0
+    rest = np.concatenate([pixels[:edge], pixels[len(pixels) - edge :]])
+    middle = pixels[edge : len(pixels) - edge]
+    return "-".join(digest_of(each.tobytes())[:16] for each in (middle, rest))
+
+
+def exposure_of(picture: str) -> str:
+    """Return what a `picture_hash` keeps when a camera stamps another time into the frame."""
+    return picture.partition("-")[0]
+
+
 class _FirstUse(NamedTuple):
     part: str
     path: str
@@ -116,16 +191,16 @@ class RecentPictures:
         for each in earlier:
             if each.pixels:
                 self.add(each.pixels, each.part, each.path)
-                first = self._pictures[each.pixels]
+                first = self._pictures[exposure := exposure_of(each.pixels)]
                 # The freeze may have begun before the first of these.
                 if first.part == each.part and any(_FROZEN in text for text in each.reasons):
-                    self._pictures[each.pixels] = first._replace(name_reused=True)
+                    self._pictures[exposure] = first._replace(name_reused=True)
 
     def add(self, pixels: str, part: str, path: str) -> str | None:
         """Remember a picture by its hash, and return a doubt if it may be another part's."""
-        first = self._pictures.pop(pixels, None)
+        first = self._pictures.pop(exposure := exposure_of(pixels), None)
         reused = any((each.part, each.path) == (part, path) for each in self._pictures.values())
-        self._pictures[pixels] = first or _FirstUse(part, path, reused)
+        self._pictures[exposure] = first or _FirstUse(part, path, reused)
         if len(self._pictures) > self._most:
             del self._pictures[next(iter(self._pictures))]
         if first and (first.part != part or first.name_reused):

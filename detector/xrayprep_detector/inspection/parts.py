@@ -12,6 +12,7 @@ from pathlib import PurePath
 from xrayprep import splitting
 from xrayprep.errors import UsageError, counted
 from xrayprep_detector.inspection.acceptance import Verdict
+from xrayprep_detector.inspection.history import exposure_of
 from xrayprep_detector.inspection.record import ImageEntry
 
 DICONDE = "diconde"
@@ -108,7 +109,8 @@ class OpenPart:
         remarks = []
         first: dict[tuple[str, str], ImageEntry] = {}
         for image in self.images:
-            marks = {"picture": image.pixels, "view": image.view, "file": by_path and image.path}
+            picture = image.pixels and exposure_of(image.pixels)
+            marks = {"picture": picture, "view": image.view, "file": by_path and image.path}
             own = [(kind, mark) for kind, mark in marks.items() if mark]
             if same := next((each for each in own if each in first), None):
                 remarks.append(f"{_name(image)} is the same {same[0]} as {_name(first[same])}")
@@ -133,7 +135,9 @@ class OpenPart:
         if None not in shown:
             doubts += [f"the view {each} is missing" for each in required if each not in shown]
         if any(each.settings != self.images[0].settings for each in self.images):
-            doubts.append("its views were judged with different models, thresholds or limits")
+            doubts.append(
+                "its views were judged with different models, thresholds, limits or options"
+            )
         return combine(map(_own_verdict, self.images), doubts)
 
 

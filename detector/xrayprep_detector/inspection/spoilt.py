@@ -9,11 +9,14 @@ import numpy as np
 from xrayprep.images import Pixels
 from xrayprep_detector.checkpoints.appearance import Appearance, Reference, measure
 from xrayprep_detector.checkpoints.card import TrainingInfo
+from xrayprep_detector.checkpoints.flaws import floats
 from xrayprep_detector.inference.images import LoadedImage
 
 _EMPTY = "it is empty, nothing but noise: the tube was off, or no part was in the beam"
 _TUBE_OFF = "it is dark, nothing but noise: the tube was off"
 UNWRITTEN = "it is partly written: lines are missing, repeated or from another frame"
+GHOST = "it has a ghost of an earlier frame: the detector lags"
+_SHEARED = "it is sheared: its rows were read with a wrong length"
 _BURNT = "it is overexposed: too much of it is burnt out"
 _DARK = "it is dark or underexposed"
 _SCALE = "it is of another scale than the training frames"
@@ -44,6 +47,8 @@ _MOST_NOISE = -3
 _LEAST_STRUCTURE = -5
 _MOST_BURNT = 0.6
 _MOST_UNWRITTEN = 0.02
+_REACHES = 24
+_SMOOTH = 0.45
 
 
 class Comparison(NamedTuple):
@@ -67,7 +72,28 @@ def why_spoilt(
 ) -> str | None:
     """Return what is wrong with a frame, given what `compare` made of it."""
     fault = None if image.enhanced or training.raw_frames else _plainly_spoilt(image.pixels)
+    fault = fault or (_SHEARED if is_sheared(image.pixels) else None)
     return fault or (_unlike(*comparison) if comparison else None)
+
+
+def is_sheared(pixels: Pixels) -> bool:
+    """Return whether the picture runs out at the end of each row, and on in the next.
+
+    Only the rows in which the picture changes at the frame's edge can tell. A weld that runs right
+    across, or a symmetric part, is the same at both edges too, but does not go on changing there.
+    """
+    reach = max(3, pixels.shape[1] // _REACHES)
+    if min(pixels.shape) < 8 * reach:
+        return False
+    before, end = floats(pixels[:-1, [-1 - reach, -1]].T)
+    start, after = floats(pixels[1:, [0, reach]].T)
+    down = end - np.roll(end, reach)
+    rows = np.argpartition(-abs(down), count := len(end) // 4)[:count]
+    jump, *changes = (
+        abs(each[rows]).mean()
+        for each in (start - end, end - before, after - start, after - before, down)
+    )
+    return bool(jump < _SMOOTH * min(changes))
 
 
 def _unlike(frame: Appearance, reference: Reference) -> str | None:

@@ -16,13 +16,11 @@ import numpy as np
 from msgspec.structs import asdict, replace
 from numpy.typing import NDArray
 
-import xrayprep
-from xrayprep.dataset import digest_of
 from xrayprep.errors import FileError
 from xrayprep.findings import Finding
 from xrayprep.formats import ReadOptions, Src
 from xrayprep.images import decode_image, encode_image
-from xrayprep.store import RunOptions
+from xrayprep.store import RunOptions, suits_windows
 from xrayprep.text import StrPath
 from xrayprep_detector.backends.engine import Engine, Heatmap
 from xrayprep_detector.inference.detector import Detector
@@ -30,7 +28,13 @@ from xrayprep_detector.inference.images import LoadedImage, load_image
 from xrayprep_detector.inference.results import DetectionList, snapshot
 from xrayprep_detector.inspection.acceptance import Limits, Verdict
 from xrayprep_detector.inspection.checks import as_spoilt, examined
-from xrayprep_detector.inspection.history import Drift, RecentFrames, RecentPictures
+from xrayprep_detector.inspection.history import (
+    Drift,
+    RecentFrames,
+    RecentGrain,
+    RecentPictures,
+    picture_hash,
+)
 from xrayprep_detector.inspection.inputs import InputFile
 from xrayprep_detector.inspection.judging import judge_image, with_doubts
 from xrayprep_detector.inspection.measuring import Scale
@@ -43,10 +47,10 @@ from xrayprep_detector.inspection.record import (
     PartEntry,
     RecordedPart,
     Recorder,
-    Settings,
 )
 from xrayprep_detector.inspection.saving import Saver, To, kinds_to_write, open_saver, small_frame
-from xrayprep_detector.inspection.spoilt import UNWRITTEN, Comparison
+from xrayprep_detector.inspection.settings import settings_of
+from xrayprep_detector.inspection.spoilt import GHOST, UNWRITTEN, Comparison
 
 _LONGEST_NAME = 100
 
@@ -112,7 +116,7 @@ class Station:
 
     Attributes:
         detector: The model.
-        settings: Our version, the model's hash, the threshold and the limits, as recorded.
+        settings: Our version, the model's hash, the threshold, limits and options, as recorded.
         parts: How images are gathered, if they are.
         saver: What writes its files, if it has a folder.
     """
@@ -134,15 +138,10 @@ class Station:
         self._limits = Limits() if parts and limits is None else limits
         if self._limits is not None:
             self._limits.check_classes(self.detector.card.classes)
-        self.settings = Settings(
-            xrayprep=xrayprep.__version__,
-            model=self.detector.sha256,
-            threshold=self.detector.card.threshold_or_own(threshold),
-            limits=None if self._limits is None else self._limits.as_json(),
-        )
         self._scale, self._heatmap, self._read = scale or Scale(), heatmap, read or ReadOptions()
+        self.settings = settings_of(loaded, threshold, self._scale, self._limits, parts, self._read)
         self._answering = threading.Lock()
-        self._drift, self._recent = Drift(), RecentFrames()
+        self._drift, self._recent, self._grain = Drift(), RecentFrames(), RecentGrain()
         self._views = (parts and parts.views) or 1
         self._pictures = RecentPictures(self._views)
         self._number = 0
@@ -234,7 +233,7 @@ class Station:
         except FileError as error:
             return Arrival(file, error.finding, component, sha256)
         compared = self._limits is not None or file.stamp
-        pixels = digest_of(np.ascontiguousarray(image.pixels).data) if compared else None
+        pixels = picture_hash(image.pixels) if compared else None
         frame = small_frame(image.prepared) if self._recorder else None
         return Arrival(file, image, component, sha256, pixels, frame, comparison)
 
@@ -258,6 +257,8 @@ class Station:
             verdict = None if limits is None else Verdict("undecided", (image.message,))
             outcome = Outcome(file.path, None, image.message, None, verdict, findings=(image,))
         else:
+            if self._grain.add(image.pixels) and not image.doubts:
+                arrival = arrival._replace(image=(image := as_spoilt(image, GHOST)))
             if not image.doubts:
                 self._recent.add(image.pixels)
                 if arrival.comparison:
@@ -312,6 +313,7 @@ class Station:
             frame = self.saver.keep_frame(arrival.frame) if arrival.frame else None
             outcome = self.saver.save(file, image, outcome, heat)
         size = image.prepared.original if isinstance(image, LoadedImage) else (None, None)
+        correction = image.sample.header.correction if isinstance(image, LoadedImage) else None
         placed, picture = outcome.assessment, outcome.picture
         entry = ImageEntry(
             **head,
@@ -320,6 +322,7 @@ class Station:
             sha256=arrival.sha256,
             pixels=arrival.pixels,
             stamp=file.stamp,
+            calibration=correction and correction.digest,
             width=size[0],
             height=size[1],
             detections=None if outcome.detections is None else tuple(outcome.detections),
@@ -389,5 +392,6 @@ def _input_file(image: Upload | StrPath) -> InputFile:
         return InputFile(path, path.name)
     # Files are named after it, so only the harmless part of a client's name is kept.
     last = re.split(r"[/\\]", image.name)[-1][-_LONGEST_NAME:]
-    name = re.sub(r"[^\w.-]", "_", last, flags=re.ASCII).lstrip(".") or "image"
+    name = re.sub(r"[^\w.-]", "_", last, flags=re.ASCII).strip(".") or "image"
+    name = name if suits_windows(name) else f"_{name}"
     return InputFile(Path(name), name, sent=image.name or name, data=image.data, uploaded=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final
@@ -71,18 +71,23 @@ class Layout:
         zones: Each one's region in the image's pixels.
         cut_off: The zones of which the image misses much.
         doubt: Why this layout must be reckoned with, if it is not the likeliest.
+        slack: The pixels by which the zones may be off. A defect so near to one touches it.
+        odd: The squares in which the image differs from the reference picture.
     """
 
     view: str | None = None
     zones: dict[str, BaseGeometry] = field(default_factory=dict)
     cut_off: tuple[str, ...] = ()
     doubt: str = ""
+    slack: float = 0
+    odd: tuple[BaseGeometry, ...] = ()
 
     def touching(self, detections: Sequence[Detection]) -> dict[str, list[int]]:
         """Return the positions of the detections that lie in each zone, wholly or in part."""
         if not self.zones:
             return {ELSEWHERE: list(range(len(detections)))}
         regions = np.array([each.region for each in detections], object)
+        regions = shapely.buffer(regions, self.slack, quad_segs=2) if self.slack else regions
         rest = shapely.difference(regions, shapely.union_all(list(self.zones.values())))
         shares = {name: shapely.intersection(regions, zone) for name, zone in self.zones.items()}
         hits = {name: shapely.area(share) > _SLIVER for name, share in shares.items()}
@@ -151,14 +156,14 @@ def _reference(sample: Sample) -> Reference:
 
 def lay_out(
     references: Sequence[Reference], pixels: Pixels, spacing: Spacing | None, max_turn: float
-) -> list[Layout]:
+) -> Iterator[Layout]:
     """Return each way in which the zones may lie in an image, the likeliest first.
 
     Raises:
         UnalignedError: There are references, and it fits none.
     """
     if not references:
-        return []
+        return iter([Layout()])
     templates = [each.template for each in references]
     by_view = best_fits(templates, pixels, spacing.row / spacing.column if spacing else 1, max_turn)
     fits = [(view, fit) for view, own in zip(references, by_view, strict=True) for fit in own]
@@ -170,26 +175,28 @@ def lay_out(
         )
     fits.sort(key=lambda each: each[1].misfit)
     (first, best), frame = fits[0], shapely.box(0, 0, *pixels.shape[::-1])
-    layouts = []
-    for view, fit in fits:
-        if as_good(fit, best):
-            other = "in another position" if view is first else f"as the view {view.name}"
-            doubt = f"it fits the view {first.name}, but also {other}, and the verdicts differ"
-            layouts += _layouts(view, fit, frame, doubt)
-    return layouts
+    good = ((view, fit) for view, fit in fits if as_good(fit, best))
+    return (each for view, fit in good for each in _layouts(view, fit, frame, first))
 
 
-def _layouts(view: Reference, fit: Fit, frame: shapely.Polygon, doubt: str) -> list[Layout]:
-    """Return the zones as drawn, and as they may go on beyond the reference picture's edge."""
+def _layouts(
+    view: Reference, fit: Fit, frame: shapely.Polygon, likeliest: Reference
+) -> Iterator[Layout]:
+    """Yield the zones as drawn, as far off as the fit may be, and going on beyond its picture."""
+    other = "in another position" if view is likeliest else f"as the view {view.name}"
+    doubt = f"it fits the view {likeliest.name}, but also {other}, and the verdicts differ"
     zones = {name: fit.apply(region) for name, region in view.zones.items()}
     seen = {name: region.intersection(frame) for name, region in zones.items()}
     cut_off = tuple(name for name in zones if seen[name].area < _LEAST_SEEN * zones[name].area)
+    yield Layout(view.name, seen, cut_off, doubt, odd=tuple(shapely.box(*each) for each in fit.odd))
+    near = "a defect lies so near the edge of a zone that it may be on either side"
+    yield Layout(view.name, seen, cut_off, near, fit.slack)
     known = fit.apply(shapely.box(0, 0, *view.template.size))
     grown = {
         name: region.union(_continued(zones[name], known, frame)) for name, region in seen.items()
     }
     unknown = f"a defect lies beyond the edge of the reference picture {view.name}, in no sure zone"
-    return [Layout(view.name, seen, cut_off, doubt), Layout(view.name, grown, cut_off, unknown)]
+    yield Layout(view.name, grown, cut_off, unknown)
 
 
 def _continued(zone: BaseGeometry, known: BaseGeometry, frame: BaseGeometry) -> BaseGeometry:

@@ -141,7 +141,8 @@ class Examiner:
             return False
         spacing = self.scale.spacing(image.sample.header)
         perfect = [_as_detection(each, spacing) for each in defects]
-        return self.limits.assess(perfect, image.pixels, spacing).verdict.result != "pass"
+        assessment = self.limits.assess(perfect, image.pixels, spacing, exact=True)
+        return assessment.verdict.result != "pass"
 
 
 def _as_detection(defect: Annotation, spacing: Spacing | None) -> Detection:

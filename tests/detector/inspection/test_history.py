@@ -13,7 +13,7 @@ from xrayprep.simulation import simulate_wheel
 from xrayprep_detector import Detector, Limits, Parts, Upload, detect, open_station
 from xrayprep_detector.checkpoints.appearance import Reference, measure
 from xrayprep_detector.checkpoints.card import TrainingInfo
-from xrayprep_detector.inspection.history import RecentFrames
+from xrayprep_detector.inspection.history import RecentFrames, RecentGrain
 from xrayprep_detector.inspection.record import read_record
 
 SIZE = 96, 64
@@ -73,6 +73,40 @@ def test_a_caption_or_a_drawn_defect_is_no_leftover():
     recent.add(np.where(ROWS < 12, caption, wheel(1)))
     assert not recent.is_partly_old(np.where(ROWS < 12, caption, wheel(2)))
     assert not recent.is_partly_old(drawn)
+
+
+def large(seed, design=0):
+    return simulate_wheel(192, rng=seed, defects=0, design=design).pixels
+
+
+@pytest.mark.parametrize("designs", [[0] * 7, range(7)], ids=["one fixture", "any part"])
+def test_a_detector_that_begins_to_lag_passes_no_further_frame(designs):
+    frames = [large(seed, design) for seed, design in enumerate(designs)]
+    for at in range(3, 7):
+        frames[at] = (0.7 * frames[at] + 0.3 * frames[at - 1]).astype(np.uint16)
+    # The last one is sent again.
+    sent = [Upload(f"{at}.tif", encode_image(frames[at], ".tif")) for at in [*range(7), 6]]
+    with open_station(spotter(), threshold=1) as station:
+        verdicts = [station.inspect_part([each]).verdict for each in sent]
+    assert [each.result for each in verdicts] == ["pass"] * 3 + ["undecided"] * 5
+    assert all("ghost" in each.reasons[0] for each in verdicts[3:])
+
+
+@pytest.mark.parametrize("detectors", [1, 2, 3, 4])
+def test_the_fixed_pattern_of_detectors_that_take_turns_is_no_ghost(detectors):
+    rng, recent = np.random.default_rng(0), RecentGrain()
+    patterns = rng.normal(1000, 10, (detectors, 192, 192))
+    frames = (rng.normal(patterns[at % detectors], 10) for at in range(14))
+    assert not any(map(recent.add, frames))
+
+
+def test_a_time_stamp_does_not_hide_a_frozen_camera(model, tmp_path):
+    stamped = [wheel(0).copy() for _ in range(3)]
+    stamped[1][2:5, 10:13] += 2000
+    stamped[2][-4:-1, 20:23] += 2000
+    paths = [save(tmp_path / f"{at}.tif", each) for at, each in enumerate(stamped)]
+    verdicts = [each.verdict for each in detect(paths, model, limits=Limits())]
+    assert [frozen(each) for each in verdicts] == [False, True, True]
 
 
 def frozen(verdict):

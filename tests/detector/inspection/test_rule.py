@@ -46,6 +46,48 @@ def test_a_crack_has_its_length_at_any_angle(key, degrees):
     assert assess(f"{key} = '40.1px'", [crack(degrees)]).verdict.result == "pass"
 
 
+def in_box(detection, bbox):
+    return Detection(detection.label, 0.9, bbox, outline=detection.outline)
+
+
+def piece(left, right, y=50, label="crack"):
+    return defect(label, shapely.box(left, y, right, y + 1))
+
+
+@pytest.mark.parametrize(
+    "text, found, result",
+    [
+        ("max-length = '30px'", [in_box(piece(10, 25), (10, 47, 40, 6))], "undecided"),
+        ("max-length = '41px'", [in_box(piece(10, 25), (10, 47, 40, 6))], "pass"),
+        ("max-length = '14px'", [in_box(piece(10, 25), (10, 47, 40, 6))], "reject"),
+        ("max-area = '39px2'", [in_box(piece(10, 25), (10, 47, 40, 6))], "undecided"),
+        ("max-area = '41px2'", [in_box(piece(10, 25), (10, 47, 40, 6))], "pass"),
+        # Across a box of 40 by 40, it is 57 long.
+        ("max-length = '50px'", [in_box(crack(45, 20), (20, 30, 40, 40))], "undecided"),
+        ("max-length = '30px'", [piece(0, 20), piece(26, 46)], "undecided"),
+        ("max-size = '60px'", [piece(0, 20), piece(52, 72), piece(26, 46)], "undecided"),
+        ("max-length = '47px'", [piece(0, 20), piece(26, 46)], "pass"),
+        ("max-length = '30px'", [piece(0, 20), piece(41, 61)], "pass"),
+        ("max-length = '22px'", [piece(0, 20), piece(2, 22, y=60)], "pass"),
+        ("max-length = '22px'", [piece(0, 20), piece(26, 46, label="pore")], "pass"),
+        ("max-size = '15px'", [square(0, 0, 10, "crack"), square(9, 9, 10, "crack")], "undecided"),
+        ("max-length = '11px'", [pore(20, 20, 10), pore(32, 20, 10)], "pass"),
+        ("ignore-below = '25px'", [piece(0, 20), piece(26, 46)], "undecided"),
+    ],
+)
+def test_a_part_passes_only_with_its_defects_at_their_largest(text, found, result):
+    verdict = assess(text, found).verdict
+    assert verdict.result == result
+    assert result != "undecided" or "may be longer" in verdict.reasons[0]
+    in_mm = text.replace("px", "mm")
+    assert assess(in_mm, found, Spacing(1, 1, "part")).verdict.result == result
+
+
+def test_the_outlines_of_labels_are_whole():
+    found = [piece(0, 20), piece(26, 46)]
+    assert Limits(max_length="30px").assess(found, BLANK, None, exact=True).verdict == ("pass", ())
+
+
 def test_ignoring_small_defects_lets_no_diagonal_crack_through():
     assert assess("ignore-below = '35px'", [crack(45)]).verdict.result == "reject"
 

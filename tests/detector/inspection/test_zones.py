@@ -104,6 +104,33 @@ def test_a_bare_rim_may_have_slid_along_itself(tmp_path, radius):
     assert [each.verdict.result for each in found] == ["pass", "undecided"]
 
 
+@pytest.mark.parametrize("x", [80, 107, 133, 147, 164])
+def test_a_weld_may_have_slid_any_allowed_way_under_a_narrow_zone(tmp_path, x):
+    weld = 2000 - 1000 * np.exp(-(((np.mgrid[:400, :400][0] - 200) / 30) ** 4))
+    reference, image = seen(weld) + np.random.default_rng(0).normal(0, 10, (2, 180, 240))
+    draw_zones(tmp_path, "front", reference.astype(np.uint16), {"strict": ((120, 40), (121, 140))})
+    limits = limits_of(tmp_path, "max-count = 1\n[zones.strict]\nmax-count = 0")
+    assert limits.assess([pore(x, 90, side=1)], image, None).verdict.result == "undecided"
+
+
+def test_a_defect_at_the_very_edge_of_a_zone_may_be_in_it(tmp_path):
+    draw_zones(tmp_path, "front", seen(wheel()))
+    limits, image = limits_of(tmp_path), seen(wheel(0, 1))
+    results = [limits.assess([pore(x, 90)], image, None).verdict.result for x in (122, 123.2, 125)]
+    assert results == ["reject", "undecided", "pass"]
+
+
+def test_a_faint_shadow_that_the_reference_lacks_does_not_pass(tmp_path):
+    draw_zones(tmp_path, "front", seen(wheel()))
+    limits, image = limits_of(tmp_path), seen(wheel(0, 1))
+    hand = cv2.blur(
+        cv2.ellipse(np.zeros(image.shape), (150, 90), (40, 20), 0, 0, 360, 1, -1), (5, 5)
+    )
+    verdicts = [limits.assess([], image * (1 - share * hand), None).verdict for share in (0, 0.3)]
+    assert [each.result for each in verdicts] == ["pass", "undecided"]
+    assert "differs from the reference picture front" in verdicts[1].reasons[0]
+
+
 def test_a_turn_is_rigid_on_the_part_and_not_on_oblong_pixels():
     matrix, scene = pose(10, (5, -4)), wheel()
     reference, image = (cv2.resize(seen(scene, each), (480, 180)) for each in (None, matrix))
