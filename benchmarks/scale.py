@@ -8,7 +8,12 @@ from pathlib import Path
 
 from timing import claim, compile_sources, make_input, measure, ours, print_table, remove_input
 
-SMALL_COMMANDS = ("stats {}", "convert {} -o out --to coco", "validate {}", "split {} -o out")
+SMALL_COMMANDS = {
+    "stats": "stats {}",
+    "convert": "convert {} -o out --to coco",
+    "validate": "validate {}",
+    "split": "split {} -o out",
+}
 
 
 def print_growth(work, name, count, lines):
@@ -27,6 +32,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, help="the folder for inputs and outputs")
     parser.add_argument("--small", type=int, default=100_000, help="64×64 images; 0 for none")
+    parser.add_argument(
+        "--commands", nargs="+", choices=SMALL_COMMANDS, default=SMALL_COMMANDS, help="for those"
+    )
+    parser.add_argument("--keep", action="store_true", help="keep those for the next run")
     parser.add_argument("--wheels", type=int, default=2318, help="2048×2048 images; 0 for none")
     parser.add_argument("--bits", choices=("8", "16"), default="16", help="the depth of those")
     parser.add_argument("--side", type=int, default=16_000, help="of one huge image; 0 for none")
@@ -35,8 +44,9 @@ def main():
     compile_sources()
     if count := arguments.small:
         make_input(work, "small", "small", count)
-        print_growth(work, "small", count, SMALL_COMMANDS)
-        remove_input(work, "small")
+        print_growth(work, "small", count, [SMALL_COMMANDS[name] for name in arguments.commands])
+        if not arguments.keep:
+            remove_input(work, "small")
     if arguments.wheels or arguments.side:
         make_input(work, "raw", "wheels", 100)
     if count := arguments.wheels:

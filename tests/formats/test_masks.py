@@ -219,6 +219,9 @@ LABELMAP = "# label:color_rgb:parts:actions\nbackground:0,0,0::\npore:255,0,0::\
         (mask(2), "classes.txt", "pore\ncrack\n", ["crack"]),
         (mask(255), "classes.txt", "pore\n", ["pore"]),
         (mask(1, 7), "_classes.csv", "Pixel Value, Class\n0, background\n1, a\n7, b\n", ["a", "b"]),
+        (mask(1, 7), "_classes.csv", 'Title\n;\nValue;Class\n"1";"a";x\n7.0;b;\n;\n', ["a", "b"]),
+        (mask(1, 7), "_classes.csv", "a,1\nb,7\n", ["a", "b"]),
+        (mask(RED, BLUE), "labelmap.txt", LABELMAP.replace("\n", "\r"), ["crack", "pore"]),
     ],
 )
 def test_classes(tmp_path, pixels, file, text, expected):

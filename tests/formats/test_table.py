@@ -152,6 +152,21 @@ def test_an_empty_box_is_sound_and_no_row_is_unlabelled(tmp_path):
     assert codes(dataset) == ["image-missing"]
 
 
+@pytest.mark.parametrize(("score", "by_model"), [("0,8", True), ("87%", True), ("1,0", False)])
+def test_a_score_marks_a_model_however_it_is_written(tmp_path, score, by_model):
+    [sample] = one(tmp_path, f"image;x1;y1;x2;y2;score\na.png;1;1;5;5;{score}")
+    assert ("model-labelled" in sample.provenance) == by_model
+
+
+@pytest.mark.parametrize("name", ["ground_truth.txt", "boxes.csv", "annotations.xml"])
+def test_an_empty_export_makes_no_image_sound(tmp_path, name):
+    image(tmp_path / "C0001_0001.png")
+    put(tmp_path / name, "")
+    dataset = read(tmp_path, unlabelled_as_sound=True)
+    assert boxes(dataset) == {"C0001_0001.png": None}
+    assert [item.path for item in dataset.findings] == [str(tmp_path / name)]
+
+
 def test_splits_scores_and_the_default_output(tmp_path):
     image(tmp_path / "in/b.png")
     text = "image,x1,y1,x2,y2,split,score\na.png,1,1,5,5,train,0.8\nb.png,1,1,5,5,valid,"

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import csv
+import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -18,6 +21,7 @@ from xrayprep.text import malformed, read_text
 LABELMAP = "labelmap.txt"
 
 _LABELMAP_ROW = re.compile(r"^([^#\n].*?):(?:(\d{1,3}), *(\d{1,3}), *(\d{1,3}))?:.*:", re.MULTILINE)
+_WHOLE_NUMBER = re.compile(r"(\d{1,9})(?:\.0*)?")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _MAX_YAML_CHARACTERS = 2**20
 _MAX_UNNAMED_CLASSES = 10_000
@@ -41,10 +45,28 @@ class _Yaml(msgspec.Struct):
 
 def read_labelmap(path: Path, encoding: str | None) -> dict[str, int | None]:
     """Return the names in CVAT's `name:r,g,b::` rows, each with its colour as 0xRRGGBB."""
+    text = "\n".join(read_text(path, encoding).splitlines())
     return {
         name.strip(): int(red) << 16 | int(green) << 8 | int(blue) if red else None
-        for name, red, green, blue in _LABELMAP_ROW.findall(read_text(path, encoding))
+        for name, red, green, blue in _LABELMAP_ROW.findall(text)
     }
+
+
+def read_class_table(path: Path, encoding: str | None) -> dict[int, str]:
+    """Return the names in Roboflow's `_classes.csv` by pixel value, or raise `FileError`."""
+    lines = read_text(path, encoding).splitlines(keepends=True)
+    for delimiter in ",;\t":
+        names = {}
+        with contextlib.suppress(csv.Error):
+            for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
+                cells = [cell.strip() for cell in row if cell.strip()][:2]
+                for number, name in itertools.permutations(cells, 2):
+                    if whole := _WHOLE_NUMBER.fullmatch(number):
+                        names[int(whole[1])] = name
+                        break
+        if names:
+            return names
+    raise malformed(path, "no row has a pixel value and a class")
 
 
 def read_class_list(path: Path, encoding: str | None) -> list[str]:

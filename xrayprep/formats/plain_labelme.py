@@ -84,7 +84,7 @@ def abridged(path: Path, context: LoadContext) -> str:
 
 
 def read_plain(paths: Sequence[Path], context: LoadContext) -> Iterator[Plain | str]:
-    """Yield each file if it is plain. Of another, yield its abridged text, which may be left out."""
+    """Yield each file if it is plain. Of another, yield its abridged text, or an empty one."""
     batches = [paths[at : at + _FILES_AT_ONCE] for at in range(0, len(paths), _FILES_AT_ONCE)]
     work = functools.partial(_read_batch, context, context.listed)
     results: Iterator[list[Plain | str]] = map(work, batches)

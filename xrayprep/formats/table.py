@@ -192,7 +192,7 @@ def _rows(path: Path, context: LoadContext) -> dict[int, _Row] | None:
     if not given:
         _check_header(cells_at[start], rows, columns, path)
     # A decimal comma is one only where commas do not divide the cells.
-    decimals = _box_columns(columns) if delimiter != "," else ()
+    decimals = (*_box_columns(columns), "score") if delimiter != "," else ()
     return {
         number: {
             name: cells[at].replace(",", ".") if name in decimals else cells[at]
@@ -227,6 +227,8 @@ def _gdxray_rows(lines: list[str], path: Path) -> dict[int, _Row]:
                 expected = f"{', '.join(_GDXRAY_COLUMNS)}; name other columns with --columns"
                 raise malformed(path, f"line {number} is not {expected}")
             rows[number] = dict(zip(_GDXRAY_COLUMNS, cells, strict=True))
+    if not rows:
+        raise malformed(path, "it is empty, which would make its whole series pass for sound")
     return rows
 
 
@@ -271,7 +273,8 @@ def _entries(
         entry.split = split_named(row.get("split", "")) or split
         width, height = (_number(row.get(name, "")) for name in ("image_width", "image_height"))
         entry.size = (int(width), int(height)) if width and height else entry.size
-        if (score := _number(row.get("score", ""))) is not None and score < 1:
+        score = row.get("score", "").removesuffix("%")
+        if score.lower() not in _NO_VALUE and _number(score) not in (1, 100):
             entry.origin = Origin(provenance=("model-labelled",))
         if all(row.get(name, "").lower() in _NO_VALUE for name in _POSITIONS):
             entry.tags += filter(None, [row.get("label")])

@@ -152,6 +152,8 @@ def _looks_like_labels(path: Path) -> bool:
         text = read_text(path, "latin-1")[:_CHARACTERS_SEARCHED]
     except FileError:
         return True
+    if suffix in (".csv", ".tsv", ".xml") and not text.strip():  # A failed export
+        return True
     if suffix in (".csv", ".tsv") and _LABEL_HEADER.match(text):
         return True
     pattern = _NUMBER_ROW if suffix in (".txt", ".csv", ".tsv") else _LABEL_KEY

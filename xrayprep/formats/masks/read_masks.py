@@ -6,7 +6,7 @@ import functools
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +19,13 @@ from xrayprep.dataset.model import Annotation, Shape
 from xrayprep.errors import FileError
 from xrayprep.findings import finding
 from xrayprep.formats import layout
-from xrayprep.formats.class_files import LABELMAP, listed_classes, read_class_list, read_labelmap
+from xrayprep.formats.class_files import (
+    LABELMAP,
+    listed_classes,
+    read_class_list,
+    read_class_table,
+    read_labelmap,
+)
 from xrayprep.formats.entries import SOLE_CLASS, Entry, LoadContext
 from xrayprep.formats.image_sets import read_image_sets
 from xrayprep.formats.masks.pairing import paired_masks
@@ -89,22 +95,28 @@ def _names_for(folder: Path, context: LoadContext) -> _Names:
     homes = (*layout.folders_above(folder), *(inside if context.listing.scanned else ()))
     files = (home / name for home in homes for name in _CLASS_FILES)
     path, encoding = next(filter(os.path.isfile, files), None), context.options.encoding
-    listed = read_class_list(path, encoding) if path else listed_classes(context.options)
-    listed = [name for name in listed if name != IGNORE]
-    if path and path.suffix == ".csv":  # Roboflow's has a header.
-        listed = listed[1:]
+    if path and path.suffix == ".csv":
+        values = read_class_table(path, encoding)
         context.used.add(path)
-    numbered = [row for row in map(_NUMBERED_CLASS.fullmatch, listed) if row]
-    if len(numbered) == len(listed):
-        values = {int(row[1]): row[2] for row in numbered}
     else:
-        values = dict(enumerate(listed, 0 if listed[0].lower() in _BACKGROUNDS else 1))
+        values = _by_value(
+            read_class_list(path, encoding) if path else listed_classes(context.options)
+        )
     coloured = read_labelmap(path, encoding) if path and path.name == LABELMAP else {}
     colours = {colour: name for name, colour in coloured.items() if colour is not None}
     if values:
-        named = (name for value, name in values.items() if value)
+        named = (name for value, name in values.items() if value and name != IGNORE)
         context.classes = list(dict.fromkeys([*(context.classes or ()), *named]))
     return _Names(values, colours)
+
+
+def _by_value(listed: Sequence[str]) -> dict[int, str]:
+    """Return a list's classes by the values that its lines state, or else by their order."""
+    listed = [name for name in listed if name != IGNORE]
+    numbered = [row for row in map(_NUMBERED_CLASS.fullmatch, listed) if row]
+    if len(numbered) == len(listed):
+        return {int(row[1]): row[2] for row in numbered}
+    return dict(enumerate(listed, 0 if listed[0].lower() in _BACKGROUNDS else 1))
 
 
 def _decode(path: Path, names: _Names) -> _Mask:
