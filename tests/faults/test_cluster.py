@@ -9,11 +9,13 @@ import subprocess
 import sys
 import time
 
+import numpy as np
+import pydicom
 import pytest
 from msgspec.structs import replace
 
 import xrayprep
-from helpers import contents, labelled, parts, save, texture
+from helpers import contents, labelled, parts, save, shape, texture, write_labelme
 from xrayprep import RunOptions
 from xrayprep.errors import WorkerError
 from xrayprep.parallel import cluster as cluster_module
@@ -116,6 +118,73 @@ def test_the_bytes_equal_a_local_run(cluster, source, tmp_path, cli, line):
     assert cli(*command, tmp_path / "other", "--scheduler", cluster.address).json["written"] == 0
 
 
+def detector_frames(folder, numbers):
+    """Bare frames, DICOM files and stacks, with LabelMe files and with masks."""
+    (folder / "in").mkdir(parents=True, exist_ok=True)
+    for number in numbers:
+        path = folder / f"in/part{number}{('.raw', '.dcm', '.tif')[number % 3]}"
+        pixels = texture(number) + 200
+        pixels[:20, :30] += 40_000  # An open beam, which bends the window.
+        if path.suffix == ".raw":
+            path.write_bytes(pixels.tobytes())
+        elif path.suffix == ".dcm":
+            data = pydicom.Dataset()
+            data.SOPClassUID = pydicom.uid.DigitalXRayImageStorageForPresentation
+            data.set_pixel_data(pixels, "MONOCHROME2", 16, generate_instance_uid=False)
+            data.SOPInstanceUID, data.PixelSpacing = f"1.2.{number}", [0.1, 0.2]
+            data.save_as(path, enforce_file_format=True)
+        else:
+            save(path, np.stack([pixels, pixels + 3]))
+        save(
+            folder / f"masks/{path.stem}.png", np.pad(np.full((4, 6), 255, np.uint8), [[30], [45]])
+        )
+        write_labelme(path.with_suffix(".json"), path.name, [shape()])
+    save(folder / "dark.tif", np.full((64, 96), 100, np.uint16))
+    save(folder / "flat.tif", np.random.default_rng(0).normal(50_000, 500, (64, 96)).astype("u2"))
+    return "--raw 96x64 --page mean --dark ../dark.tif --flat ../flat.tif"
+
+
+def test_detector_frames_masks_and_later_batches_give_the_same_bytes(
+    cluster, tmp_path, cli, monkeypatch
+):
+    def run_both(line):
+        outcomes = []
+        for name, flags in (("local", ()), ("other", ("--scheduler", cluster.address))):
+            (tmp_path / name).mkdir(exist_ok=True)
+            monkeypatch.chdir(tmp_path / name)
+            outcome = cli(*line.split(), "--json", *flags)
+            assert outcome.code == 0, outcome.err
+            outcomes.append((outcome.out.replace("/other/", "/local/"), contents(tmp_path / name)))
+        assert outcomes[0] == outcomes[1], line
+
+    frames = detector_frames(tmp_path, range(9))
+    read = images_read_by(cluster)
+    run_both(f"enhance ../in -o strong --recipe strong --format tif {frames}")
+    run_both(f"augment ../in -o more --masks ../masks --to masks --quarter-turns {frames}")
+    run_both(f"validate ../in {frames}")
+    run_both(f"prepare ../in -o grown {frames}")
+    detector_frames(tmp_path, range(9, 14))
+    (tmp_path / "in/part0.json").unlink()
+    (tmp_path / "in/part0.raw").unlink()
+    write_labelme(tmp_path / "in/part1.json", "part1.dcm", [shape("crack")])
+    run_both(f"prepare ../in -o grown --prune {frames}")
+    run_both(f"prepare ../in -o grown --resplit --seed 1 {frames}")
+    assert cli("simulate", "--onto", "../in", "-o", "../planted", *frames.split()).code == 0
+    run_both("enhance ../planted -o planted --recipe fixed")
+    assert sum(read()) > 30
+
+
+def test_calibration_that_only_the_workers_lack_makes_no_image_bad(
+    cluster, tmp_path, cli, monkeypatch
+):
+    detector_frames(tmp_path, [2])
+    monkeypatch.chdir(tmp_path)
+    flags = "--page 0 --dark /proc/self/cwd/dark.tif --skip-bad --scheduler"
+    outcome = cli("enhance", "in", "-o", "out", *flags.split(), cluster.address)
+    assert outcome.code == 2
+    assert "this machine does not" in outcome.err and "dark.tif" in outcome.err
+
+
 def test_validate_finds_what_it_finds_locally(cluster, source, cli):
     damaged = save(source / "damaged.png", texture(50))
     data = damaged.read_bytes()
@@ -173,7 +242,7 @@ def test_an_image_that_only_the_workers_lack_is_not_skipped_as_bad(
     monkeypatch.setattr(cluster_module, "_FILES_COMPARED", 1)
     run = RunOptions(scheduler=cluster.address, skip_bad=True)
     samples = tuple(sorted(dataset.samples, key=lambda sample: "private" in sample.name))
-    with pytest.raises(WorkerError, match=r"cannot see .*private\.tif"):
+    with pytest.raises(WorkerError, match=r"fails on .*private\.tif.*does not exist"):
         xrayprep.enhance(replace(dataset, samples=samples), tmp_path / "out", run=run)
 
 

@@ -37,7 +37,7 @@ _LEAST_CHUNKS_IN_FLIGHT = 64
 _FILES_COMPARED = 8
 _BYTES_COMPARED = 2**16
 _SHAPE_THE_BYTES = ("numpy", "opencv-python-headless", "imagecodecs", "simplejpeg", "tifffile")
-_SHARE = "every worker needs the input and the output under the same paths as this machine"
+_SHARE = "every worker needs the input, any calibration and the output under this machine's paths"
 
 _loading = threading.Lock()
 _unpacked = functools.lru_cache(maxsize=2)(pickle.loads)
@@ -87,19 +87,30 @@ class Cluster:
             packed = client.submit(bytes, cloudpickle.dumps(work), key=f"xrayprep-work-{name}")
             run = _chunk_task()
             futures = (
-                client.submit(run, packed, chunk, key=f"xrayprep-{name}-{chunk.start}")
+                (chunk, client.submit(run, packed, chunk, key=f"xrayprep-{name}-{chunk.start}"))
                 for chunk in chunks(range(count), threads, pixels)
             )
-            for future in prefetch(futures, _window(threads)):
+            for chunk, future in prefetch(futures, _window(threads)):
                 answer = self._result(client, future)
                 if isinstance(answer, str):
                     raise WorkerError(f"a worker of {self.address} {answer}")
                 if isinstance(results := pickle.loads(answer), Exception):
                     raise results
-                for result in results:
-                    _refuse_unshared(result)
-                    yield result
+                for position, result in zip(chunk, results, strict=True):
+                    if isinstance(result, Finding):
+                        yield self._confirmed(result, work(range(position, position + 1))[0])
+                    else:
+                        yield result
             client.run(_forget, on_error="ignore")
+
+    def _confirmed(self, theirs: Finding, own: R) -> R:
+        """Let no image count as bad, and be skipped, for what only a worker lacks."""
+        if isinstance(own, Finding):
+            return own
+        raise WorkerError(
+            f"a worker of {self.address} fails on {theirs.path}, and this machine does not: "
+            f"{theirs.message}; {_SHARE}, the same extras, and enough memory"
+        )
 
     @contextlib.contextmanager
     def _connected(self) -> Iterator[Any]:
@@ -178,13 +189,6 @@ class Cluster:
 def _window(threads: int) -> int:
     """Return how many chunks may be under way, with room for workers that join later."""
     return max(threads * TASKS_PER_WORKER, _LEAST_CHUNKS_IN_FLIGHT)
-
-
-def _refuse_unshared(result: object) -> None:
-    """Let no image count as bad, and be skipped, because a worker lacks the storage."""
-    missing = isinstance(result, Finding) and result.code == "image-missing" and result.path
-    if missing and os.path.isfile(missing):
-        raise WorkerError(f"a worker cannot see {missing}; {_SHARE}")
 
 
 # The tasks below are closures, which are sent as code. So the scheduler needs no xrayprep, and a
