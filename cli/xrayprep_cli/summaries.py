@@ -32,6 +32,7 @@ _REASONS = {
     "picture": "as the same picture",
     "original": "as copies of one upload",
     "part": "as views of one part",
+    "series": "as successive views, by their look",
     "group": "by their recorded group",
 }
 
@@ -122,7 +123,7 @@ def print_grouping(report: SplitReport, *, as_json: bool) -> None:
             if parts:
                 more = f" and {len(parts) - _ROWS_SHOWN:,} more" if len(parts) > _ROWS_SHOWN else ""
                 show(f"parts in {split}: {', '.join(parts[:_ROWS_SHOWN])}{more}")
-        if not any(report.parts.values()):
+        if not (any(report.parts.values()) or {"series", "group"} & report.joined.keys()):
             show("each image counts as a part of its own; if several show one, pass --group-by")
 
 

@@ -79,6 +79,14 @@ VIEWS_OF_PARTS = [
     "station{v}/C{p}.tif",
     "line{v}/C{p}/0.tif",
     "2024/0{v}/C{p}/0.tif",
+    "2024031{p}_{v}.tif",
+    "2024031{p}{letter}.tif",
+    "2024031{p}/{v}.tif",
+    "2024-031{p}_{v}.tif",
+    "hub_2024031{p}_{letter}.tif",
+    "{label}/2024031{p}_{v}.tif",
+    "202403{p}1_{n}.tif",
+    "2024000{p}_{n}.tif",
 ]
 
 

@@ -248,6 +248,12 @@ def _hints(ties: Ties) -> list[str]:
     hints, new = [], ties.samples[: ties.count]
     if stated := [split for split in SPLITS if any(each.split == split for each in new)]:
         hints.append(f"the source's splits ({', '.join(stated)}) are kept; --resplit divides anew")
+    if ties.runs:
+        first, *_, last = (ties.samples[at].name for at in ties.runs[0])
+        hints.append(
+            f"numbered images such as {first} and {last} look like views of one part, and stay "
+            "together; if each is a part of its own, pass --group-by none with --resplit"
+        )
     alone = sum(not (part or each.group) for each, part in zip(new, ties.parts or (), strict=False))
     if alone and ties.group_by not in (None, "auto", "none"):
         hints.append(f"--group-by does not match {counted(alone, 'image')}; each stands alone")

@@ -38,9 +38,12 @@ _DATE_FOLDERS = re.compile(
     r"|(?:20\d\d[-_ /]?)?(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?"
     r"|aug(?:ust)?|sep(?:tember)?|oct(?:ober)?|(?:nov|dec)(?:ember)?)(?:[-_ ]?20\d\d)?)/"
 )
+_DATE = r"(?<!\d)(?:19|20)\d\d[-_.]?(?:0[1-9]|1[0-2])[-_.]?(?:[0-2]\d|3[01])(?!\d)"
+_LIKE_DATE = re.compile(r"(?<!\d)(?:19|20)\d\d[-_.]?\d\d[-_.]?\d\d(?!\d)")
+_MAX_VIEWS = 48
 _NO_PART = (
     r"(?:batch|lot|day|shift|week|line)(?:[-_ ]?\d+|[-_ ][a-z](?![a-z\d]))?",
-    r"(?<!\d)(?:19|20)\d\d[-_.]?(?:0\d|1[0-2])[-_.]?[0-3]\d(?!\d)",
+    _DATE,
     r"(?:non?[-_ ]?)?defect(?:s|ive)?(?:[-_ ]?free)?|good|bad|n?ok|ng|sound|(?:ab)?normal",
     r"pass(?:ed)?|fail(?:ed)?|positive|negative|train|val|test",
 )
@@ -115,9 +118,11 @@ def guess_parts(samples: Sequence[Sample], recorded: _Keys, homes: Sequence[str]
     if rest := [index for index in unknown if not parts[index]]:
         joining = len(rest) < len(samples)
         keys = _best_reading([names[i] for i in rest], [samples[i] for i in rest], joining=joining)
+        dated = _serials_like_dates(samples, recorded, homes)
         for index, key in zip(rest, keys, strict=True):
             namesakes = (each for each in names[index].prefixes if each in stems)
-            parts[index] = key or next(namesakes, roboflow_original(samples[index].name))
+            last = dated[index] or roboflow_original(samples[index].name)
+            parts[index] = key or next(namesakes, last)
     for index in unknown:
         if (part := parts[index]) and _plain(part):
             parts[index] = known.setdefault(_plain(part), part)
@@ -144,6 +149,26 @@ def _serials(samples: Sequence[Sample]) -> _Keys:
         if _MANY <= _count(key for key, _ in originals) < len(originals):
             return keys
     return [None] * len(samples)
+
+
+def _serials_like_dates(samples: Sequence[Sample], recorded: _Keys, homes: Sequence[str]) -> _Keys:
+    """Return numbers such as `20240312`, unless they are dates in front of a running number.
+
+    They are serial numbers if one of them is no date, or if the same few views follow each.
+    """
+    paths = [f"{home}/{each.name}" for each, home in zip(samples, homes, strict=True)]
+    keys = [next(reversed(_LIKE_DATE.findall(path)), None) for path in paths]
+    if any(part and _LIKE_DATE.fullmatch(part) for part in recorded):
+        return keys
+    sizes = Counter(filter(None, keys))
+    if len(sizes) < _MANY or len(sizes) == sizes.total():
+        return [None] * len(keys)
+    stems = (split_suffix(posixpath.basename(path))[0] for path in paths)
+    views = {_LIKE_DATE.sub("", stem) for stem, key in zip(stems, keys, strict=True) if key}
+    restarts = len(views) <= min(_MAX_VIEWS, 2 * sizes.total() / 3)
+    return (
+        keys if restarts or not all(re.match(_DATE, key) for key in sizes) else [None] * len(keys)
+    )
 
 
 def _noise(classes: Iterable[str]) -> re.Pattern[str]:

@@ -14,6 +14,7 @@ from xrayprep.findings import Finding
 from xrayprep.loading.source import refuse_bad
 from xrayprep.splitting.guessing import UnclearPartsError
 from xrayprep.splitting.parts import find_parts, origin_of, shared_keys
+from xrayprep.splitting.series import find_runs, unassigned
 from xrayprep.splitting.survey import Survey, survey
 from xrayprep.store.run_options import RunOptions
 
@@ -51,6 +52,7 @@ class Ties:
         group_by: What names a part.
         fingerprints: What to store for a later batch, by file hash.
         findings: The source's, and those met in decoding it.
+        runs: Positions that look like successive views of one part.
     """
 
     samples: list[Sample]
@@ -61,6 +63,7 @@ class Ties:
     group_by: str | None
     fingerprints: dict[str, bytes]
     findings: tuple[Finding, ...]
+    runs: Sequence[Sequence[int]] = ()
 
     def add_copies(self, seen: Survey, earlier: Sequence[Sample]) -> None:
         """Take over the copies that a survey found among images with these images' paths."""
@@ -107,7 +110,9 @@ class Ties:
 
     def _keys(self) -> dict[str, Sequence[Hashable]]:
         parts = self.parts or [None] * len(self.samples)
-        return shared_keys(self.samples, self.origins, parts, self.group_by)
+        runs = {at: ("run", run[0]) for run in self.runs for at in run}
+        keys = shared_keys(self.samples, self.origins, parts, self.group_by)
+        return keys | {"series": [runs.get(at) for at in range(len(parts))]}
 
 
 def find_ties(dataset: Dataset, history: History, group_by: str | None, run: RunOptions) -> Ties:
@@ -140,4 +145,13 @@ def find_ties(dataset: Dataset, history: History, group_by: str | None, run: Run
     fingerprints = dict(history.fingerprints)
     ties = Ties(samples, len(seen.samples), origins, parts, [], group_by, fingerprints, findings)
     ties.add_copies(seen, earlier)
+    if parts and group_by in (None, "auto"):
+        digests = [*seen.digests, *(each.digest or "" for each in old)]
+        loose = {
+            at: ties.fingerprints.get(digest, b"")
+            for at, (sample, digest) in enumerate(zip(samples, digests, strict=True))
+            if at >= ties.count or not (sample.split or sample.group)
+            if unassigned(sample, parts[at])
+        }
+        ties.runs = find_runs(samples, loose, ties.count)
     return ties

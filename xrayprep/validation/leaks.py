@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from xrayprep.copies.disjoint import DisjointSets, pairs_sharing
 from xrayprep.dataset.model import Sample
 from xrayprep.errors import UsageError
 from xrayprep.findings import Finding, finding
 from xrayprep.splitting.guessing import UnclearPartsError
 from xrayprep.splitting.parts import find_parts, is_part, part_key, shared_keys, testable
+from xrayprep.splitting.series import find_runs, unassigned
 
 
 def check_tests(samples: Sequence[Sample]) -> Iterator[Finding]:
@@ -25,6 +28,7 @@ def check_leaks(
     origins: Sequence[str],
     pictures: dict[tuple[int, int], str],
     group_by: str | None,
+    fingerprints: Sequence[bytes],
 ) -> Iterator[Finding]:
     """Yield each source, part or picture that is in two splits, and the duplicates within one.
 
@@ -33,6 +37,7 @@ def check_leaks(
         origins: Each one's original.
         pictures: How the pairs of positions that show one picture differ.
         group_by: What names a part.
+        fingerprints: The stored fingerprints of the first images, or empty bytes.
 
     Raises:
         UsageError: There are splits, and `group_by` matches no image.
@@ -42,6 +47,8 @@ def check_leaks(
     try:
         if len({sample.split for sample in samples} - {None}) > 1:
             parts = find_parts(samples, group_by)
+            if group_by in (None, "auto"):
+                yield from _parted_runs(samples, parts, fingerprints)
     except UnclearPartsError as error:
         message = f"leaks of parts were not looked for, since {error.doubt}"
         yield finding("parts-unclear", samples[0].path, message)
@@ -74,6 +81,23 @@ def check_leaks(
         if (between := by_split.pop(None, None)) and len(by_split) > 1:
             one, other, *_ = by_split.values()
             yield _leak(one, other, f"a picture or group with {between.path}")
+
+
+def _parted_runs(
+    samples: Sequence[Sample], parts: Sequence[str | None], fingerprints: Sequence[bytes]
+) -> Iterator[Finding]:
+    loose = {
+        at: stored
+        for at, stored in enumerate(fingerprints)
+        if not samples[at].group and unassigned(samples[at], parts[at])
+    }
+    for run in find_runs(samples, loose, len(samples)):
+        by_split = {samples[at].split: samples[at] for at in reversed(run) if samples[at].split}
+        if len(by_split) > 1:
+            one, other, *_ = by_split.values()
+            message = f"it and {one.path} in {one.split} look like views of one part"
+            fix = "Divide them anew with `xrayprep split --resplit`, or pass --group-by none."
+            yield replace(finding("parts-unclear", other.path, message, other=one.path), fix=fix)
 
 
 def _leak(one: Sample, other: Sample, reason: str) -> Finding:

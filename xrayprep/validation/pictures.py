@@ -36,6 +36,7 @@ def check_pictures(
         [seen.origins[i] if i < count else origin_of(each) for i, each in present.items()],
         {(at[a], at[b]): how for (a, b), how in pictures.items() if a in at and b in at},
         rules.group_by,
+        [seen.fingerprints[index] for index in present if index < count],
     )
     for sample, levels in zip(placed, seen.levels, strict=False):
         if sample is None:
