@@ -61,17 +61,17 @@ def test_it_equals_its_steps_run_one_by_one(wheels, tmp_path):
     assert contents(tmp_path / "out/annotations") == contents(tmp_path / "c/annotations")
 
 
-def test_all_copies_come_from_one_more_decode_and_a_rerun_needs_none(wheels, tmp_path, monkeypatch):
+def test_all_copies_come_from_one_decode_and_a_rerun_needs_none(wheels, tmp_path, monkeypatch):
     calls = []
     decode = making.decode_sample
     monkeypatch.setattr(
         making, "decode_sample", lambda *a, **k: calls.append(a[1]) or decode(*a, **k)
     )
     xrayprep.prepare(wheels, tmp_path / "out", run=RunOptions(workers=1))
-    assert (len(calls), len(set(calls))) == (40 + 28, 40)
+    assert (len(calls), len(set(calls))) == (40, 40)
     before = contents(tmp_path / "out")
     assert xrayprep.prepare(wheels, tmp_path / "out", run=RunOptions(workers=4)).up_to_date == 96
-    assert len(calls) == 40 + 28
+    assert len(calls) == 40
     assert contents(tmp_path / "out") == before
 
 

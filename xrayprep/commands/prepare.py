@@ -29,14 +29,14 @@ from xrayprep.reporting.statistics import Stats, count
 from xrayprep.simulation.augmentation import Augmentation
 from xrayprep.splitting.assigning import Ratios, parse_ratios
 from xrayprep.splitting.batch import SplitOptions, match_batch
-from xrayprep.splitting.dividing import SplitReport, divide
+from xrayprep.splitting.dividing import Division, SplitReport, divide
 from xrayprep.splitting.drafts import survey_drafts
 from xrayprep.splitting.growing import plan_growth
 from xrayprep.splitting.ties import find_ties
 from xrayprep.store.contents import Stored, read_stored, write_fingerprints
 from xrayprep.store.files import check_sealed
 from xrayprep.store.folder import open_folder
-from xrayprep.store.plan import Product, for_format, place, unchanged
+from xrayprep.store.plan import Plan, Product, for_format, place, unchanged
 from xrayprep.store.run_options import Result, RunOptions
 from xrayprep.store.writing import REPORT_NAME, check_apart, write_into
 from xrayprep.text import StrPath
@@ -114,7 +114,7 @@ def prepare(
     shares, options = parse_ratios(ratios), SplitOptions(group_by or rules.group_by, resplit, prune)
     check_apart(source, output)
     check_sealed(Path(output, REPORT_NAME), force=run.force)
-    dataset = load(source, read, skip_bad=True)
+    dataset = load(source, read, skip_bad=True, workers=run.workers)
     with open_folder(absolute(output), force=run.force) as folder:
         # 1. What is there, and what to make of the source.
         stored = read_stored(folder)
@@ -129,16 +129,22 @@ def prepare(
             dataset = _with_originals(dataset, outdated, folder.root, read or ReadOptions())
             batch = match_batch(dataset, stored, folder, layout, options, run)
 
-        # 3. Their parts and copies. Enhancement can bring out copies that the raw images hid.
+        # 3. Their parts and copies, and from those their splits and the files to make.
         ties = find_ties(batch.new, batch.history, batch.options.group_by, run)
-        enhanced = survey_drafts(batch, product, rules.min_overlap, run)
-        ties.add_copies(enhanced, batch.earlier)
 
-        # 4. Their splits, and the files to make.
-        division = divide(ties, batch.history, shares, seed)
-        plan = plan_growth(batch, division, product)
-        plan.from_output |= bool(outdated)
-        add_copies(plan, augmentation or Augmentation(), seed, again=False)
+        def planned() -> tuple[Division, Plan]:
+            division = divide(ties, batch.history, shares, seed)
+            plan = plan_growth(batch, division, product)
+            plan.from_output |= bool(outdated)
+            add_copies(plan, augmentation or Augmentation(), seed, again=False)
+            return division, plan
+
+        division, plan = planned()
+
+        # 4. Drafts of those files. Enhancement can bring out copies that the raw images hid.
+        enhanced = survey_drafts(batch, product, plan, rules.min_overlap, run)
+        if ties.add_copies(enhanced, batch.earlier):
+            division, plan = planned()
 
         # 5. Write.
         result = write_into(folder, plan, run)

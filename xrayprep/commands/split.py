@@ -69,7 +69,7 @@ def split(
     run = run or RunOptions()
     shares, options = parse_ratios(ratios), SplitOptions(group_by, resplit, prune)
     check_apart(source, output)
-    dataset = load(source, read, skip_bad=True)
+    dataset = load(source, read, skip_bad=True, workers=run.workers)
     with open_folder(absolute(output), force=run.force) as folder:
         layout = format_to_write(dataset, to or folder.head.format)
         dataset = for_format(dataset, layout)

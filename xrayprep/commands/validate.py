@@ -72,7 +72,7 @@ def validate(
         UsageError: There are splits, and the rules' `group_by` matches no image.
     """
     rules, run = rules or Rules(), run or RunOptions()
-    dataset = inspect(source, reading_under(rules, read))
+    dataset = inspect(source, reading_under(rules, read), workers=run.workers)
     runner = run.runner_for(dataset.samples, portable=True)
     seen = survey(dataset, runner, min_overlap=rules.min_overlap, scans=scans)
     validation = _judged(

@@ -65,16 +65,23 @@ class Ties:
     findings: tuple[Finding, ...]
     runs: Sequence[Sequence[int]] = ()
 
-    def add_copies(self, seen: Survey, earlier: Sequence[Sample]) -> None:
-        """Take over the copies that a survey found among images with these images' paths."""
+    def add_copies(self, seen: Survey, earlier: Sequence[Sample]) -> bool:
+        """Take over the copies that a survey found among images with these images' paths.
+
+        Returns:
+            Whether any pair of them was not known.
+        """
         at = {sample.path: index for index, sample in enumerate(self.samples)}
         pairs = [(seen.samples[each.first], seen.samples[each.second]) for each in seen.copies]
         pairs += [(seen.samples[new], earlier[old]) for new, old in seen.earlier_copies]
-        self.copies += [(at[a.path], at[b.path]) for a, b in pairs if a.path in at and b.path in at]
+        found = [(at[a.path], at[b.path]) for a, b in pairs if a.path in at and b.path in at]
+        known = set(self.copies)
+        self.copies += [pair for pair in found if pair not in known]
         digests = (*seen.digests, *(each.digest or "" for each in earlier))
         self.fingerprints.update(
             zip(digests, (*seen.fingerprints, *seen.earlier_fingerprints), strict=True)
         )
+        return not known.issuperset(found)
 
     def groups(self) -> tuple[list[list[int]], dict[str, int]]:
         """Return the sets of images that are tied, and how many each reason brought into one."""
