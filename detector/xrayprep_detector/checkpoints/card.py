@@ -7,6 +7,7 @@ from typing import Annotated
 
 import msgspec
 
+from xrayprep import copies
 from xrayprep.dataset import Sample
 from xrayprep.errors import UsageError
 from xrayprep_detector.checkpoints.appearance import Reference
@@ -28,6 +29,7 @@ class TrainingInfo(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         false_calls: The rate per sound image that chose the threshold, if defects were planted.
         ap50: The score on those images when the threshold was chosen.
         images: `all_marks` of the images that it, or a model that it started from, trained on.
+        sketches: Those of the same images, by which it knows them under any name and encoding.
         long_sides: The least and the greatest long side of its own images, in pixels.
         raw_frames: The appearance of its training frames as they were taken, if it is known.
         enhanced_frames: That of its enhanced training images, at the network's scale.
@@ -41,12 +43,14 @@ class TrainingInfo(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     false_calls: float | None = None
     ap50: float | None = None
     images: tuple[str, ...] = ()
+    sketches: tuple[bytes, ...] = ()
     long_sides: tuple[int, int] | None = None
     raw_frames: Reference | None = None
     enhanced_frames: Reference | None = None
 
     def __repr__(self) -> str:
-        shown = msgspec.structs.asdict(self) | {"images": len(self.images)}
+        counts = {"images": len(self.images), "sketches": len(self.sketches)}
+        shown = msgspec.structs.asdict(self) | counts
         known = {name: value for name, value in shown.items() if value is not None}
         return f"<TrainingInfo {known}>"
 
@@ -60,13 +64,22 @@ class TrainingInfo(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         """The split whose images it was validated on."""
         return self.validated_on.removeprefix("planted ")
 
-    def has_seen(self, sample: Sample, digest: str) -> bool:
-        """Return whether it trained on this image, in any form, or on another view of its part."""
-        return not self._marks.isdisjoint(all_marks(sample, digest))
+    def has_seen(self, sample: Sample, digest: str, sketch: bytes | None = None) -> bool:
+        """Return whether it trained on this image, in any form, or on another view of its part.
+
+        Only with the `sketch` of its pixels is a renamed and re-encoded image known.
+        """
+        if not self._marks.isdisjoint(all_marks(sample, digest)):
+            return True
+        return sketch is not None and sketch in self._pictures
 
     @cached_property
     def _marks(self) -> frozenset[str]:
         return frozenset(self.images)
+
+    @cached_property
+    def _pictures(self) -> copies.Sketches:
+        return copies.Sketches(self.sketches)
 
 
 class ModelCard(msgspec.Struct, frozen=True, kw_only=True):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from xrayprep import copies
 from xrayprep.dataset import Dataset, Sample
 from xrayprep.findings import Finding
 from xrayprep.formats import ReadOptions, absolute
@@ -150,7 +151,8 @@ def _detect(
         start = perf_counter()
         [found] = detector.find([image.prepared])
         seconds = perf_counter() - start
-        seen = card.training.has_seen(image.sample, image.digest)
+        sketch = copies.sketch(image.pixels) if card.training.sketches else None
+        seen = card.training.has_seen(image.sample, image.digest, sketch)
         images.append(ImageOutput(found, seconds, seen))
         findings += image.findings
     return ModelOutput(card.name, card.classes, images, detector)

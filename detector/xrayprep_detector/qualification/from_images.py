@@ -15,11 +15,12 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from xrayprep.copies import sketch
 from xrayprep.dataset import Dataset, Sample, digest_of
 from xrayprep.errors import FileError, InputError, UsageError, counted
 from xrayprep.findings import Finding, errors_in, finding
 from xrayprep.formats import ReadOptions, Src
-from xrayprep.loading import load, refuse_bad, sample_bytes
+from xrayprep.loading import decode_sample, load, refuse_bad, sample_bytes
 from xrayprep.store import RunOptions
 from xrayprep_detector.checkpoints.card import TrainingInfo
 from xrayprep_detector.evaluation.selection import labelled_in, parts_of, real_and_checked
@@ -288,6 +289,8 @@ def _hash_and_seen(
     digest = digest_of(data)
     # A source that was never prepared records no parts, but its names may still tell them.
     seen = any(training.has_seen(replace(sample, group=p), digest) for p in (sample.group, *parts))
+    if training.sketches and not seen:
+        seen = training.has_seen(sample, digest, sketch(decode_sample(sample, data).pixels))
     return hashlib.sha256(data).hexdigest(), seen
 
 

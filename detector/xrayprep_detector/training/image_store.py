@@ -10,6 +10,7 @@ from typing import IO
 
 import numpy as np
 
+from xrayprep.copies import sketch
 from xrayprep.dataset import Sample, digest_of
 from xrayprep.errors import OutputError
 from xrayprep.findings import Finding
@@ -34,6 +35,7 @@ class ImageStore:
         preprocessing: What was done to them.
         encoding: The code page of the label files that hold images.
         scans: What the check for leaks needs of each, with a fingerprint if they are `compared`.
+        sketches: By which a model knows each one again; None for an augmented image.
         appearances: Those of the files named in `measured`: of a raw image as it was read, and of
             an enhanced one at the network's scale.
         findings: The others, each with its cause.
@@ -54,20 +56,22 @@ class ImageStore:
         self.preprocessing, self.encoding = preprocessing, encoding
         self.samples: list[Sample] = []
         self.scans: list[Scan] = []
+        self.sketches: list[bytes | None] = []
         self.appearances: dict[Path, Appearance] = {}
         self.findings: list[Finding] = []
         self.cached_bytes = 0
         self._images: list[Prepared] = []
 
-        def read(sample: Sample) -> tuple[Scan, Prepared, Appearance | None]:
+        def read(sample: Sample) -> tuple[Scan, bytes | None, Prepared, Appearance | None]:
             image = load_image(sample, preprocessing, encoding)
             # An augmented image's original stands for it; if not, it is fingerprinted later.
-            needed = compared and "augmented" not in sample.provenance
-            scan = scan_image(sample, image.pixels, image.digest, compared=needed)
+            original = "augmented" not in sample.provenance
+            scan = scan_image(sample, image.pixels, image.digest, compared=compared and original)
+            sketched = sketch(image.pixels) if original else None
             if sample.path not in measured:
-                return scan, image.prepared, None
+                return scan, sketched, image.prepared, None
             appearance = image.prepared.appearance() if image.enhanced else measure(image.pixels)
-            return scan, image.prepared, appearance
+            return scan, sketched, image.prepared, appearance
 
         spilled = {}
         outcomes = zip(samples, run.runner_for(samples).each("decode", read, samples), strict=True)
@@ -76,7 +80,7 @@ class ImageStore:
                 if isinstance(outcome, Finding):
                     self.findings.append(outcome)
                     continue
-                scan, image, appearance = outcome
+                scan, sketched, image, appearance = outcome
                 if appearance:
                     self.appearances[sample.path] = appearance
                 levels = image.levels
@@ -88,6 +92,7 @@ class ImageStore:
                     image = image._replace(levels=levels[:0].copy())
                 self.samples.append(sample)
                 self.scans.append(scan)
+                self.sketches.append(sketched)
                 self._images.append(image)
             if spilled:
                 memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

@@ -19,6 +19,7 @@ from xrayprep.store import RunOptions
 from xrayprep.validation import Rules
 from xrayprep_detector.checkpoints.card import ModelCard, TrainingInfo
 from xrayprep_detector.checkpoints.input_settings import Preprocessing
+from xrayprep_detector.checkpoints.seen import remembered
 from xrayprep_detector.checkpoints.weights import read_checkpoint
 from xrayprep_detector.evaluation.matching import ground_truth
 from xrayprep_detector.inference.preprocessing import check_one_recipe, preprocessing_for
@@ -283,6 +284,7 @@ def _training_info(
         validated_on=validated_on,
         false_calls=false_calls,
         images=tuple(sorted(inherited | trained_marks(stores["train"], dataset, rules))),
+        sketches=remembered(stores["train"].sketches, parent.training.sketches if parent else ()),
         long_sides=(min(sides), max(sides)),
         raw_frames=raw,
         enhanced_frames=enhanced,

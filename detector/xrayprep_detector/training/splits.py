@@ -8,10 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from msgspec.structs import replace
 
 from xrayprep import split_dataset, validate
+from xrayprep.copies import sketch
 from xrayprep.dataset import Dataset, Sample, digest_of
 from xrayprep.errors import InputError, UsageError, counted
 from xrayprep.findings import finding
-from xrayprep.loading import sample_bytes
+from xrayprep.loading import decode_sample, sample_bytes
 from xrayprep.splitting import find_parts
 from xrayprep.store import RunOptions, unlabelled_findings
 from xrayprep.validation import Rules
@@ -62,7 +63,13 @@ def hold_out(
         UsageError: The parts cannot be told, or are too few.
     """
     pool = in_split(dataset, "train")
-    seen = _seen(parent, pool, dataset, run, all_marks) if parent else [False] * len(pool)
+
+    def known(sample: Sample, data: bytes) -> bool:
+        assert parent
+        picture = sketch(decode_sample(sample, data).pixels) if parent.training.sketches else None
+        return parent.training.has_seen(sample, digest_of(data), picture)
+
+    seen = _seen(pool, dataset, run, known) if parent else [False] * len(pool)
     pool = [replace(s, split="train" if old else None) for s, old in zip(pool, seen, strict=True)]
     percent = _HELD_PERCENT
     if not has_defects(pool):
@@ -92,7 +99,8 @@ def hold_out(
 def hold_out_again(dataset: Dataset, earlier: RunState, run: RunOptions) -> Dataset:
     """Return a dataset with the `val` that a resumed run held out, whatever would be chosen now."""
     pool = in_split(dataset, "train")
-    seen = _seen(earlier.card, pool, dataset, run, marks)
+    known = set(earlier.card.training.images)
+    seen = _seen(pool, dataset, run, lambda s, data: bool(known & marks(s, digest_of(data))))
     if all(seen):
         return dataset
     held = None if earlier.val is None else set(earlier.val)
@@ -106,17 +114,15 @@ def hold_out_again(dataset: Dataset, earlier: RunState, run: RunOptions) -> Data
 
 
 def _seen(
-    model: ModelCard,
     samples: Sequence[Sample],
     dataset: Dataset,
     run: RunOptions,
-    marks_of: Callable[[Sample, str], set[str]],
+    known: Callable[[Sample, bytes], bool],
 ) -> list[bool]:
-    """Return whether a model has trained on each image. Unreadable ones are named later."""
-    known = set(model.training.images)
+    """Return whether each image is `known` by its file. Unreadable ones are named later."""
 
     def has_seen(sample: Sample) -> bool:
-        return bool(known & marks_of(sample, digest_of(sample_bytes(sample, dataset.encoding))))
+        return known(sample, sample_bytes(sample, dataset.encoding))
 
     return [each is True for each in run.runner_for(samples).map("read", has_seen, samples)]
 
@@ -167,15 +173,17 @@ def refuse_leaks(
 
 def refuse_seen(stores: Mapping[str, ImageStore], parent: ModelCard, path: str | None) -> None:
     """Raise `InputError` if the model to fine-tune has trained on an image of `val` or `test`."""
-    known, fix = set(parent.training.images), "Move it to train, with the rest of its part."
+    fix = "Move it to train, with the rest of its part."
     leaks = [
         replace(
             finding("leak", sample.path, f"it is in {split}, but {path} has seen it or its part"),
             fix=fix,
         )
-        for split in ("val", "test")
-        for sample, digest in zip(stores[split].samples, stores[split].digests, strict=True)
-        if known & all_marks(sample, digest)
+        for split, store in ((each, stores[each]) for each in ("val", "test"))
+        for sample, digest, picture in zip(
+            store.samples, store.digests, store.sketches, strict=True
+        )
+        if parent.training.has_seen(sample, digest, picture)
     ]
     if leaks:
         raise InputError(

@@ -4,12 +4,13 @@ import json
 import shutil
 import sys
 
+import cv2
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
 import xrayprep
-from helpers import contents, labelled, parts, save
+from helpers import contents, labelled, opened, parts, save, write_labelme
 from xrayprep import InputError, OutputError, ReadOptions, RunOptions
 from xrayprep.loading import decode_sample
 from xrayprep_detector import Callbacks, evaluate
@@ -22,7 +23,16 @@ def exported_without_a_manifest(source, out):
     (out / "xrayprep-manifest.jsonl").unlink()
 
 
+def renamed_and_resized(source, out):
+    for number, path in enumerate(sorted(source.glob("*/*.tif"))):
+        pixels = cv2.convertScaleAbs(cv2.resize(opened(path), (160, 160)), alpha=1 / 16)
+        image = save(out / path.parent.name / f"{number:02}.jpg", pixels)
+        shapes = json.loads(path.with_suffix(".json").read_text())["shapes"]
+        write_labelme(image.with_suffix(".json"), image.name, shapes, (160, 160))
+
+
 DERIVED = {
+    "renamed": renamed_and_resized,
     "exported": exported_without_a_manifest,
     "copied": lambda source, out: shutil.copytree(source, out),
     "enhanced": lambda source, out: xrayprep.enhance(source, out, recipe="strong"),
@@ -57,8 +67,7 @@ def test_what_the_parent_trained_on_is_no_test(quick, tune, data, tmp_path, kind
     shutil.copytree(data / "train", tmp_path / "raw/test")
     new_batch(tmp_path / "raw/train", 100), new_batch(tmp_path / "raw/val", 200)
     DERIVED[kind](tmp_path / "raw", tmp_path / "second")
-    known = 5 if kind == "exported" else 6  # A sound image has no boxes to be known by.
-    with pytest.raises(InputError, match=f"trained on {known} images") as refusal:
+    with pytest.raises(InputError, match="trained on 6 images") as refusal:
         tune(tmp_path / "second", "child", parent)
     assert {item.code for item in refusal.value.findings} == {"leak"}
     assert not (tmp_path / "child/best.safetensors").exists()
@@ -95,6 +104,14 @@ def test_a_grandchild_knows_what_its_grandparent_trained_on(quick, tune, data, t
     with pytest.raises(InputError, match="trained on 6 images"):
         tune(tmp_path / "new", "grandchild", child)
     assert tune(tmp_path / "new", "grandchild", child, allow_leaks=True).test.images == 6
+
+
+def test_renamed_and_resized_training_images_are_known_everywhere(quick, tune, data, tmp_path):
+    parent = quick(data, "parent")
+    renamed_and_resized(data, tmp_path / "export")
+    assert evaluate(tmp_path / "export", parent.best, split="all").seen_in_training == 6
+    with pytest.raises(InputError, match="any val would leak"):
+        tune(tmp_path / "export/train", "child", parent)
 
 
 def test_a_held_out_val_is_new_to_the_parent(quick, tune, data):
