@@ -3,7 +3,8 @@
 A caption, a lead marker, a collimator's shadow or the open beam can lie far from the part's
 values, and only a steep edge crosses what is between. A thick boss lies there too, and no rule
 tells it from a marker. So nothing with noise in it is clipped: the gaps are closed instead, and
-every surface keeps the same slope.
+every surface keeps its slope. Only a surface that is much quieter than another, as a part is
+beside the open beam, gets a steeper one, so that the two come out about equally noisy.
 """
 
 import math
@@ -11,12 +12,14 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
 from xrayprep.enhancement.pyramid import Plane, lattice
 
 _LEAST_LIVE_SHARE = 0.5
 _FIRST_PLACES = 4096
 _SURFACE_SIDE = 5
+_BROAD_SIDE = 7
 _MOST_ROUNDS = 12
 _SETTLED = 0.95
 # A slope is a surface, not an edge, if it takes this share of the image's side to cross the range.
@@ -36,6 +39,10 @@ _GAP_SHARE = 0.08
 _LEAST_NOISES = 60
 # This share of it keeps the full slope at each end, for the defects of the surface beside it.
 _GAP_SHOULDER = 0.4
+# A surface with this share of the image's border may be a collimator's shadow, and is left alone.
+_SURROUND_SHARE = 0.25
+_LEAST_SURFACE_PLACES = 50
+_LEAST_STRETCH, _MOST_STRETCH = 1.5, 8.0
 
 
 class GreyScale(NamedTuple):
@@ -44,19 +51,24 @@ class GreyScale(NamedTuple):
     Attributes:
         values: Pixel values, ascending from the darkest surface to the brightest.
         closed: Where each lies once the gaps are closed, in the same unit and from the same start.
+        end_slopes: Its slopes below the first value and above the last.
     """
 
     values: Plane
     closed: Plane
+    end_slopes: tuple[float, float] = (1, 1)
 
     def close(self, values: Plane) -> Plane:
-        """Move pixel values onto the scale. Beyond its ends they keep their distances."""
+        """Move pixel values onto the scale."""
         moved: Plane = values + np.interp(values, self.values, self.closed - self.values)
+        moved += (self.end_slopes[0] - 1) * np.minimum(values - self.values[0], 0)
+        moved += (self.end_slopes[1] - 1) * np.maximum(values - self.values[-1], 0)
         return moved
 
     def open(self, closed: Plane) -> Plane:
         """Undo `close`."""
-        return GreyScale(self.closed, self.values).close(closed)
+        low, high = self.end_slopes
+        return GreyScale(self.closed, self.values, (1 / low, 1 / high)).close(closed)
 
 
 def without_overlays(sample: Plane) -> GreyScale | None:
@@ -71,11 +83,12 @@ def without_overlays(sample: Plane) -> GreyScale | None:
     )
 
 
-def without_gaps(sample: Plane) -> GreyScale | None:
+def without_gaps(sample: Plane, grid: Plane) -> GreyScale | None:
     """Return a scale for an image's surfaces, or None if they use most of its range.
 
     Args:
         sample: The image on a coarse grid, without specks; uint8, uint16, int16 or float32.
+        grid: The same places as they are in the image.
     """
     darkest, brightest = cv2.minMaxLoc(sample)[:2]
     square = np.ones((_SURFACE_SIDE, _SURFACE_SIDE), np.uint8)
@@ -94,13 +107,65 @@ def without_gaps(sample: Plane) -> GreyScale | None:
         return None
     if _is_stepped(values):
         return without_overlays(sample)
+    around = cv2.dilate(planes[1], np.ones((_BROAD_SIDE, _BROAD_SIDE), np.uint8))[live]
+    broad = _broad(values, around, gentle, length)
+    scale = _settled_scale(values, steepness, gentle, length, broad)
+    slopes = _stretches(sample, grid, scale)
+    if slopes.max() == 1:
+        return scale
+    steps = slopes * np.diff(scale.values)
+    stretched = scale.values[0] + np.append(0, np.cumsum(steps))
+    steepness *= slopes[np.searchsorted(scale.values[1:-1], values)]
+    values, broad = (np.interp(each, scale.values, stretched) for each in (values, broad))
+    closing = _settled_scale(values, steepness, gentle, float(steps.sum()), broad)
+    knots = np.union1d(stretched[1:-1], closing.values)
+    return GreyScale(
+        np.interp(knots, stretched, scale.values), closing.close(knots), (slopes[0], slopes[-1])
+    )
+
+
+def _broad(values: Plane, steepness: Plane, gentle: float, length: float) -> Plane:
+    """Return the values of places that are no edge, however short the scale becomes.
+
+    They are gentle all around, by the range that such places span. A small part that tapers would
+    otherwise fall into a gap, with its defects.
+    """
+    broad: Plane = values[steepness <= gentle * length]
+    if broad.size:  # A caption may have set the length.
+        broad = values[steepness <= gentle * np.ptp(broad)]
+    return broad
+
+
+def _settled_scale(
+    values: Plane, steepness: Plane, gentle: float, length: float, broad: Plane
+) -> GreyScale:
     # What counts as steep depends on the scale's length, so each round looks closer.
     for _ in range(_MOST_ROUNDS):
         longer = length
-        scale, length = _scale(values, steepness, gentle, longer)
+        scale, length = _scale(values, steepness, gentle, longer, broad)
         if length > _SETTLED * longer:
             break
     return scale
+
+
+def _stretches(sample: Plane, grid: Plane, scale: GreyScale) -> Plane:
+    """Return the slope that each piece of a scale needs. Surfaces and gaps take turns in it."""
+    slopes = np.ones(len(scale.values) - 1)
+    if slopes.size == 1:
+        return slopes
+    # Unlike the steepness, this is blind to a surface's slope.
+    roughness = np.abs(cv2.Laplacian(grid.astype(np.float32), -1))
+    noises, surrounds = np.zeros(slopes.size), np.zeros(slopes.size, bool)
+    for piece in range(0, slopes.size, 2):
+        within = (scale.values[piece] <= sample) & (sample <= scale.values[piece + 1])
+        border = np.concatenate([within[0], within[-1], within[:, 0], within[:, -1]])
+        surrounds[piece] = border.mean() >= _SURROUND_SHARE
+        own = roughness[cv2.erode(within.view(np.uint8), None).view(bool)]
+        if own.size >= _LEAST_SURFACE_PLACES:
+            noises[piece] = np.median(own[:: 1 + own.size // _FIRST_PLACES])
+    quiet = (noises > 0) & (_LEAST_STRETCH * noises < noises.max()) & ~surrounds
+    slopes[quiet] = np.minimum(noises.max() / noises[quiet], _MOST_STRETCH)
+    return slopes
 
 
 def _is_stepped(values: Plane) -> bool:
@@ -118,13 +183,16 @@ def _uses_its_range(values: Plane, steepness: Plane, gentle: float, length: floa
 
 
 def _scale(
-    values: Plane, steepness: Plane, gentle: float, length: float
+    values: Plane, steepness: Plane, gentle: float, length: float, broad: ArrayLike = ()
 ) -> tuple[GreyScale, float]:
-    """Return the scale, and its length, for places that are judged by a scale of `length`."""
+    """Return the scale, and its length, for places that are judged by a scale of `length`.
+
+    The values in `broad` are surfaces in any case.
+    """
     ranked = np.sort(steepness[:: 1 + steepness.size // _FIRST_PLACES])
     noise, usual = ranked[ranked.size // 20], ranked[ranked.size // 2]
     flat = steepness <= max(gentle * length, _USUAL_STEEPNESS * usual)
-    surfaces = np.sort(np.append(values[flat], (values.min(), values.max())))
+    surfaces = np.sort(np.concatenate([values[flat], broad, (values.min(), values.max())]))
     gaps = np.diff(surfaces)
     width = _GAP_SHARE * length
     # In a small image, most of the least steepness is the part's slope and not its noise.

@@ -8,7 +8,7 @@ import cv2
 import msgspec
 import numpy as np
 
-from xrayprep.enhancement.gaps import GreyScale, without_gaps, without_overlays
+from xrayprep.enhancement.gaps import without_gaps, without_overlays
 from xrayprep.enhancement.pyramid import Plane, lattice
 from xrayprep.enhancement.recipe import RECIPES, Recipe
 
@@ -77,15 +77,17 @@ def find_window(
     if not np.isfinite(pairs[0]).any():
         pairs = np.stack([_finite(image)] * 2)
     bulk = _bulk_range(pairs)
-    sample, origin, unit = _despeckled(image, *bulk)
+    grid, origin, unit = _grid(image, *bulk)
+    # The filter repeats the outermost line, which would let a dead one through.
+    sample, grid = cv2.medianBlur(grid, 3)[1:-1, 1:-1], grid[1:-1, 1:-1]
     if not sample.size:
         return _around(image, bulk, bulk, headroom)
     darkest, brightest = _finite(origin + unit * np.array(cv2.minMaxLoc(sample)[:2]))
-    scale = without_gaps(sample) if close_gaps else without_overlays(sample)
+    scale = without_gaps(sample, grid) if close_gaps else without_overlays(sample)
     if scale is None:
         return _around(image, bulk, (darkest, brightest), headroom)
 
-    scale = GreyScale(origin + unit * scale.values, origin + unit * scale.closed)
+    scale = scale._replace(values=origin + unit * scale.values, closed=origin + unit * scale.closed)
     rounding = 1e-6 * (brightest - darkest)
     live = ((darkest + rounding < pairs) & (pairs < brightest - rounding)).all(0)
     ends = scale.closed[0], scale.closed[-1]
@@ -163,8 +165,8 @@ def _bulk_range(pairs: Plane) -> tuple[float, float]:
     return low - margin, high + margin
 
 
-def _despeckled(image: Plane, low: float, high: float) -> tuple[Plane, float, float]:
-    """Return a median-filtered grid of pixels, with the origin and the unit of its values.
+def _grid(image: Plane, low: float, high: float) -> tuple[Plane, float, float]:
+    """Return a grid of pixels that OpenCV can filter, with the origin and the unit of its values.
 
     `low` and `high` bound the bulk.
     """
@@ -179,8 +181,7 @@ def _despeckled(image: Plane, low: float, high: float) -> tuple[Plane, float, fl
         with np.errstate(over="ignore", invalid="ignore"):
             sample = (np.subtract(sample, origin, dtype=np.float64) / unit).astype(np.float32)
         sample[~np.isfinite(sample)] = 0
-    # The filter repeats the outermost line, which would let a dead one through.
-    return cv2.medianBlur(np.ascontiguousarray(sample), 3)[1:-1, 1:-1], origin, unit
+    return np.ascontiguousarray(sample), origin, unit
 
 
 def _flat_window(image: Plane, level: float) -> Window:
