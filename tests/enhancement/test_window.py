@@ -129,3 +129,31 @@ def test_a_step_wedge_keeps_a_linear_scale_beside_a_caption():
     wedge = np.random.default_rng(0).normal(20_000 * 0.55 ** (X // 100), 30)
     window = find_window(np.where(LETTERS, 65535, wedge))
     assert not window.bends and window.high < 25_000
+
+
+def part_in_the_beam(side, noise, falloff=0.0):
+    """Return a tapering square part in an unsaturated beam, without and with a pore."""
+    y, x = np.mgrid[-256:256, -256:256]
+    inside = cv2.GaussianBlur((np.maximum(abs(x), abs(y)) < side / 2) * 1.0, (0, 0), 1.5)
+    part = 2000 + 500 * np.clip(2 * x / side, -1, 1)
+    beam = 40_000 * (1 - falloff * (y / 512 + 0.5))
+    grain = noise * np.random.default_rng(0).standard_normal(x.shape)
+    pore = np.hypot(x, y) < 4
+    means = [(part + depth * pore) * inside + beam * (1 - inside) for depth in (0, 100)]
+    return *(mean + np.sqrt(mean) * grain for mean in means), pore
+
+
+@pytest.mark.parametrize("falloff", [0, 0.3])
+@pytest.mark.parametrize("noise", [0.05, 0.3, 1])
+@pytest.mark.parametrize("side", [50, 100, 300])
+def test_a_pore_shows_in_a_part_of_any_size_in_the_open_beam(side, noise, falloff):
+    sound, porous, pore = part_in_the_beam(side, noise, falloff)
+    change = enhance_image(porous).astype(float) - enhance_image(sound)
+    assert change[pore].mean() > 15 * 100 * 255 / np.ptp(sound)
+
+
+@pytest.mark.parametrize("sign", [1, -1], ids=["panel", "film"])
+def test_the_beam_is_shown_no_noisier_than_the_part(sign):
+    shown = normalise(sign * part_in_the_beam(100, 1)[0])
+    beam, part = (np.diff(shown[at : at + 60, 226:286], axis=0).std() for at in (20, 226))
+    assert beam == pytest.approx(part, rel=0.2)

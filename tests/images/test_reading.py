@@ -121,7 +121,11 @@ def test_grey_stored_as_rgb_is_one_channel(tmp_path, suffix):
 def test_colour_reads_as_rgb_and_as_opencvs_grey(tmp_path):
     rgb = np.dstack([texture(seed) for seed in range(3)])
     planar = save(
-        tmp_path / "a.tif", rgb.transpose(2, 0, 1), photometric="rgb", planarconfig="separate"
+        tmp_path / "a.tif",
+        rgb.transpose(2, 0, 1),
+        photometric="rgb",
+        planarconfig="separate",
+        metadata={"axes": "SYX"},
     )
     for path in (planar, save(tmp_path / "a.png", rgb[..., ::-1])):
         assert np.array_equal(read_image(path).pixels, rgb)
@@ -304,3 +308,24 @@ def test_a_smaller_page_of_another_shape_is_no_thumbnail(tmp_path):
         tiff.write(texture(w=20, h=40), metadata=None)
     with pytest.raises(FileError, match="2 pages"):
         read_image(tmp_path / "a.tif")
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("options", [{}, {"metadata": None}, {"compression": "zlib"}])
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32])
+@pytest.mark.parametrize("count", [3, 4])
+def test_a_short_stack_that_tifffile_saved_as_rgb_is_no_colour(tmp_path, count, dtype, options):
+    stack = np.stack([texture(seed) // 16 for seed in range(count)]).astype(dtype)
+    path = save(tmp_path / "a.tif", stack, **options)
+    with pytest.raises(FileError, match=rf"{count} (planes|pages).*--page"):
+        read_header(path)
+    assert np.array_equal(read_image(path, page=count - 1).pixels, stack[-1])
+    assert np.allclose(read_image(path, page="mean").pixels, stack.mean(axis=0))
+
+
+def test_grey_that_is_saved_as_three_planes_needs_no_page(tmp_path):
+    grey = texture()
+    path = save(
+        tmp_path / "a.tif", np.stack([grey] * 3), photometric="rgb", planarconfig="separate"
+    )
+    assert np.array_equal(read_image(path).pixels, grey)

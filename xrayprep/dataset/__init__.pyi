@@ -12,6 +12,8 @@ from .model import Sample as Sample
 from .model import Shape as Shape
 from .model import Source as Source
 from .regions import areas as areas
+from .regions import defect_region as defect_region
+from .regions import fill as fill
 from .regions import outlines as outlines
 from .regions import rasterise as rasterise
 from .shapes import annotate as annotate

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import itertools
+import re
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
@@ -86,12 +87,26 @@ def _packed(page: TiffPage) -> int:
     check_size(width, height, depth)
     if depth > len(page.dataoffsets) * page.tiledepth:
         raise ValueError("it states more layers than it holds")
-    return depth * (planes if page.photometric in _GREY and not any(page.extrasamples) else 1)
+    grey = page.photometric in _GREY and not any(page.extrasamples)
+    return depth * (planes if grey or _may_be_frames(page) else 1)
+
+
+def _may_be_frames(page: TiffPage) -> bool:
+    """Unless told otherwise, tifffile saves a stack of 3 or 4 frames as the planes of RGB(A)."""
+    return (
+        page.photometric == PHOTOMETRIC.RGB
+        and page.shaped[0] > 1
+        and (page.is_shaped or page.software == "tifffile.py")
+        and not (page.is_ome or re.search(r'"axes": "\w*S', page.description))
+    )
 
 
 def _inspect(tiff: tifffile.TiffFile, page: Page) -> tuple[Header, list[_Frame]]:
     stored = _stored_pages(tiff)
     frames = _frames(tiff, stored)
+    if page is None and len(stored) == 1 and _may_be_frames(stored[0]):
+        _refuse_unless_grey(stored[0], tiff.filehandle.size)
+        page, frames = 0, frames[:1]
     chosen = [frames[index] for index in choose_pages(len(frames), page)]
     first = chosen[0].page
     check_size(first.imagewidth, first.imagelength, max(len(chosen), _packed(first)))
@@ -127,6 +142,20 @@ def _inspect(tiff: tifffile.TiffFile, page: Page) -> tuple[Header, list[_Frame]]
         **parse_notes(first.description),
     )
     return header, chosen
+
+
+def _refuse_unless_grey(page: TiffPage, file_size: int) -> None:
+    """Equal planes are the same picture, be they frames or colours."""
+    check_size(page.imagewidth, page.imagelength, _packed(page))
+    _check_page(page, page, file_size)
+    planes = page.asarray(maxworkers=1)
+    # A fourth that is flat is alpha.
+    others = [*planes[1:3], *(each for each in planes[3:] if each.min() != each.max())]
+    if not all(np.array_equal(each, planes[0]) for each in others):
+        raise ValueError(
+            f"tifffile saved {len(planes)} planes in it, which may be frames or colours; pick one "
+            "with --page N, use --page mean, or save colour with the channels last"
+        )
 
 
 def _is_inverted(page: TiffPage) -> bool:

@@ -156,7 +156,7 @@ def _scored_set(
         source,
         models,
         split=split,
-        preferred=("test", "val") if target_recall is None else ("val", "test"),
+        for_tuning=target_recall is not None,
         group_by=group_by,
         run_folder=run_folder or next(folders, None),
         read=read,

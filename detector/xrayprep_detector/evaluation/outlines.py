@@ -6,14 +6,19 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 import numpy as np
+import shapely
 from numpy.typing import NDArray
+from shapely.geometry.base import BaseGeometry
 
 from xrayprep import dataset
-from xrayprep.dataset import Annotation, Sample, Shape
+from xrayprep.dataset import Sample
 from xrayprep_detector.boxes import Detections, Outline
 from xrayprep_detector.evaluation.intervals import Figure, Jackknife, ratio
 from xrayprep_detector.evaluation.matching import MATCH_IOU, GroundTruth, Matching
 from xrayprep_detector.evaluation.metrics import Figures, under
+
+_Patch = tuple[int, int, NDArray[np.bool_]]
+"""Left, top and pixels."""
 
 MEASURABLE_LENGTH = 8
 """Pixels. In a shorter defect, one pixel is more than a tenth."""
@@ -87,10 +92,12 @@ def _dice(
     shared, covered = np.zeros((2, len(samples)))
     for at, (sample, truth, found) in enumerate(zip(samples, truths, called, strict=True)):
         rows = list(zip(truth.annotations, truth.ignored, strict=True))
-        true = _pixels((each for each, ignored in rows if not (ignored or each.box_only)), sample)
-        unknown = _pixels((each for each, ignored in rows if ignored or each.box_only), sample)
+        drawn = (each for each, ignored in rows if not (ignored or each.box_only))
+        true = _pixels(map(dataset.rasterise, drawn), sample)
+        others = (each for each, ignored in rows if ignored or each.box_only)
+        unknown = _pixels(map(dataset.rasterise, others), sample)
         outlines = map(found.outline, range(len(found.scores)))
-        marked = _pixels((_as_label(each, sample) for each in outlines), sample) & (true | ~unknown)
+        marked = _pixels((_patch(each, sample) for each in outlines), sample) & (true | ~unknown)
         shared[at] = np.count_nonzero(true & marked)
         covered[at] = np.count_nonzero(true) + np.count_nonzero(marked)
     every = np.arange(len(samples))
@@ -98,17 +105,21 @@ def _dice(
     return parts.as_share(values, matching.truth_image[~matching.truth.ignored])
 
 
-def _as_label(outline: Outline, sample: Sample) -> Annotation:
-    """Return an outline as a label, so that both are turned into pixels alike."""
+def _region(outline: Outline) -> BaseGeometry:
+    """Return what an outline encloses. It may reach further pieces, and holes, over bridges."""
+    return shapely.make_valid(shapely.Polygon(outline), method="structure", keep_collapsed=False)
+
+
+def _patch(outline: Outline, sample: Sample) -> _Patch:
     inside = outline.clip(0, (sample.width, sample.height))
     (left, top), (right, bottom) = inside.min(0).tolist(), inside.max(0).tolist()
-    return Annotation("", (left, top, right, bottom), (Shape("polygon", outline.ravel().tolist()),))
+    return dataset.fill(_region(outline), (left, top, right, bottom))
 
 
-def _pixels(annotations: Iterable[Annotation], sample: Sample) -> NDArray[np.bool_]:
-    """Return which of an image's pixels have their centres in any of these."""
+def _pixels(patches: Iterable[_Patch], sample: Sample) -> NDArray[np.bool_]:
+    """Return which of an image's pixels any of these covers."""
     covered = np.zeros((sample.height, sample.width), bool)
-    for left, top, patch in map(dataset.rasterise, annotations):
+    for left, top, patch in patches:
         patch = patch[max(0, -top) :, max(0, -left) :]
         window = covered[max(0, top) :, max(0, left) :][: patch.shape[0], : patch.shape[1]]
         window |= patch[: window.shape[0], : window.shape[1]]
@@ -119,7 +130,7 @@ def _measures(
     matching: Matching, called: Sequence[Detections], iou: float
 ) -> tuple[NDArray[np.intp], NDArray[np.float64], NDArray[np.float64]]:
     """Return each matched defect's image, and its true and measured diameter, length and area."""
-    from xrayprep_detector.measures import label_region, measure, outline_region
+    from xrayprep_detector.measures import label_region, measure, pieces
 
     defects = matching.by_iou(iou, any_class=True).defect
     firsts = np.searchsorted(matching.found_image, np.arange(matching.images))
@@ -127,7 +138,9 @@ def _measures(
     for at in np.flatnonzero(defects >= 0):
         label, image = matching.truth.annotations[defects[at]], matching.found_image[at]
         if not label.box_only and (true := measure(label_region(label))).area:
-            ours = measure(outline_region(called[image].outline(at - firsts[image])))
+            # A label is measured with its holes filled.
+            found = pieces(_region(called[image].outline(at - firsts[image])))
+            ours = measure(shapely.union_all([shapely.Polygon(each.exterior) for each in found]))
             images.append(image)
             rows.append([(each.diameter, each.length, each.area) for each in (true, ours)])
     both = np.array(rows, np.float64).reshape(-1, 2, 3)

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 import msgspec
 import numpy as np
 
-from xrayprep.dataset import Dataset, Sample, annotate, make_shape, outlines
+from xrayprep.dataset import Dataset, Sample, annotate, defect_region, make_shape
 from xrayprep.errors import FileError, InputError, counted, near_match
 from xrayprep.findings import Finding, finding
 from xrayprep.formats import ReadOptions, absolute, decode_rle, fold, in_split, take_split
@@ -232,7 +232,7 @@ def _read_coco(path: Path, text: str, images: _Images, classes: Sequence[str] | 
 
 
 def _rings(path: Path, result: _Result, sample: Sample) -> Sequence[Sequence[float]]:
-    """Return a result's polygons, or the outer edges of its mask."""
+    """Return a result's polygons, or the edges of its mask and of the holes in it."""
     if not isinstance(mask := result.segmentation, _Mask):
         return [each for each in mask or () if len(each) >= 6 and len(each) % 2 == 0]
     if mask.size != (sample.height, sample.width):
@@ -244,7 +244,10 @@ def _rings(path: Path, result: _Result, sample: Sample) -> Sequence[Sequence[flo
         raise misfit(path, f"a mask for {in_split(sample)} is unusable: {error}") from None
     if not patch.any():
         return []
-    return outlines(annotate("", [make_shape("mask", (left, 0), mask=patch)]))[0]
+    from xrayprep_detector.measures import rings
+
+    region = defect_region(annotate("", [make_shape("mask", (left, 0), mask=patch)]))
+    return [[value for point in ring for value in point] for ring in rings(region)]
 
 
 def _bbox(path: Path, result: _Result, sample: Sample) -> Sequence[float]:

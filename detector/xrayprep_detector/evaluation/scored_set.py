@@ -61,7 +61,7 @@ def run_models(
     models: Sequence[Model],
     *,
     split: str | None = None,
-    preferred: Sequence[str] = ("test", "val"),
+    for_tuning: bool = False,
     group_by: str | None = None,
     run_folder: StrPath | None = None,
     read: ReadOptions | None = None,
@@ -74,7 +74,8 @@ def run_models(
         models: Detectors, their paths, `Predictions` or functions.
         split: Unless it is `train` or `all`, only real, checked images that are new to every
             model are kept. A model that was trained with `--allow-leaks` keeps those that it knows.
-        preferred: Without `split`, the first of these that the source has, or else all of it.
+        for_tuning: Without `split`, take `val` and never `test`. Otherwise take `test`, or else
+            `val`. A source with neither is taken whole.
         group_by: What names a part: `folder`, `none` or a regular expression.
         run_folder: A training run, which knows the `val` that it held out of a source without one.
         read: How to read the source.
@@ -86,9 +87,10 @@ def run_models(
     """
     run = run or RunOptions()
     dataset, is_test = load(source, read, skip_bad=True), split not in ("train", "all")
-    if run_folder and split in ("train", "val") and "val" not in dataset.splits:
+    held_out = split in ("train", "val") or (for_tuning and not split and "test" in dataset.splits)
+    if run_folder and held_out and "val" not in dataset.splits:
         dataset = as_trained(dataset, Path(run_folder, RUN_SPLITS))
-    split = split or next((each for each in preferred if each in dataset.splits), "all")
+    split = split or _default_split(dataset, for_tuning=for_tuning)
     labelled, findings = labelled_in(dataset, split)
     samples = real_and_checked(labelled, dataset.root, findings) if is_test else labelled
     # COCO ranks equal scores by image id.
@@ -139,6 +141,19 @@ def run_models(
         model_labelled=sum("model-labelled" in each.provenance for each in labelled),
         findings=findings,
     )
+
+
+def _default_split(dataset: Dataset, *, for_tuning: bool) -> str:
+    if "test" in dataset.splits and not for_tuning:
+        return "test"
+    if "val" in dataset.splits:
+        return "val"
+    if "test" in dataset.splits:
+        raise UsageError(
+            f"{dataset.root} has no val, and a threshold that is picked on test spoils the test; "
+            "give other images, or pass --split test"
+        )
+    return "all"
 
 
 def _parts(

@@ -80,6 +80,10 @@ def test_a_target_recall_is_picked_on_val_or_owns_up(spot, tmp_path):
     assert "picked on the test split" in spot(*command, "--split", "test").err
     assert spot(*command, "--threshold", 0.5).code == 2
     assert spot("evaluate", "data", "--target-recall", 95).code == 2
+    (tmp_path / "data/val").rename(tmp_path / "data/train")
+    refused = spot(*command)
+    assert refused.code == 2 and "spoils the test" in refused.err
+    assert spot(*command, "--split", "test").code == 0
 
 
 @pytest.mark.parametrize("target", [(), ("--target-recall", 0.9)])

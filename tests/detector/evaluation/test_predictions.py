@@ -274,3 +274,20 @@ def test_run_length_masks_are_outlines(tmp_path, with_box):
     result["segmentation"] = mask | {"counts": mask["counts"].decode()}
     scored = evaluate(tmp_path / "data", Predictions(write(tmp_path / "p.json", [result])))
     assert scored.ap50 == 1 and scored.outlines.dice == pytest.approx(2 * 192 / (192 + 204))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_mask_with_holes_and_islands_fits_itself(tmp_path, seed):
+    pixels = np.zeros(SIZE[::-1], np.uint8, order="F")
+    pixels[10:30, 10:34] = 1
+    pixels[12:28, 12:32] = np.kron(np.random.default_rng(seed).random((8, 10)) < 0.4, [[1, 1]] * 2)
+    mask = coco_mask.encode(pixels)
+    result = {"id": 1, "image_id": 1, "category_id": 1, "bbox": [10, 10, 24, 20]}
+    result["segmentation"] = mask | {"counts": mask["counts"].decode()}
+    spotted(tmp_path / "a.png").with_suffix(".json").unlink(missing_ok=True)
+    image = {"id": 1, "file_name": "a.png", "width": SIZE[0], "height": SIZE[1]}
+    labels = {"images": [image], "annotations": [result], "categories": [{"id": 1, "name": "pore"}]}
+    predictions = Predictions(write(tmp_path / "p.json", [result | {"score": 1}]))
+    scores = evaluate(write(tmp_path / "labels.json", labels), predictions).outlines
+    assert scores.dice == 1
+    assert scores.errors.area == pytest.approx(0, abs=1e-9)
