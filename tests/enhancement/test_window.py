@@ -157,3 +157,15 @@ def test_the_beam_is_shown_no_noisier_than_the_part(sign):
     shown = normalise(sign * part_in_the_beam(100, 1)[0])
     beam, part = (np.diff(shown[at : at + 60, 226:286], axis=0).std() for at in (20, 226))
     assert beam == pytest.approx(part, rel=0.2)
+
+
+@pytest.mark.parametrize(("radius", "density"), [(40, 2.5), (62, 1.0), (120, 1.5)])
+def test_a_pore_shows_on_the_flank_of_a_round_bar(radius, density):
+    y, x = np.mgrid[-256:256, -256:256]
+    thickness = np.sqrt(np.clip(1 - (x / radius) ** 2, 0, 1))
+    pore = np.hypot(x - 0.55 * radius, y) < 4
+    grain = 0.2 * np.random.default_rng(0).standard_normal(x.shape)
+    means = [40_000 * np.exp(depth * pore - density * thickness) for depth in (0, 0.05)]
+    sound, porous = (mean + np.sqrt(mean) * grain for mean in means)
+    change = enhance_image(porous).astype(float) - enhance_image(sound)
+    assert change[pore].mean() > 2 * (porous - sound)[pore].mean() * 255 / np.ptp(sound)

@@ -19,11 +19,13 @@ from xrayprep.enhancement.pyramid import Plane, lattice
 _LEAST_LIVE_SHARE = 0.5
 _FIRST_PLACES = 4096
 _SURFACE_SIDE = 5
-_BROAD_SIDE = 7
 _MOST_ROUNDS = 12
 _SETTLED = 0.95
 # A slope is a surface, not an edge, if it takes this share of the image's side to cross the range.
 _SURFACE_LENGTH = 1 / 3
+# So is one that takes this many places to cross it, all over a square of this side.
+_BROAD_LENGTH = 48
+_BROAD_SIDE = 7
 # So is one that is at most this many times as steep as half of the image, noise included.
 _USUAL_STEEPNESS = 2
 # Gaps stay if surfaces use this share of the range, or the larger share with steeper slopes too.
@@ -108,7 +110,7 @@ def without_gaps(sample: Plane, grid: Plane) -> GreyScale | None:
     if _is_stepped(values):
         return without_overlays(sample)
     around = cv2.dilate(planes[1], np.ones((_BROAD_SIDE, _BROAD_SIDE), np.uint8))[live]
-    broad = _broad(values, around, gentle, length)
+    broad = _broad(values, around, length)
     scale = _settled_scale(values, steepness, gentle, length, broad)
     slopes = _stretches(sample, grid, scale)
     if slopes.max() == 1:
@@ -124,12 +126,13 @@ def without_gaps(sample: Plane, grid: Plane) -> GreyScale | None:
     )
 
 
-def _broad(values: Plane, steepness: Plane, gentle: float, length: float) -> Plane:
+def _broad(values: Plane, steepness: Plane, length: float) -> Plane:
     """Return the values of places that are no edge, however short the scale becomes.
 
-    They are gentle all around, by the range that such places span. A small part that tapers would
-    otherwise fall into a gap, with its defects.
+    They are gentle all around, by the range that such places span. A small part that tapers, or
+    the flank of a round bar, would otherwise fall into a gap with its defects.
     """
+    gentle = (_SURFACE_SIDE - 1) / _BROAD_LENGTH
     broad: Plane = values[steepness <= gentle * length]
     if broad.size:  # A caption may have set the length.
         broad = values[steepness <= gentle * np.ptp(broad)]
