@@ -24,7 +24,7 @@ _SETTLED = 0.95
 # A slope is a surface, not an edge, if it takes this share of the image's side to cross the range.
 _SURFACE_LENGTH = 1 / 3
 # So is one that takes this many places to cross it, all over a square of this side.
-_BROAD_LENGTH = 48
+_BROAD_LENGTH = 36
 _BROAD_SIDE = 7
 # So is one that is at most this many times as steep as half of the image, noise included.
 _USUAL_STEEPNESS = 2
