@@ -1,6 +1,7 @@
 """A dataset through new batches, corrections and new settings."""
 
 import json
+import os
 import random
 import shutil
 from collections import Counter
@@ -12,6 +13,7 @@ import xrayprep
 from helpers import contents, labelled, opened, save, shape, write_labelme
 from xrayprep import Augmentation, OutputError, RunOptions, UsageError
 from xrayprep.splitting import survey
+from xrayprep.store import OutputFolder
 
 SIZE = (160, 128)
 FORMATS = ["coco", "yolo", "voc", "labelme"]
@@ -142,6 +144,31 @@ def test_copies_of_earlier_images_follow_them_and_no_other_is_decoded(monkeypatc
     assert prepare(batch("new", range(20, 25))).validation.passed
     assert (splits()["flipped"], splits()["same"], len(splits())) == ("test", "train", 27)
     assert tested in read and len(read & {f"w{n}" for n in range(20)}) < 5
+
+
+def test_adding_a_batch_neither_hashes_nor_writes_an_earlier_image(monkeypatch):
+    prepare(batch("raw", range(20)), copies=1)
+    before = {path: path.stat() for path in Path("data").absolute().rglob("*.jpg")}
+    hashed, claim = set(), OutputFolder.claim
+    monkeypatch.setattr(
+        OutputFolder, "claim", lambda own, paths, *a: hashed.update(paths) or claim(own, paths, *a)
+    )
+    assert prepare(batch("new", range(20, 23))).written == 3
+    assert {Path(each).stem for each in hashed if each.endswith(".jpg")} >= {"w20", "w21", "w22"}
+    assert not {Path(each).stem for each in hashed} & {path.stem for path in before}
+    assert all(path.stat().st_ctime_ns == was.st_ctime_ns for path, was in before.items())
+
+
+@pytest.mark.parametrize("resplit", [False, True])
+def test_what_holds_earlier_batches_is_on_the_disk_before_it_replaces_them(monkeypatch, resplit):
+    prepare(batch("raw", range(20)))
+    files = Path("data").rglob
+    before, flushed = {path: path.read_bytes() for path in files("*.jpg")}, set()
+    monkeypatch.setattr(os, "fsync", lambda file: flushed.add(os.fstat(file).st_ino))
+    prepare(batch("new", range(20, 40)), resplit=resplit, run=RunOptions(workers=1))
+    moved = [p for p in files("*.jpg") if p not in before and p.read_bytes() in before.values()]
+    assert bool(moved) == resplit
+    assert {path.stat().st_ino for path in (*files("*.json*"), *moved)} <= flushed
 
 
 def test_an_image_that_ties_two_splits_is_held_out_and_named(cli):

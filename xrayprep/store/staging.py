@@ -32,12 +32,14 @@ class Staging:
         scratch: This run's own scratch folder.
         intact: The claimed files that are as we wrote them, by relative path.
         drafts: Files that were staged before their place was known, by key and input.
+        flushed: The relative paths whose bytes must reach the disk before they are moved there.
     """
 
     root: Path
     scratch: Path
     intact: dict[str, Record]
     drafts: dict[tuple[str, str | None], Staged] = field(default_factory=dict)
+    flushed: set[str] = field(default_factory=set)
 
     def kept(self, record: Record) -> Staged | None:
         """Return the file that is in place or drafted, if it was made with this record's key."""
@@ -63,6 +65,8 @@ class Staging:
                 rest = memoryview(data)
                 while rest:
                     rest = rest[stream.write(rest) :]
+                if path in self.flushed:
+                    os.fsync(stream.fileno())
         except OSError as error:
             raise write_error(self.root / path, error) from error
         return file

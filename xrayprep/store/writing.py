@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from xrayprep.dataset.manifest import FORMAT_VERSION, Head, Record
+from xrayprep.dataset.manifest import FORMAT_VERSION, MANIFEST_NAME, Head, Record
 from xrayprep.dataset.model import SPLITS, Dataset
 from xrayprep.errors import InputError, UsageError
 from xrayprep.findings import Finding
@@ -118,6 +118,10 @@ def write_into(folder: OutputFolder, plan: Plan, run: RunOptions) -> Result:
         split=plan.whole or (folder.head.split and bool(kept)),
         classes=dataset.classes,
     )
+    if plan.kept or plan.from_output:
+        # After a power cut, a rerun could not make these again: they hold other batches too.
+        moved = paths_of(each for task in plan.tasks if task.record for each in task.products)
+        folder.staging.flushed.update([MANIFEST_NAME], index, moved)
     if plan.from_output:
         folder.begin(replace(head, format=folder.head.format), ())
     else:
