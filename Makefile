@@ -5,7 +5,7 @@ PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 # Small images with plain defects, so that a CPU learns them in minutes.
 DEMO_WHEELS := $(BIN)/xrayprep simulate --size 192 --defect-size 10 20 --contrast 25 50
 
-.PHONY: demo test lint docs references speed gpu
+.PHONY: demo test lint docs references speed gpu windows
 
 # First a labelled dataset and a model from it; then a model of full-size wheels from sound ones alone.
 demo: .venv/.demo
@@ -44,6 +44,10 @@ speed: .venv/.dev
 # Needs a GPU. SETS are datasets to train on, and TRAIN holds flags for `xrayprep train`.
 gpu: .venv/.dev
 	$(BIN)/python benchmarks/gpu.py demo/gpu --yolo .venv-yolo --sets $(SETS) --train="$(TRAIN)"
+
+# Needs Wine and micromamba; see docs/windows.md.
+windows: .venv/.dev
+	tools/test_under_wine.sh .venv-windows $(BIN)/python
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -56,7 +56,8 @@ def set_input_aside() -> None:
     hangs for as long as another thread waits there for the next path.
     """
     if sys.stdin and not sys.stdin.isatty():
-        sys.stdin = open(os.dup(0))  # noqa: SIM115
+        # Closing it on exit would wait for that thread too.
+        sys.stdin = open(os.dup(0), closefd=False)  # noqa: SIM115
         with open(os.devnull) as nothing:
             os.dup2(nothing.fileno(), 0)
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import itertools
 import logging
 import os
 import shutil
 import sys
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
@@ -35,6 +37,7 @@ from xrayprep.store.staging import Staged, Staging
 
 _LOCK_NAME = ".xrayprep-lock"
 _SCRATCH_NAME = ".xrayprep-scratch"
+_POLL_SECONDS = 0.05
 _DATASET_ROLES = ("image", "label", "index")
 
 log = logging.getLogger("xrayprep")
@@ -235,12 +238,18 @@ def open_folder(root: Path, *, force: bool = False) -> Iterator[OutputFolder]:
     lock = filelock.FileLock(root / _LOCK_NAME)
     existed = root.exists()
     with writing_to(root):
-        root.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            log.warning("waiting for another run that writes to %s", root)
-            lock.acquire()
+        for attempt in itertools.count():
+            root.mkdir(parents=True, exist_ok=True)  # A run that is refused takes it away again.
+            try:
+                lock.acquire(blocking=False)
+                break
+            except filelock.Timeout:
+                if attempt == 0:
+                    log.warning("waiting for another run that writes to %s", root)
+                time.sleep(_POLL_SECONDS)
+            except FileNotFoundError:
+                if root.exists():
+                    raise
     # Workers that outlive their run find its scratch folder gone, and never share the next one's.
     scratch = root / _SCRATCH_NAME / os.urandom(8).hex()
     try:
@@ -265,6 +274,9 @@ def open_folder(root: Path, *, force: bool = False) -> Iterator[OutputFolder]:
 
 def _manifest(root: Path, *, force: bool) -> Manifest:
     path = root / MANIFEST_NAME
+    if path.is_file():
+        with writing_to(path):  # One that is held must not pass for damaged, and be forced aside.
+            patiently(open, path, "rb").close()
     try:
         return read_manifest(path) if os.path.lexists(path) else Manifest()
     except FileError as error:

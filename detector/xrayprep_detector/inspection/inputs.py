@@ -17,7 +17,16 @@ from msgspec.structs import replace
 from xrayprep.dataset import MANIFEST_NAME, Dataset, Provenance, Sample
 from xrayprep.errors import FileError, InputError
 from xrayprep.findings import Finding, finding
-from xrayprep.formats import Listing, ReadOptions, Src, absolute, fold, in_split, list_source
+from xrayprep.formats import (
+    Listing,
+    ReadOptions,
+    Src,
+    absolute,
+    fold,
+    in_split,
+    list_source,
+    path_order,
+)
 from xrayprep.images import read_bytes
 from xrayprep.loading import Lineage, inspect, sample_bytes
 from xrayprep.text import StrPath, printable
@@ -98,7 +107,7 @@ def list_inputs(source: Src, read: ReadOptions) -> list[InputFile]:
         files += [_faulty(each, listing) for each in dataset.findings if each.code in _UNREAD]
         if not files:
             raise InputError(f"{dataset.root}: no images found", dataset.findings)
-    return sorted(files, key=lambda file: file.path.as_posix())
+    return sorted(files, key=lambda file: path_order(file.path))
 
 
 def stream_inputs(paths: Iterable[StrPath], read: ReadOptions) -> Iterator[InputFile]:
