@@ -1,4 +1,4 @@
-"""Time whole commands with and without the hand-written parts of `xrayprep.images`.
+"""Time whole commands with and without the hand-written short cuts.
 
 A short cut stays while it saves a tenth of some command. Times are CPU seconds.
 
@@ -18,6 +18,8 @@ WITHOUT = {
     "`common._plain_jpeg`": (
         "from xrayprep.images import common; common._plain_jpeg = lambda file: None"
     ),
+    "`common._plain_png`": "from xrayprep.images import common; common._plain_png = lambda _: None",
+    "`flags`": "from xrayprep_cli import flags; flags._convert_plainly = lambda *_: None",
     "`writer._colour_png`": (
         "from xrayprep.images import writer; "
         "writer._colour_png = lambda pixels: writer._opencv('.png', pixels)"
@@ -27,6 +29,8 @@ COMMANDS = (
     ("`plain_tiff`", "convert-labelme-to-coco polygons -o out.json"),
     ("`common._plain_jpeg`", "convert-labelme-to-coco small-jpegs -o out.json"),
     ("`common._plain_jpeg`", "stats bare-jpegs"),
+    ("`common._plain_png`", "stats small"),
+    ("`flags`", "stats wheels"),
     ("`writer._colour_png`", "draw wheels -o out"),
 )
 

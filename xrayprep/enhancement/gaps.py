@@ -163,7 +163,7 @@ def _stretches(sample: Plane, grid: Plane, scale: GreyScale) -> Plane:
         within = (scale.values[piece] <= sample) & (sample <= scale.values[piece + 1])
         border = np.concatenate([within[0], within[-1], within[:, 0], within[:, -1]])
         surrounds[piece] = border.mean() >= _SURROUND_SHARE
-        own = roughness[cv2.erode(within.view(np.uint8), None).view(bool)]
+        own = roughness[cv2.erode(within.view(np.uint8), np.ones((3, 3), np.uint8)).view(bool)]
         if own.size >= _LEAST_SURFACE_PLACES:
             noises[piece] = np.median(own[:: 1 + own.size // _FIRST_PLACES])
     quiet = (noises > 0) & (_LEAST_STRETCH * noises < noises.max()) & ~surrounds
