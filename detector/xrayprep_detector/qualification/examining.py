@@ -69,7 +69,7 @@ class Examiner:
 
     def examine(self, image: LoadedImage, part: str) -> View:
         """Return the station's verdict on an image, beside what its labels say."""
-        [found] = self.detector.find_by_class([image.prepared])
+        [found] = self.detector.find_by_class([image.prepared], threshold=self.threshold)
         outcome = judge_image(
             image,
             found,
@@ -79,9 +79,7 @@ class Examiner:
             limits=self.limits,
         )
         assert outcome.verdict is not None
-        hits, false_calls, ignores = self._match(
-            image.sample, found.where(np.unique(best_of_each(found)))
-        )
+        hits, false_calls, ignores = self._match(image.sample, found)
         # Which label in one view is which in another is not known. Numbering each view's from 0
         # takes them for the same flaws wherever they can be, and so never overstates the evidence.
         trials = [
@@ -115,7 +113,8 @@ class Examiner:
             seed=seed,
         )
         for copy, (pixels, labels) in enumerate(copies):
-            [found] = self.detector.find([self.detector.prepare(pixels)])
+            prepared = self.detector.prepare(pixels)
+            [found] = self.detector.find_by_class([prepared], threshold=self.threshold)
             hits, _, _ = self._match(replace(sample, annotations=labels), found)
             for rank, (defect, hit) in enumerate(hits):
                 yield self._trial(sample, part, f"{number}.{copy}.{rank}", defect, hit)
@@ -126,7 +125,8 @@ class Examiner:
         """Return the defects with their hits, the false calls, and whether a region is ignored."""
         classes = [*self.detector.card.classes, *{each.label for each in sample.defects}]
         truth = ground_truth(sample, classes)
-        hits = Matching([truth], [found.where(found.scores >= self.threshold)]).on_defect()
+        found = found.where(found.scores >= self.threshold)
+        hits = Matching([truth], [found.where(np.unique(best_of_each(found)))]).on_defect()
         rows = zip(truth.annotations, hits.found_at.tolist(), truth.ignored, strict=True)
         defects = [(each, score >= self.threshold) for each, score, ignored in rows if not ignored]
         return defects, int(hits.false.sum()), bool(truth.ignored.any())

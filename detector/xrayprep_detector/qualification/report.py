@@ -18,6 +18,7 @@ from xrayprep_detector.qualification.trials import Trial
 from xrayprep_detector.qualification.units import with_unit
 
 _WIDTH, _HEIGHT = 860, 300
+_TICKS, _STEPS = 8, (1, 2, 3, 5)
 _BINS = 10
 _MISSES_LISTED = 10
 
@@ -43,12 +44,17 @@ class _SizeAxis:
         return round(_WIDTH * size / self.high, 1)
 
     def ticks(self) -> list[tuple[float, str]]:
-        from matplotlib.ticker import LogLocator, MaxNLocator
-
+        # Importing Matplotlib for this would take a quarter of a table's whole run.
         decades = math.log10(self.high / self.low) if self.log else 0
-        steps = (1, 2, 3, 5) if decades < 3 else (1,)
-        locator = LogLocator(subs=steps) if decades > 0.7 else MaxNLocator(8, steps=[1, 2, 5, 10])
-        sizes = locator.tick_values(self.low, self.high)
+        if decades > 0.7:
+            first, last = (math.floor(math.log10(each)) for each in (self.low, self.high))
+            powers = range(first, last + 1, math.ceil(decades / _TICKS))
+            sizes = [n * 10.0**power for power in powers for n in _STEPS[: 4 if decades < 3 else 1]]
+        else:
+            least = (self.high - self.low) / _TICKS
+            unit = 10.0 ** math.floor(math.log10(least))
+            step = next(n * unit for n in (1, 2, 5, 10) if n * unit >= least)
+            sizes = [step * n for n in range(math.ceil(self.high / step) + 1)]
         return [
             (self(each), with_unit(each, "")) for each in sizes if self.low <= each <= self.high
         ]

@@ -29,8 +29,8 @@ _BOX, _CORE, _BEFORE, _AFTER = slice(5, 15), slice(7, 13), slice(2, 5), slice(15
 _Y, _X = np.mgrid[-1 : 1 : _SIDE * 1j, -1 : 1 : _SIDE * 1j]
 _INSIDE = np.maximum(abs(_X), abs(_Y)) < 0.5
 _SMOOTH = np.stack([np.ones_like(_X), _X, _Y, _X * _Y], -1)
-_BACKGROUND = _SMOOTH @ np.linalg.pinv(_SMOOTH[~_INSIDE])
-"""From the pixels around the box to the smooth surface that fits them."""
+_FIT = np.linalg.pinv(_SMOOTH[~_INSIDE]).T
+"""From the pixels around the box to the terms of the smooth surface that fits them."""
 _SAMPLED_SIDE = 256
 
 
@@ -57,8 +57,9 @@ def traits_of(pixels: Pixels, boxes: Boxes) -> Floats:
     """Return the traits of some boxes. None depends on the image's range of values."""
     step = max(1, min(pixels.shape) // _SAMPLED_SIDE)
     whole = _finite(pixels[::step, ::step]).astype(np.float64)
-    patches = (np.array([_patch(pixels, box) for box in boxes]) - whole.mean()) / (whole.std() or 1)
-    left = patches - np.einsum("yxk,nk->nyx", _BACKGROUND, patches[:, ~_INSIDE])
+    patches = np.array([_patch(pixels, box) for box in boxes.tolist()])
+    patches = (patches - whole.mean()) / (whole.std() or 1)
+    left = patches - np.inner(patches[:, ~_INSIDE] @ _FIT, _SMOOTH)
     around, within = (np.sqrt((left[:, at] ** 2).mean(1)) + 1e-3 for at in (~_INSIDE, _INSIDE))
     core = left[:, _CORE, _CORE].mean((1, 2))
     strips = (_CORE, _BEFORE), (_CORE, _AFTER), (_BEFORE, _CORE), (_AFTER, _CORE)
@@ -85,16 +86,18 @@ def traits_of(pixels: Pixels, boxes: Boxes) -> Floats:
     )
 
 
-def _patch(pixels: Pixels, box: Floats) -> Pixels:
+def _patch(pixels: Pixels, box: Sequence[float]) -> Pixels:
     """Return a box with half its size around it; beyond the image, its edge is repeated."""
-    along = []
-    for near, far, length in zip(box[1::-1], box[:1:-1], pixels.shape, strict=True):
+    left, top, right, bottom = box
+    for axis, (near, far) in enumerate(((top, bottom), (left, right))):
         margin = max(far - near, 1) / 2
-        step = max(1, int(margin / _SIDE))
-        along.append(
-            np.arange(round(near - margin), math.ceil(far + margin), step).clip(0, length - 1)
+        start, end, step = (
+            round(near - margin),
+            math.ceil(far + margin),
+            max(1, int(margin / _SIDE)),
         )
-    return scale_image(_finite(pixels[np.ix_(*along)]), (_SIDE, _SIDE))
+        pixels = pixels.take(np.arange(start, end, step), axis, mode="clip")
+    return scale_image(_finite(pixels), (_SIDE, _SIDE))
 
 
 def _finite(pixels: Pixels) -> NDArray[np.float32]:
