@@ -12,7 +12,8 @@ import numpy as np
 import xrayprep
 from xrayprep.images import read_image
 from xrayprep_detector.checkpoints.appearance import Reference, measure
-from xrayprep_detector.inspection.history import RecentFrames
+from xrayprep_detector.inspection.history import RecentFrames, RecentGrain
+from xrayprep_detector.inspection.spoilt import is_sheared
 
 TRAINING_FRAMES = 500
 SPOILT_FRAMES = 30
@@ -56,11 +57,13 @@ def stuck(frame, rng):
 FAULTS = {
     "tube off": lambda a, _, rng: rng.normal(0.01 * a.max(), 0.004 * a.max(), a.shape),
     "a quarter of the dose": lambda a, *_: a / 4,
+    "1.6 times the gain": lambda a, *_: a * 1.6,
     "four times the dose": lambda a, *_: a * 4,
     "inverted": lambda a, *_: a.max() + a.min() - a,
     "last 3% unwritten": lambda a, *_: a * (rows(a) < 0.97),
     "lower half from the last frame": lambda a, last, _: np.where(rows(a) < 0.5, a, last),
     "4% of the rows stuck": lambda a, _, rng: stuck(a, rng),
+    "rows a pixel too long": lambda a, *_: np.resize(a, (len(a), a.shape[1] + 1)),
     "a band shifted": lambda a, _, rng: np.where(band(a, rng, 0.2), np.roll(a, 20, 1), a),
     "noise of 4% of the range": lambda a, _, rng: a + rng.normal(0, 0.04 * np.ptp(a), a.shape),
     "blurred by 1.5 pixels": lambda a, *_: cv2.GaussianBlur(a, (0, 0), 1.5),
@@ -81,25 +84,29 @@ def read(path):
     return read_image(path, grey=True).pixels
 
 
-def is_doubted(frame, last, reference):
-    recent = RecentFrames()
-    recent.add(last)
-    return not reference.fits(measure(frame)) or recent.is_partly_old(frame)
+def is_doubted(frame, earlier, reference):
+    """Check a frame as a station does that has just seen some others."""
+    recent, grain = RecentFrames(), RecentGrain()
+    for each in earlier:
+        recent.add(each)
+        grain.add(each)
+    alone = not reference.fits(measure(frame)) or is_sheared(frame)
+    return alone or recent.is_partly_old(frame) or grain.add(frame)
 
 
 def main(training, other):
     reference = Reference.of([measure(read(each)) for each in paths_in(training)[:TRAINING_FRAMES]])
     frames = [read(each) for each in paths_in(other)]
-    pairs = list(zip(frames, [frames[-1], *frames[:-1]], strict=True))
+    pairs = [(each, [frames[at - n] for n in range(8, 0, -1)]) for at, each in enumerate(frames)]
     print(f"good: {sum(is_doubted(*pair, reference) for pair in pairs)} of {len(pairs)}")
-    pairs = [(frame, last) for frame, last in pairs if frame.shape == last.shape]
+    pairs = [(frame, earlier) for frame, earlier in pairs if frame.shape == earlier[-1].shape]
     pairs = pairs[:: max(1, len(pairs) // SPOILT_FRAMES)][:SPOILT_FRAMES]
     for name, fault in FAULTS.items():
         rng, doubted = np.random.default_rng(0), 0
-        for frame, last in pairs:
-            spoilt = fault(frame.astype(np.float32), last.astype(np.float32), rng)
+        for frame, earlier in pairs:
+            spoilt = fault(frame.astype(np.float32), earlier[-1].astype(np.float32), rng)
             spoilt = np.rint(spoilt).clip(0, np.iinfo(frame.dtype).max).astype(frame.dtype)
-            doubted += is_doubted(spoilt, last, reference)
+            doubted += is_doubted(spoilt, earlier, reference)
         print(f"{name}: {doubted} of {len(pairs)}")
 
 

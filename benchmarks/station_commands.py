@@ -60,7 +60,7 @@ def labels(folder, images, rng):
                 detections.append({"label": label, "score": score, "bbox": bbox})
                 if real:
                     pixels[y : y + 10, x : x + 10] += 20
-                    points = (rng.normal(0, 1, (2, 2)) + [[x, y], [x + 10, y + 10]]).tolist()
+                    points = rng.normal([[x, y], [x + 10, y + 10]]).tolist()
                     shapes.append({"label": label, "shape_type": "rectangle", "points": points})
             path.write_bytes(encode_image(pixels.astype(np.uint8), ".png"))
             path.with_suffix(".json").write_text(

@@ -47,6 +47,9 @@ CASES = {
     "evaluate": Case(f"evaluate in -o out --weights {MODEL}", "--drop pore", 1),
     "detect": Case(f"detect in -o out --weights {MODEL} {EVERYTHING}", "--threshold 0.001", 1),
     "export": Case(f"export -o out/a.onnx --weights {MODEL}", "", 1),
+    "qualify": Case("qualify given/trials.csv -o out", "--size-axis linear", 1),
+    "review": Case("review in -o out --predictions given/found.jsonl --workers 2", "--seed 1", 1),
+    "report": Case("report given -o out/a.html", "--part part01.tif", 1),
 }
 DETECTOR = ("train", "evaluate", "detect", "export")
 TIMED = {
@@ -64,7 +67,7 @@ def files_in(folder):
 
 def lasting(files):
     """The files but for the scratch ones of a run that is under way."""
-    return {name: files[name] for name in files if name == FINGERPRINTS or name[0] != "."}
+    return {name: files[name] for name in files if name == FINGERPRINTS or "/." not in f"/{name}"}
 
 
 class Scene:
@@ -90,7 +93,7 @@ class Scene:
         )
 
     def _inputs(self):
-        return [files_in(self.folder / name) for name in ("in", "many", "model")]
+        return [files_in(self.folder / name) for name in ("in", "many", "model", "given")]
 
     def untimed(self, files):
         return {name: None if name in self.timed else files[name] for name in files}
@@ -130,11 +133,11 @@ class Scene:
                 assert safetensors.deserialize(data)
             elif name.endswith(".json") and name in self.timed:
                 assert json.loads(data)
-            elif name != MANIFEST and not self.trains:
+            elif not name.endswith(MANIFEST) and not self.trains:
                 assert any(state.get(name) == data for state in states), name
         if MANIFEST not in found or json.loads(found[MANIFEST].partition(b"\n")[0])["finished"]:
             assert self.untimed(found) in map(self.untimed, states)
-        elif self.name not in (*DETECTOR, "draw"):
+        elif self.name not in (*DETECTOR, "draw", "qualify", "review"):
             with pytest.raises(xrayprep.InputError, match="did not finish"):
                 xrayprep.load(self.out)
 
@@ -156,7 +159,26 @@ def folder(tmp_path_factory):
     parts(folder / "in", 8)
     for number in range(130):
         labelled(folder / f"many/{number:03}.png", number, size=(16, 16))
+    write_given(folder / "given", sorted(folder.glob("in/*.tif")))
     return folder
+
+
+def write_given(folder, images):
+    """What `qualify`, `review` and `report` read: a table, some detections and a record."""
+    folder.mkdir()
+    rng = random.Random(0)
+    trials = (f"{size},{size > rng.gauss(30, 10):d}\n" for size in range(1, 90))
+    (folder / "trials.csv").write_text("size,hit\n" + "".join(trials))
+    found = [{"label": "pore", "score": 0.8, "bbox": [50, 10, 9, 9]}]
+    head = {"kind": "image", "version": 1, "xrayprep": "0.2.0", "time": "2026-03-01T06:00:00Z"}
+    head |= {"model": None, "threshold": 0.5, "limits": {}, "verdict": "reject", "sha256": None}
+    lines = (
+        head | {"number": number, "part": path.name, "path": str(path), "detections": found}
+        for number, path in enumerate(images, 1)
+    )
+    text = "".join(f"{json.dumps(each)}\n" for each in lines)
+    for name in ("found.jsonl", "record.jsonl"):
+        (folder / name).write_text(text)
 
 
 def on_one_worker(name):
@@ -230,7 +252,7 @@ def test_a_read_only_output_is_named(scene, over):
 def test_a_file_that_vanishes_is_named(scene):
     def is_input(moment):
         needed = scene.name != "detect" or not moment.path.endswith(".json")
-        return needed and moment.path.startswith(("in/", "many/", "model/"))
+        return needed and moment.path.startswith(("in/", "many/", "model/", "given/"))
 
     for moment, moments in scene.trials("vanish", is_input):
         path = moments[moment].path

@@ -12,7 +12,7 @@ import cv2
 import msgspec
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from xrayprep.images import Pixels
 from xrayprep_detector.checkpoints.flaws import FAINTEST, Flaws, floats, measure_flaws, percentiles
@@ -125,14 +125,24 @@ _BURNT = _PATTERN = Appearance._fields.index("burnt")
 _ANY = math.inf
 _FLAW_TOLERANCE = np.array(
     [
-        Flaws(0.35, _ANY, white=0.3, patchy=1, edge=0.15, comb=0.3, floor=0.7, stuck=_ANY),
-        Flaws(0.35, 0.15, white=_ANY, patchy=_ANY, edge=_ANY, comb=0.3, floor=_ANY, stuck=0.008),
+        Flaws(
+            0.35, _ANY, white=0.3, patchy=1, edge=0.15, comb=0.3, floor=0.7, stuck=_ANY, crisp=0.05
+        ),
+        Flaws(
+            0.35,
+            0.15,
+            white=_ANY,
+            patchy=_ANY,
+            edge=_ANY,
+            comb=0.3,
+            floor=_ANY,
+            stuck=0.008,
+            crisp=_ANY,
+        ),
     ]
 )
 """How far below, and above, those of the most similar training frames a flaw's measure may be."""
 _NEIGHBOURS = 16
-_FEW_ALIKE = 2
-"""Of the usual range among neighbours, what a reference of few frames allows on top."""
 
 DRIFTING = "level", "contrast", "noise", "sharpness"
 """The measures that an ageing tube or detector moves."""
@@ -330,17 +340,19 @@ class Reference(msgspec.Struct, frozen=True, dict=True):
     def _flaw_margins(self) -> NDArray[np.float64]:
         """The tolerance, on top of the furthest that any of its own frames is from its like."""
         assert self._flaws is not None
-        return _FLAW_TOLERANCE + self._own_margins(self._flaws)
+        return _FLAW_TOLERANCE + self._own_margins(self._flaws, np.ptp(self._flaws, axis=0))
 
     @cached_property
     def _burnt_margin(self) -> float:
-        return float(_TOLERANCE[_BURNT] / 2 + self._own_margins(self._table[:, _BURNT])[1])
+        burnt = self._table[:, _BURNT]
+        among_alike = np.median(np.ptp(burnt[self._alike], axis=1))
+        return float(_TOLERANCE[_BURNT] / 2 + self._own_margins(burnt, among_alike)[1])
 
-    def _own_margins(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+    def _own_margins(self, values: NDArray[np.float64], spread: ArrayLike) -> NDArray[np.float64]:
         """Return how far any frame's values lie below and above its like's; more for few frames."""
         alike, count = values[self._alike].swapaxes(0, 1), len(values)
-        few = np.median(np.ptp(alike, axis=0), 0) * (_NEIGHBOURS / count + 1 / math.sqrt(count))
-        return np.asarray(_beyond(values, alike).max(1).clip(0) + _FEW_ALIKE * few)
+        few = np.multiply(spread, _NEIGHBOURS / count + 1 / math.sqrt(count))
+        return np.asarray(_beyond(values, alike).max(1).clip(0) + few)
 
     @cached_property
     def _alike(self) -> NDArray[np.intp]:

@@ -26,6 +26,9 @@ _COLUMNS = 64
 _DIRECTIONS = (0, 1), (1, 0), (1, 1), (1, -1)
 _WIDE = 3
 _ROUNDING = 0.2
+_EDGES, _SECTORS = 300, 6
+_LEAST_EDGES = 0.07
+"""The share of the edges that a direction needs. With fewer, it may have only soft ones."""
 
 
 class Flaws(NamedTuple):
@@ -40,6 +43,8 @@ class Flaws(NamedTuple):
         comb: That along rows, over that along columns.
         floor: The level of the darkest areas, over that of the brightest.
         stuck: The share of rows that are the same as the last.
+        crisp: The steepness of the sharpest strong edges, over their mean slope, in the worst
+            direction that has any. A part that moves smears its edges, but not the noise.
     """
 
     tilt: float
@@ -50,6 +55,7 @@ class Flaws(NamedTuple):
     comb: float
     floor: float
     stuck: float
+    crisp: float = 0
 
 
 def measure_flaws(pixels: Pixels, reduced: NDArray[np.float32], span: float) -> Flaws:
@@ -86,7 +92,31 @@ def measure_flaws(pixels: Pixels, reduced: NDArray[np.float32], span: float) -> 
         float(edges[0] - edges[1]),
         math.log2(max(darkest, 0) / (abs(brightest) or 1) + 0.01),
         float((columns[1:] == columns[:-1]).all(1).mean()),
+        _crispness(pixels, reduced),
     )
+
+
+def _crispness(pixels: Pixels, reduced: NDArray[np.float32]) -> float:
+    """Find edges in a small copy, and measure them on lines across them at full resolution."""
+    coarse = cv2.pyrDown(cv2.pyrDown(reduced))
+    across, down = (cv2.Sobel(coarse, -1, *order)[2:-2, 2:-2] for order in ((1, 0), (0, 1)))
+    slopes = (across + 1j * down).ravel()
+    if not (count := slopes.size // 10):
+        return 0
+    strongest = np.sort(np.argpartition(abs(slopes), -count)[-count:])[:: count // _EDGES + 1]
+    angles, scale = np.angle(slopes[strongest]), len(pixels) / len(coarse)
+    along = np.arange(-2 * scale, 2 * scale + 0.1, max(1, scale / 8))[:, None]
+    rows, columns = (np.array(np.divmod(strongest, across.shape[1])) + 2) * scale
+    ys = np.rint(rows + along * np.sin(angles)).astype(int).clip(0, len(pixels) - 1)
+    xs = np.rint(columns + along * np.cos(angles)).astype(int).clip(0, pixels.shape[1] - 1)
+    lines = floats(pixels[ys, xs])
+    shares = (lines[_WIDE:] - lines[:-_WIDE]).max(0) / np.maximum(np.ptp(lines, axis=0), 1e-30)
+    sectors = (angles / math.pi * _SECTORS // 1) % _SECTORS
+    groups = (shares[sectors == each] for each in range(_SECTORS))
+    sharpest = [
+        percentiles(each, 90)[0] for each in groups if len(each) > _LEAST_EDGES * len(angles)
+    ]
+    return math.log2(max(1, min(sharpest) * len(along) / _WIDE))
 
 
 def sample_patches(pixels: Pixels) -> NDArray[np.float32]:

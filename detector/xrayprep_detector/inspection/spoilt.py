@@ -34,7 +34,7 @@ _CAUSES = (
     ({"noise low", "sharpness low", "fine low"}, _BLURRED),
     ({"fine high", "sharpness high"}, f"{_SCALE}, or sharpened"),
     ({"floor low"}, "something dense is in the beam, such as a fixture or a shutter"),
-    ({"white low", "edge low"}, "it is blurred or smeared: the part may have moved"),
+    ({"white low", "edge low", "crisp low"}, "it is blurred or smeared: the part may have moved"),
     ({"patchy low"}, "some of it is blurred, covered or filled in"),
     (
         {f"{name} {side}" for name in ("tilt", "slant", "comb") for side in ("low", "high")},

@@ -13,6 +13,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from xrayprep.dataset import MANIFEST_NAME
 from xrayprep.errors import InputError
 from xrayprep.geometry import scale_image
 from xrayprep.images import decode_image
@@ -63,7 +64,10 @@ def report(
         verdicts, page = summarise(chosen).verdicts, parts_page(chosen, file.parent)
     if not verdicts:
         raise InputError(f"{file}: {no_parts(shift, part)}")
-    write_sealed(Path(output), page.encode(), inputs=[file], force=force)
+    # The stored pictures belong to the record, and are too many to list.
+    stored = Path(output).resolve().is_relative_to(file.parent.resolve() / "frames")
+    inputs = [file, file.with_name(MANIFEST_NAME), *([Path(output)] if stored else [])]
+    write_sealed(Path(output), page.encode(), inputs=inputs, force=force)
     return verdicts
 
 

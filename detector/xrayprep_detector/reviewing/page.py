@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from xrayprep_detector.reviewing.result import Review, Suspect
 MOST_SHOWN = 300
 
 
-class _CloseUp(NamedTuple):
+class CloseUp(NamedTuple):
     """A picture, and SVG paths in it: the suspect label, the other labels, the model's box."""
 
     preview: Preview
@@ -29,30 +30,40 @@ class _CloseUp(NamedTuple):
     predicted: str
 
 
-def review_page(review: Review, dataset: Dataset, run: RunOptions) -> bytes:
-    """Return one self-contained HTML file."""
-    samples, shown = {each.path: each for each in dataset}, review.suspects[:MOST_SHOWN]
+def close_ups_of(
+    suspects: Sequence[Suspect], dataset: Dataset, run: RunOptions, findings: list[Finding]
+) -> list[CloseUp | None]:
+    """Return the pictures of the first suspects; None and a finding for an unreadable image."""
+    samples, shown = {each.path: each for each in dataset}, suspects[:MOST_SHOWN]
     by_image: dict[Path, list[Suspect]] = defaultdict(list)
     for each in shown:
         by_image[each.path].append(each)
 
-    def close_ups(sample: Sample) -> dict[Suspect, _CloseUp]:
+    def close_ups(sample: Sample) -> dict[Suspect, CloseUp]:
         pixels = sample_pixels(sample, dataset.encoding)
         return {each: _close_up(each, sample, pixels) for each in by_image[sample.path]}
 
     wanted = [samples[path] for path in by_image]
     made = run.runner_for(wanted).map("page", close_ups, wanted)
     pictures = {k: v for each in made if not isinstance(each, Finding) for k, v in each.items()}
+    findings += [each for each in made if isinstance(each, Finding)]
+    return [pictures.get(each) for each in shown]
+
+
+def review_page(review: Review, dataset: Dataset, pictures: Sequence[CloseUp | None]) -> bytes:
+    """Return one self-contained HTML file, given `close_ups_of` its suspects."""
+    samples, shown = {each.path: each for each in dataset}, review.suspects[:MOST_SHOWN]
+    names = [in_split(samples[each.path]) for each in shown]
     page = template("review.html", "xrayprep_detector").render(
         review=review,
-        shown=[(each, in_split(samples[each.path]), pictures.get(each)) for each in shown],
+        shown=list(zip(shown, names, pictures, strict=True)),
         kinds=Counter(each.kind for each in review.suspects),
         doubted=len({each.path for each in review.suspects}),
     )
     return page.encode(errors="replace")
 
 
-def _close_up(suspect: Suspect, sample: Sample, pixels: Pixels) -> _CloseUp:
+def _close_up(suspect: Suspect, sample: Sample, pixels: Pixels) -> CloseUp:
     seen = [suspect.predicted.bbox] if suspect.predicted else []
     both = np.array([suspect.bbox, *seen])
     around = (*both[:, :2].min(0), *(both[:, :2] + both[:, 2:]).max(0) + 0.01)
@@ -68,4 +79,4 @@ def _close_up(suspect: Suspect, sample: Sample, pixels: Pixels) -> _CloseUp:
 
     own = [suspect.bbox] if suspect.label else []
     others = [each.xywh for each in sample.defects if each.xywh not in own]
-    return _CloseUp(preview, path(own), path(others), path(seen))
+    return CloseUp(preview, path(own), path(others), path(seen))

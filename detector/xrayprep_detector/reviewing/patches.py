@@ -35,9 +35,13 @@ _SAMPLED_SIDE = 256
 
 
 def patch_traits(
-    labels: Labels, samples: Sequence[Sample], encoding: str | None, runner: Runner
+    labels: Labels,
+    samples: Sequence[Sample],
+    encoding: str | None,
+    runner: Runner,
+    findings: list[Finding],
 ) -> Floats:
-    """Return a row for each label, decoding each image once; zeros if it cannot be read."""
+    """Return a row for each label, decoding each image once; zeros and a finding if that fails."""
     order = np.argsort(labels.images, kind="stable")
     images, starts = np.unique(labels.images[order], return_index=True)
     rows = dict(zip((samples[at].path for at in images), np.split(order, starts[1:]), strict=True))
@@ -48,7 +52,9 @@ def patch_traits(
     traits = np.zeros((len(order), TRAITS))
     measured = runner.each("look", measure, [samples[at] for at in images])
     for own, each in zip(rows.values(), measured, strict=True):
-        if not isinstance(each, Finding):
+        if isinstance(each, Finding):
+            findings.append(each)
+        else:
             traits[own] = each
     return traits
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from xrayprep.dataset import BoxXYWH, Dataset, Sample
+from xrayprep.dataset import BoxXYWH, Dataset, Record, Sample
 from xrayprep.errors import InputError, UsageError
 from xrayprep.findings import Finding, finding
 from xrayprep.formats import ReadOptions, Src, absolute
@@ -33,7 +33,7 @@ from xrayprep_detector.evaluation.predictions import Predictions
 from xrayprep_detector.evaluation.selection import classes_to_score, parts_of
 from xrayprep_detector.reviewing.cross_validation import Folds, cross_validate
 from xrayprep_detector.reviewing.next_images import choose_next, uncertainty
-from xrayprep_detector.reviewing.page import review_page
+from xrayprep_detector.reviewing.page import close_ups_of, review_page
 from xrayprep_detector.reviewing.patches import patch_traits
 from xrayprep_detector.reviewing.ranking import rank_errors, usual_threshold
 from xrayprep_detector.reviewing.result import Predicted, Review, Suspect
@@ -133,27 +133,34 @@ def review(
     threshold = found.detector.card.threshold if found.detector else judged.threshold or 0.5
     doubts = [uncertainty(each and each.found, threshold) for each in found.images[len(wanted) :]]
     chosen = choose_next(pool, doubts, labelled, next_count, dataset.encoding, run, findings)
-    refuse_bad(findings, skip_bad=run.skip_bad)
+    pictures = close_ups_of(judged.suspects, dataset, run, findings)
+    refuse_bad(list(dict.fromkeys(findings)), skip_bad=run.skip_bad)
 
-    # 4. Write.
+    # 4. Write. The lists name the copy's files, so the folder is unfinished until both agree.
     faulty = {each.path for each in findings if each.code == "image-unreadable"}
     copied = replace(dataset, samples=tuple(s for s in labelled if str(s.path) not in faulty))
     listed = _listable(chosen, findings)
-    result = Review(
-        suspects=_with_copy(judged.suspects, copied, root / COPY, run, findings),
-        next=[each.path for each in chosen],
-        images=len(fair),
-        defects=judged.defects,
-        agreement=judged.agreement,
-        folds=folds,
-        findings=tuple(dict.fromkeys(findings)),
-    )
-    files = {
-        REPORT: ascii_json(result, indent=2),
-        PAGE: review_page(result, dataset, run),
-        NEXT: b"".join(os.fsencode(each) + b"\n" for each in listed),
-    }
-    write_results(root, files, inputs, run)
+    with open_folder(root, force=run.force) as folder:
+        check_unsaved(root / COPY)
+        folder.claim([REPORT, PAGE, NEXT], inputs)
+        folder.begin(folder.head, ())
+        result = Review(
+            suspects=_with_copy(judged.suspects, copied, root / COPY, run, findings),
+            next=[each.path for each in chosen],
+            images=len(fair),
+            defects=judged.defects,
+            agreement=judged.agreement,
+            folds=folds,
+            findings=tuple(dict.fromkeys(findings)),
+        )
+        files = {
+            REPORT: ascii_json(result, indent=2),
+            PAGE: review_page(result, dataset, pictures),
+            NEXT: b"".join(os.fsencode(each) + b"\n" for each in listed),
+        }
+        for name, data in files.items():
+            folder.write(Record(name, "result"), data)
+        folder.finish()
     return result
 
 
@@ -244,7 +251,11 @@ def _judge(
     matching = Matching(truths, [found for _, found in images])
     frames = np.array([(each.width, each.height) for each in samples], np.float64)
     look = functools.partial(
-        patch_traits, samples=samples, encoding=dataset.encoding, runner=run.runner_for(samples)
+        patch_traits,
+        samples=samples,
+        encoding=dataset.encoding,
+        runner=run.runner_for(samples),
+        findings=findings,
     )
     labels = [each for truth in truths for each in truth.annotations]
     own_parts, suspects = [parts[each.path] for each in samples], []

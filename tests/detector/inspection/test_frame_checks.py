@@ -1,5 +1,7 @@
-"""Checks of single frames that need no trained model: shear, and what is burnt out."""
+"""Checks of single frames that need no trained model: shear, movement, and what is burnt out."""
 
+import cv2
+import msgspec
 import numpy as np
 
 from xrayprep.simulation import simulate_wheel
@@ -24,6 +26,24 @@ def test_a_picture_may_be_the_same_at_both_edges():
     rng = np.random.default_rng(0)
     assert not any(is_sheared(rng.normal(each, 50)) for each in scenes)
     assert not any(map(is_sheared, [*scenes, np.zeros((3, 5))]))
+
+
+def test_a_part_that_moved_is_known_though_the_noise_is_sharp():
+    reference, rng = (
+        Reference.of([measure(wheel(seed)) for seed in range(60)]),
+        np.random.default_rng(0),
+    )
+    for seed, path in enumerate([np.eye(9), np.eye(9)[::-1], np.ones((1, 11)), np.ones((11, 1))]):
+        frame = wheel(100 + seed).astype(np.float32)
+        smeared = cv2.filter2D(frame, -1, path / path.sum())
+        assert reference.fits(measure(frame))
+        assert "crisp low" in reference.outside(measure(rng.normal(smeared, np.sqrt(smeared))))
+
+
+def test_a_reference_from_before_a_measure_was_added_doubts_nothing_by_it():
+    rows = msgspec.to_builtins(Reference.of([measure(wheel(seed, 0)) for seed in range(5)]))
+    rows["frames"] = [[*measures, flaws[:-1]] for *measures, flaws in rows["frames"]]
+    assert msgspec.convert(rows, Reference).fits(measure(wheel(9, 0)))
 
 
 def test_a_view_may_burn_out_only_as_much_as_its_like_did():

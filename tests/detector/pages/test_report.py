@@ -218,3 +218,12 @@ def test_the_night_on_which_the_clocks_go_forward_is_shorter(monkeypatch):
         shift = parse_shift("2026-03-28T22:00", "06:00")
     time.tzset()
     assert shift.until - shift.since == timedelta(hours=7)
+
+
+@pytest.mark.parametrize("name", ["record.jsonl", "xrayprep-manifest.jsonl", "frames/*/*.jpg"])
+def test_no_file_of_the_record_is_replaced_even_by_force(line, name):
+    path = next(Path(line).glob(name))
+    before = path.read_bytes()
+    with pytest.raises(UsageError, match="one of the inputs"):
+        report(line, path, force=True)
+    assert path.read_bytes() == before

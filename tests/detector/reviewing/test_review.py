@@ -144,6 +144,17 @@ def test_little_or_nothing_on_either_side_is_no_fault(count, labels, detections)
         assert [each.kind for each in result.suspects[: 2 * count]] == ["missing"] * 2 * count
 
 
+def test_an_image_that_cannot_be_decoded_is_named_though_no_model_reads_it():
+    predictions, path = stored(make()), Path("raw/w05.png")
+    path.write_bytes(path.read_bytes()[:200])
+    with pytest.raises(InputError) as raised:
+        review("raw", "out", predictions, run=ONE)
+    assert [Path(each.path).name for each in raised.value.findings if each.severity == "error"] == [
+        "w05.png"
+    ]
+    assert not Path("out/review.json").exists()
+
+
 def test_a_split_that_the_predictions_leave_out_is_not_judged():
     lines = make(6, {}, "raw/train/w{n:02}") + make(6, {}, "raw/val/v{n:02}")
     results = [
