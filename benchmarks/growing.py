@@ -1,10 +1,14 @@
 """Time `prepare` of a new batch, alone and into a large dataset, and print docs/speed.md's table.
 
 The dataset is made once and stays in the work folder. For 2,300 wheels that takes some minutes
-and 13 GB, of which 3 GB stay. Each timed run gets a copy of it, made of hard links.
+and 14 GB, of which 5 GB stay. Each timed run gets a copy of it, made of hard links.
+
+Its wheels are 100 that were exposed again and again. One batch is of other wheels. The other is of
+further exposures of the same ones, a hard case: each looks like a copy, and has to be compared.
 """
 
 import argparse
+import json
 import os
 import random
 import shutil
@@ -45,11 +49,22 @@ def build(work, arguments):
     return home
 
 
-def timed(home, *, grown):
+def other_wheels(home, count):
+    """Simulate 16-bit wheels that the dataset has not seen, and that pass for real ones."""
+    if not (home / "others").exists():
+        measure(ours(f"simulate -o simulated --count {count} --seed 1"), home)
+        (home / "simulated/xrayprep-manifest.jsonl").unlink()
+        for path in (home / "simulated").glob("*.json"):
+            path.write_text(json.dumps(json.loads(path.read_text()) | {"flags": {}}))
+        (home / "simulated").rename(home / "others")
+    return "others"
+
+
+def timed(home, batch, *, grown):
     if grown:
         shutil.copytree(home / "base", home / "data", copy_function=os.link)
     try:
-        return measure(ours("prepare new -o data"), home)
+        return measure(ours(f"prepare {batch} -o data"), home)
     finally:
         shutil.rmtree(home / "data")
 
@@ -60,11 +75,15 @@ def main():
     parser.add_argument("--source", type=Path, help="images with a label file each, not wheels")
     parser.add_argument("--old", type=int, default=2300, help="8-bit wheels of 2048² to start with")
     parser.add_argument("--new", type=int, default=100, help="images to add")
+    parser.add_argument("--same", action="store_true", help="add exposures of the same wheels")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each; the median is shown")
     arguments = parser.parse_args()
     compile_sources()
     home = build(claim(arguments.work), arguments)
-    rounds = [[timed(home, grown=each) for each in (False, True)] for _ in range(arguments.rounds)]
+    batch = "new" if arguments.source or arguments.same else other_wheels(home, arguments.new)
+    rounds = [
+        [timed(home, batch, grown=each) for each in (False, True)] for _ in range(arguments.rounds)
+    ]
     rows = []
     for title, at in (("Seconds", 0), ("CPU seconds", 1), ("Peak MB", 2)):
         alone, grown = (statistics.median(pair[side][at] for pair in rounds) for side in (0, 1))
