@@ -77,6 +77,7 @@ nav:
       - inspection.md
       - station.md
       - serve.md
+      - Windows: windows.md
       - shift-reports.md
       - export.md
       - models.md
