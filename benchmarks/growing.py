@@ -1,7 +1,7 @@
 """Time `prepare` of a new batch, alone and into a large dataset, and print docs/speed.md's table.
 
 The dataset is made once and stays in the work folder. For 2,300 wheels that takes some minutes
-and 14 GB, of which 5 GB stay. Each timed run gets a copy of it, made of hard links.
+and 14 GB, of which 6 GB stay. Each timed run gets a copy of it, made of hard links.
 
 Its wheels are 100 that were exposed again and again. One batch is of other wheels. The other is of
 further exposures of the same ones, a hard case: each looks like a copy, and has to be compared.

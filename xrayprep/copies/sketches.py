@@ -35,7 +35,7 @@ _MIN_LEAD = 0.15
 def sketch(pixels: Pixels) -> bytes:
     """Return 768 bytes by which `Sketches` knows a grey image of any real dtype."""
     bits = np.zeros(_SHAPE, np.bool_)
-    plane = filterable(pixels)[0].astype(np.float32)
+    plane: Pixels = filterable(pixels)[0].astype(np.float32)
     for level, side in enumerate(_MIN_AGREEMENT):
         if side**2 > pixels.size and side > min(_MIN_AGREEMENT):
             continue
