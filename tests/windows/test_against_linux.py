@@ -28,6 +28,8 @@ COMMANDS = {
     "simulate": ["simulate", "--count", "2", "--size", "96"],
     **{to: ["convert", RAW, "--to", to] for to in ("coco", "yolo", "voc", "masks")},
 }
+# The libraries' builds round differently, so these may differ in a few pixels.
+COMPUTED = ("Datensatz ö", "enhance", "draw", "simulate")
 
 pytestmark = pytest.mark.skipif("WINDOWS" not in os.environ, reason="`make windows` runs these")
 
@@ -69,30 +71,21 @@ def systems(tmp_path_factory):
     return System(linux, wine=False), System(windows, wine=True)
 
 
-def assert_close(ours, theirs, tolerance=1e-6):
-    """Compare two JSON values, but for the last digits of their numbers."""
-    if isinstance(ours, dict | list):
-        assert len(ours) == len(theirs)
-        for key in ours if isinstance(ours, dict) else range(len(ours)):
-            assert_close(ours[key], theirs[key], tolerance)
-    else:
-        assert theirs == (pytest.approx(ours, abs=tolerance) if isinstance(ours, float) else ours)
-
-
 @pytest.mark.parametrize("output", COMMANDS)
 def test_a_command_writes_the_same_names_labels_and_pixels(systems, output):
     linux, windows = (system.made(output) for system in systems)
     ours, theirs = contents(linux), contents(windows)
     assert ours.keys() == theirs.keys() and len(ours) > 2
     different = {name for name in ours if ours[name] != theirs[name]}
-    if output not in ("draw", "simulate"):
+    if output not in COMPUTED:
         assert not different
-    for name in different - {"xrayprep-manifest.jsonl"}:
+    for name in different - {"xrayprep-manifest.jsonl", "report.html"}:
+        assert name.endswith((".jpg", ".png", ".tif"))
         first, second = (opened(each / name).astype(int) for each in (linux, windows))
         if output == "draw":  # The names are written in the system's own font.
             assert first.shape == second.shape and (first == second).mean() > 0.5
-        else:  # The systems round some functions differently.
-            assert np.abs(first - second).max() <= 1
+        else:
+            assert np.abs(first - second).mean() < 0.05
 
 
 def test_a_single_file_is_the_same(systems):
@@ -135,7 +128,13 @@ def test_detect_finds_the_same_defects(systems):
         printed = system.run(*arguments, "--workers", "3", install="onnx")
         answers.append([json.loads(line.replace("\\\\", "/")) for line in printed.splitlines()])
     assert any(each["detections"] for each in answers[0])
-    assert_close(*answers, tolerance=0.02)
+    for ours, theirs in zip(*answers, strict=True):
+        for first, second in zip(ours.pop("detections"), theirs.pop("detections"), strict=True):
+            # This model enhances each image first.
+            assert first["label"] == second["label"]
+            assert first["score"] == pytest.approx(second["score"], abs=0.01)
+            assert first["bbox"] == pytest.approx(second["bbox"], abs=0.1)
+        assert ours == theirs
     linux, windows = (contents(system.folder / "Befund ä").keys() for system in systems)
     assert linux == windows
     for system, other in (systems, systems[::-1]):

@@ -73,8 +73,8 @@ def read_earlier(path: StrPath) -> bytes | None:
         OutputError: It is held, and would pass for edited or gone.
     """
     try:
-        with patiently(open, path, "rb", 0) as file:
-            return bytes(file.read())
+        with patiently(lambda: open(path, "rb", buffering=0)) as file:
+            return file.readall()
     except OSError as error:
         if is_held(error) and not os.path.isdir(path):
             raise write_error(Path(path), error) from error

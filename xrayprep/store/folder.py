@@ -190,11 +190,11 @@ class OutputFolder:
                 journal.close()
 
     def _append(self, record: Record) -> None:
-        line = encode_lines([record])
+        line, file = encode_lines([record]), self._prefix + MANIFEST_NAME
         with self._journal_lock:
             try:
                 # A line that a full disk cut short stays in the buffer, so none follows it torn.
-                self._journal = self._journal or patiently(open, self._prefix + MANIFEST_NAME, "ab")
+                self._journal = self._journal or patiently(lambda: open(file, "ab"))  # noqa: SIM115
                 self._journal.write(line)
                 self._journal.flush()
             except OSError as error:

@@ -152,7 +152,7 @@ def read_record(path: StrPath) -> Iterator[Entry]:
     """
     file = Path(path, RECORD_NAME) if os.path.isdir(path) else Path(path)
     try:
-        with patiently(open, file, "rb") as lines:
+        with patiently(lambda: file.open("rb")) as lines:
             for at, line in enumerate(lines, 1):
                 if _is_torn(line):
                     return
