@@ -13,7 +13,7 @@ import xrayprep
 from xrayprep.images import read_image
 from xrayprep_detector.checkpoints.appearance import Reference, measure
 from xrayprep_detector.inspection.history import RecentFrames, RecentGrain
-from xrayprep_detector.inspection.spoilt import is_sheared
+from xrayprep_detector.inspection.spoilt import misread
 
 TRAINING_FRAMES = 500
 SPOILT_FRAMES = 30
@@ -90,7 +90,7 @@ def is_doubted(frame, earlier, reference):
     for each in earlier:
         recent.add(each)
         grain.add(each)
-    alone = not reference.fits(measure(frame)) or is_sheared(frame)
+    alone = not reference.fits(measure(frame)) or bool(misread(frame))
     return alone or recent.is_partly_old(frame) or grain.add(frame)
 
 

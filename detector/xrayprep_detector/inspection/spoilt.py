@@ -47,6 +47,11 @@ _MOST_NOISE = -3
 _LEAST_STRUCTURE = -5
 _MOST_BURNT = 0.6
 _MOST_UNWRITTEN = 0.02
+_COLUMNS = 96
+_LEAST_STUCK = 5
+"""Rows. Enlarging a frame repeats each a few times."""
+_NOISY = 0.15
+"""The share of a row's pixels at which its slope must turn. Much of it may be burnt out."""
 _REACHES = 24
 _SMOOTH = 0.45
 
@@ -72,11 +77,26 @@ def why_spoilt(
 ) -> str | None:
     """Return what is wrong with a frame, given what `compare` made of it."""
     fault = None if image.enhanced or training.raw_frames else _plainly_spoilt(image.pixels)
-    fault = fault or (_SHEARED if is_sheared(image.pixels) else None)
-    return fault or (_unlike(*comparison) if comparison else None)
+    return fault or misread(image.pixels) or (_unlike(*comparison) if comparison else None)
 
 
-def is_sheared(pixels: Pixels) -> bool:
+def misread(pixels: Pixels) -> str | None:
+    """Return a fault in how a frame's rows were read out. It takes no training frame to see one."""
+    if _has_stuck_rows(pixels):
+        return UNWRITTEN
+    return _SHEARED if _is_sheared(pixels) else None
+
+
+def _has_stuck_rows(pixels: Pixels) -> bool:
+    """Return whether a row is repeated, noise and all. At either end, that may be padding."""
+    columns = pixels[:, :: max(1, pixels.shape[1] // _COLUMNS)]
+    changes = np.flatnonzero((columns[1:] != columns[:-1]).any(1))
+    long = np.diff(changes) >= max(_LEAST_STUCK, len(pixels) // 100)
+    steps = np.sign(np.diff(floats(pixels[changes[1:][long]])))
+    return bool(((steps[:, 1:] != steps[:, :-1]).sum(1) > _NOISY * pixels.shape[1]).any())
+
+
+def _is_sheared(pixels: Pixels) -> bool:
     """Return whether the picture runs out at the end of each row, and on in the next.
 
     Only the rows in which the picture changes at the frame's edge can tell. A weld that runs right

@@ -6,7 +6,11 @@ import numpy as np
 
 from xrayprep.simulation import simulate_wheel
 from xrayprep_detector.checkpoints.appearance import Reference, measure
-from xrayprep_detector.inspection.spoilt import is_sheared
+from xrayprep_detector.inspection.spoilt import misread
+
+
+def is_sheared(frame):
+    return "sheared" in (misread(frame) or "")
 
 
 def wheel(seed, design=None):
@@ -26,6 +30,14 @@ def test_a_picture_may_be_the_same_at_both_edges():
     rng = np.random.default_rng(0)
     assert not any(is_sheared(rng.normal(each, 50)) for each in scenes)
     assert not any(map(is_sheared, [*scenes, np.zeros((3, 5))]))
+
+
+def test_a_stuck_row_is_told_from_padding_enlargement_and_bare_beam():
+    frame, rows = wheel(0), np.arange(192)[:, None]
+    band = (rows >= 90) & (rows < 96)
+    assert "partly written" in misread(np.where(band, frame[90], frame))
+    good = np.pad(frame, 9, "edge"), frame.repeat(4, 0), np.where(band, 65535, frame)
+    assert not any(map(misread, good))
 
 
 def test_a_part_that_moved_is_known_though_the_noise_is_sharp():
