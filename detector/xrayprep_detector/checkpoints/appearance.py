@@ -340,7 +340,8 @@ class Reference(msgspec.Struct, frozen=True, dict=True):
     def _flaw_margins(self) -> NDArray[np.float64]:
         """The tolerance, on top of the furthest that any of its own frames is from its like."""
         assert self._flaws is not None
-        return _FLAW_TOLERANCE + self._own_margins(self._flaws, np.ptp(self._flaws, axis=0))
+        own = self._own_margins(self._flaws, np.ptp(self._flaws, axis=0))
+        return np.asarray(_FLAW_TOLERANCE + own)
 
     @cached_property
     def _burnt_margin(self) -> float:

@@ -19,6 +19,7 @@ from xrayprep_detector.inference.results import Detection
 from xrayprep_detector.inspection.breaches import Defect
 from xrayprep_detector.inspection.crowding import clusters
 from xrayprep_detector.inspection.measuring import measured
+from xrayprep_detector.measures import rings
 
 _WHOLE = 0.85
 """An outline that spans this share of its box is all that the box holds."""
@@ -101,8 +102,8 @@ def _joined(
     bridges = [shapely.shortest_line(regions[a], regions[b]) for a, b in links if a in regions]
     thin = (each.buffer(_BRIDGE) for each in bridges if each.length)
     whole = shapely.union_all([*regions.values(), *thin])
-    ring = (whole if isinstance(whole, shapely.Polygon) else whole.convex_hull).exterior
-    members, outline = [detections[at] for at in group], ring.coords[:-1]
+    solid = whole if isinstance(whole, shapely.Polygon) else whole.convex_hull
+    members, outline = [detections[at] for at in group], rings(solid)[0]
     boxes = np.array([each.bbox for each in members])
     box = *boxes[:, :2].min(0), *(boxes[:, :2] + boxes[:, 2:]).max(0)
     # The whole may be of any class that a piece may be of.

@@ -138,7 +138,8 @@ def _grain(pixels: Pixels) -> _Grain:
     """Return the finest detail of some patches, in which a part's own shape has least share."""
     patches = sample_patches(pixels)
     fine = cv2.sepFilter2D(patches.reshape(-1, patches.shape[2]), -1, _FINEST, _FINEST)
-    flat = fine.reshape(patches.shape)[:, 1:-1, 1:-1].reshape(len(patches), -1)
+    inner = np.asarray(fine, np.float32).reshape(patches.shape)[:, 1:-1, 1:-1]
+    flat = inner.reshape(len(patches), -1)
     return _Grain(pixels.shape, flat, np.einsum("ij,ij->i", flat, flat))
 
 
@@ -148,6 +149,9 @@ def _share(earlier: _Grain, later: _Grain) -> float:
     if len(live) < _LEAST_PATCHES:
         return 0
     shares = np.einsum("ij,ij->i", earlier.patches, later.patches)[live] / earlier.energy[live]
+    # A darker copy of a picture has no noise of its own.
+    if percentiles(shares**2 * earlier.energy[live] / later.energy[live], 25)[0] > _COPY:
+        return 1
     # Where the beam saturates the detector, its fixed pattern is all the noise there is.
     return percentiles(shares, 25)[0]
 

@@ -322,7 +322,7 @@ class Station:
             sha256=arrival.sha256,
             pixels=arrival.pixels,
             stamp=file.stamp,
-            calibration=correction and correction.digest,
+            calibration=correction.digest if correction else None,
             width=size[0],
             height=size[1],
             detections=None if outcome.detections is None else tuple(outcome.detections),

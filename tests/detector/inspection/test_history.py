@@ -100,6 +100,11 @@ def test_the_fixed_pattern_of_detectors_that_take_turns_is_no_ghost(detectors):
     assert not any(map(recent.add, frames))
 
 
+def test_a_darker_copy_is_no_ghost():
+    frames = *map(large, range(3)), large(2) * 0.7
+    assert not any(map(RecentGrain().add, frames))
+
+
 def test_a_time_stamp_does_not_hide_a_frozen_camera(model, tmp_path):
     stamped = [wheel(0).copy() for _ in range(3)]
     stamped[1][2:5, 10:13] += 2000
