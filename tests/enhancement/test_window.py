@@ -169,3 +169,19 @@ def test_a_pore_shows_on_the_flank_of_a_round_bar(radius, density):
     sound, porous = (mean + np.sqrt(mean) * grain for mean in means)
     change = enhance_image(porous).astype(float) - enhance_image(sound)
     assert change[pore].mean() > 2 * (porous - sound)[pore].mean() * 255 / np.ptp(sound)
+
+
+@pytest.mark.parametrize("sign", [1, -1], ids=["panel", "film"])
+@pytest.mark.parametrize("ball", [False, True], ids=["bar", "ball"])
+@pytest.mark.parametrize(("radius", "density"), [(50, 2.0), (90, 0.7), (160, 3.5)])
+def test_a_pore_shows_just_under_the_outline_of_a_round_part(radius, density, ball, sign):
+    y, x = np.mgrid[-256:256, -256:256]
+    thickness = np.sqrt(np.clip(1 - (np.hypot(x, y * ball) / radius) ** 2, 0, 1))
+    pores = [np.hypot(x - at, y) < 3 for at in (radius - 5, 12 - radius)]
+    grain = np.random.default_rng(0).standard_normal(x.shape)
+    means = [40_000 * np.exp(depth * sum(pores) - density * thickness) for depth in (0, 0.06)]
+    sound, porous = (sign * (mean + np.sqrt(mean) * grain) for mean in means)
+    change = enhance_image(porous).astype(float) - enhance_image(sound)
+    for pore in pores:
+        linear = (porous - sound)[pore].mean() * 255 / np.ptp(sound)
+        assert change[pore].mean() / linear > 0.4

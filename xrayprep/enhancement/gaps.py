@@ -45,6 +45,13 @@ _GAP_SHOULDER = 0.4
 _SURROUND_SHARE = 0.25
 _LEAST_SURFACE_PLACES = 50
 _LEAST_STRETCH, _MOST_STRETCH = 1.5, 8.0
+# Across a square of a rim, the grey changes by less than this share of its gap. Between these
+# ratios of the places in the gap's two halves, it goes from being an edge to being a rim.
+_RIM_STEEPNESS = 0.6
+_RIM_LOPSIDED = (1.3, 1.7)
+_RIM_HALVES = (0.1, 0.5, 0.9)
+# A rim gets this share of the scale's mean slope.
+_RIM_SLOPE = 0.75
 
 
 class GreyScale(NamedTuple):
@@ -113,17 +120,46 @@ def without_gaps(sample: Plane, grid: Plane) -> GreyScale | None:
     broad = _broad(values, around, length)
     scale = _settled_scale(values, steepness, gentle, length, broad)
     slopes = _stretches(sample, grid, scale)
-    if slopes.max() == 1:
-        return scale
+    if slopes.max() > 1:
+        scale = _stretched(scale, slopes, values, steepness, gentle, broad)
+    return _with_rims(scale, values, steepness)
+
+
+def _stretched(
+    scale: GreyScale, slopes: Plane, values: Plane, steepness: Plane, gentle: float, broad: Plane
+) -> GreyScale:
+    """Give each piece of a scale its slope, and close the gaps anew."""
     steps = slopes * np.diff(scale.values)
     stretched = scale.values[0] + np.append(0, np.cumsum(steps))
-    steepness *= slopes[np.searchsorted(scale.values[1:-1], values)]
+    steepness = steepness * slopes[np.searchsorted(scale.values[1:-1], values)]
     values, broad = (np.interp(each, scale.values, stretched) for each in (values, broad))
     closing = _settled_scale(values, steepness, gentle, float(steps.sum()), broad)
     knots = np.union1d(stretched[1:-1], closing.values)
     return GreyScale(
         np.interp(knots, stretched, scale.values), closing.close(knots), (slopes[0], slopes[-1])
     )
+
+
+def _with_rims(scale: GreyScale, values: Plane, steepness: Plane) -> GreyScale:
+    """Reopen the gaps that the rim of a round part crosses, as it may hold defects.
+
+    A blurred edge is as steep in one half of its greys as in the other. A rim is wide, and grows
+    ever steeper towards the outline.
+    """
+    spans, steps = np.diff(scale.values), np.diff(scale.closed)
+    lacking = np.maximum(_RIM_SLOPE * spans * steps.sum() / spans.sum() - steps, 0)
+    weights = np.zeros(steps.size)
+    for first, stop in np.flatnonzero(np.diff(lacking > 0, prepend=0, append=0)).reshape(-1, 2):
+        span = spans[first:stop].sum()
+        edges = scale.values[first] + span * np.array(_RIM_HALVES)
+        own = (edges[0] < values) & (values < edges[-1])
+        lower, upper = np.histogram(values[own & (steepness < _RIM_STEEPNESS * span)], edges)[0]
+        fewer, more = sorted((lower, upper))
+        if more >= max(_LEAST_SURFACE_PLACES, np.count_nonzero(own) / 4):
+            # Smaller gaps may follow on the way into the part.
+            inwards = weights[:stop] if lower > upper else weights[first:]
+            np.maximum(inwards, np.interp(more / max(fewer, 1), _RIM_LOPSIDED, (0, 1)), out=inwards)
+    return scale._replace(closed=scale.closed + np.append(0, np.cumsum(weights * lacking)))
 
 
 def _broad(values: Plane, steepness: Plane, length: float) -> Plane:
