@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -135,7 +136,11 @@ def test_detect_finds_the_same_defects(systems):
             assert first["score"] == pytest.approx(second["score"], abs=0.01)
             assert first["bbox"] == pytest.approx(second["bbox"], abs=0.1)
         assert ours == theirs
-    linux, windows = (contents(system.folder / "Befund ä").keys() for system in systems)
+    # A frame is named by the hash of its enhanced pixels.
+    linux, windows = (
+        sorted(re.sub("^frames/.*", "frame", name) for name in contents(system.folder / "Befund ä"))
+        for system in systems
+    )
     assert linux == windows
     for system, other in (systems, systems[::-1]):
         shutil.copytree(other.folder / "Befund ä", system.folder / "Schicht")
