@@ -99,6 +99,7 @@ def test_packed_defects_act_as_their_tuple(twins):
     assert packed == own == pickle.loads(pickle.dumps(packed))
     assert packed not in ((), None, own[::-1])
     assert (packed[-1], packed[1:], packed.index(own[1])) == (own[-1], own[1:], 1)
+    assert (packed + own, own + packed, sum([packed, packed], ())) == (own * 2,) * 3
     assert packed.areas == areas(own)
     with pytest.raises(IndexError):
         packed[3]

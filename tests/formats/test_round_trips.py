@@ -106,14 +106,27 @@ def test_ignored_regions_survive_a_format_that_has_none(tmp_path, to):
     assert len(a.defects) == 1 and len(read(tmp_path / "out").classes) == 1
 
 
-def test_yolo_refuses_floats_before_it_writes_and_names_the_way_out(tmp_path, cli):
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_yolo_refuses_floats_before_it_writes_and_names_the_way_out(tmp_path, cli, dtype):
     labelled(tmp_path / "in/a.tif", 0, [shape()])
     pixels = xrayprep.read_image(tmp_path / "in/a.tif").pixels
-    tifffile.imwrite(tmp_path / "in/a.tif", pixels.astype(np.float32))
+    tifffile.imwrite(tmp_path / "in/a.tif", (pixels / 4).astype(dtype))
     refused = cli("convert", tmp_path / "in", "-o", tmp_path / "out", "--to", "yolo")
     assert refused.code == 2 and "a.tif" in refused.err and "enhance --to yolo" in refused.err
     assert not (tmp_path / "out").exists()
     assert cli("enhance", tmp_path / "in", "-o", tmp_path / "out", "--to", "yolo").code == 0
+
+
+@pytest.mark.parametrize(
+    ("to", "name", "inside"), [("voc", "labels.txt", ""), ("yolo", "data.yaml", "labels")]
+)
+def test_a_class_table_is_found_in_capitals(tmp_path, to, name, inside):
+    labelled(tmp_path / "in/a.png", 0, [shape("pore")])
+    order = xrayprep.ReadOptions(labels=["pore", "crack"])
+    xrayprep.convert(tmp_path / "in", tmp_path / "out", to=to, read=order)
+    (tmp_path / "out/xrayprep-manifest.jsonl").unlink()
+    (tmp_path / "out" / name).rename(tmp_path / "out" / name.upper())
+    assert read(tmp_path / "out" / inside).classes == ("pore", "crack")
 
 
 def test_labelme_cannot_hold_the_class_order(source, tmp_path):

@@ -162,6 +162,17 @@ def test_not_even_force_replaces_an_input_whose_name_differs_in_case():
     assert Path("A.JPG").read_bytes() == before
 
 
+def test_workers_keep_to_the_cores_that_the_process_may_use():
+    script = """
+import ctypes, sys
+from xrayprep.parallel.resources import usable_cores
+assert ctypes.windll.kernel32.SetProcessAffinityMask(ctypes.c_void_p(-1), 1 << int(sys.argv[1]))
+print(usable_cores())
+"""
+    command = [sys.executable, "-c", script, str(os.cpu_count() - 1)]
+    assert subprocess.run(command, input="", capture_output=True, text=True).stdout == "1\n"
+
+
 def test_a_refused_run_leaves_no_folder():
     shutil.copy(WHEELS[0], "Räder/wheel_0001.png")
     with pytest.raises(xrayprep.OutputError, match="share a name"):

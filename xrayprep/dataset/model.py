@@ -131,7 +131,8 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         name: Its relative path, with `/`, without split or layout folders.
         path: The file that holds its pixels: a label file if it is `embedded`.
         header: Its size, depth and tags.
-        annotations: Its defects. Empty for a sound part, None if nobody labelled it.
+        annotations: Its defects. Empty for a sound part, None if nobody labelled it. It may only
+            act as a tuple, so compare defects with `==`, and give `tuple(...)` to a serialiser.
         doubtful: It is unlabelled because its labels cannot be used, so it may have defects.
         reserved: Shapes named `__ignore__` or `_background_`, which are never classes.
         label_path: The file that its labels came from.

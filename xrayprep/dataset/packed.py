@@ -86,6 +86,12 @@ class PackedDefects(Sequence[Annotation]):
             return NotImplemented
         return len(self) == len(other) and self[:] == other[:]
 
+    def __add__(self, other: Sequence[Annotation]) -> tuple[Annotation, ...]:
+        return (*self, *other)
+
+    def __radd__(self, other: tuple[Annotation, ...]) -> tuple[Annotation, ...]:
+        return (*other, *self)
+
     def __hash__(self) -> int:
         return hash(self[:])
 

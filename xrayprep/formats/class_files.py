@@ -43,6 +43,16 @@ class _Yaml(msgspec.Struct):
     path: str = ""
 
 
+def files_named(folder: Path, names: Sequence[str]) -> list[Path]:
+    """Return a folder's files with these lower-case names, in their order and in any case."""
+    try:
+        found = [name for name in os.listdir(folder) if name.lower() in names]
+    except OSError:  # A folder may let us open its files, but not list them.
+        found = list(names)
+    found.sort(key=lambda name: (names.index(name.lower()), name not in names, name))
+    return [folder / name for name in found if os.path.isfile(folder / name)]
+
+
 def read_labelmap(path: Path, encoding: str | None) -> dict[str, int | None]:
     """Return the names in CVAT's `name:r,g,b::` rows, each with its colour as 0xRRGGBB."""
     text = "\n".join(read_text(path, encoding).splitlines())
@@ -71,7 +81,7 @@ def read_class_table(path: Path, encoding: str | None) -> dict[int, str]:
 
 def read_class_list(path: Path, encoding: str | None) -> list[str]:
     """Return the names in a file with one per line, or in a `labelmap.txt`."""
-    if path.name == LABELMAP and (names := read_labelmap(path, encoding)):
+    if path.name.lower() == LABELMAP and (names := read_labelmap(path, encoding)):
         return [name for name in names if name != "background"]
     return [name for line in read_text(path, encoding).splitlines() if (name := line.strip())]
 

@@ -20,7 +20,7 @@ from xrayprep.errors import FileError, near_match
 from xrayprep.findings import Finding
 from xrayprep.formats import layout
 from xrayprep.formats.carried import Carried, carried_of, carries, restore, unseen_regions
-from xrayprep.formats.class_files import LABELMAP, read_class_list
+from xrayprep.formats.class_files import LABELMAP, files_named, read_class_list
 from xrayprep.formats.entries import Entry, LoadContext
 from xrayprep.formats.image_sets import identifier, read_image_sets
 from xrayprep.formats.origin import ORIGIN_KEY
@@ -70,7 +70,7 @@ def read(context: LoadContext) -> Iterator[Entry]:
     if from_cvat and context.listing.masks:
         _add_masks(entries, context)
     read_image_sets(entries, context)
-    lists = (context.listing.root / name for name in (_CLASS_LIST, LABELMAP))
+    lists = files_named(context.listing.root, (_CLASS_LIST, LABELMAP))
     if listed := next(
         (each for each in lists if each in context.listing.with_suffix(".txt")), None
     ):

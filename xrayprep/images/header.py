@@ -75,7 +75,7 @@ class Header(msgspec.Struct, frozen=True, gc=False):
         format: `tiff`, `png`, `jpeg`, `bmp`, `webp`, `pnm`, `dicom` or `raw`.
         width: Pixels across, as read, so after any turn.
         height: Pixels down, as read.
-        bits: Bits per stored sample.
+        bits: Bits per stored sample. Half floats count as 32, since they are read so.
         inverted: The file stores white as zero; reading inverts it.
         orientation: The file's orientation tag, 1 being upright.
         turned: Reading obeys that tag. It does not for grey TIFFs of more than 8 bits.

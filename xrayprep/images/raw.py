@@ -48,7 +48,7 @@ class RawLayout(NamedTuple):
             message = f"it has {size:,} bytes, but --raw {self} needs {needed:,}"
             raise ValueError(message + (stack if count else ""))
         check_size(self.width, self.height, len(choose_pages(count, page)))
-        bits = 8 * self.dtype.itemsize
+        bits = 32 if self.dtype.name == "float16" else 8 * self.dtype.itemsize
         return Header("raw", self.width, self.height, bits, pages=count, raw=str(self))
 
     def decode(self, data: bytes, page: Page, *, grey: bool) -> tuple[Header, Pixels]:

@@ -114,7 +114,7 @@ def _inspect(tiff: tifffile.TiffFile, page: Page) -> tuple[Header, list[_Frame]]
         _check_page(each, first, tiff.filehandle.size)
     tag = first.tags.valueof(_ORIENTATION_TAG, 1)
     orientation = int(tag) if tag in range(1, 9) else 1
-    bits = int(np.max(first.bitspersample))
+    bits = 32 if first.dtype == np.float16 else int(np.max(first.bitspersample))
     # LabelMe turns only what Pillow shows for it, and labels refer to what it showed.
     deep_colour = first.photometric == PHOTOMETRIC.RGB and first.dtype == np.uint16
     turned = orientation > 1 and (bits <= 8 or deep_colour)

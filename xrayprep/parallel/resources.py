@@ -34,12 +34,27 @@ def default_workers(needs: Iterable[int] = ()) -> int:
 
 def usable_cores() -> int:
     """Return the cores that this process may run on, or its CPU quota if that is less."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cores = _allowed_cores()
     for group in _groups("cpu"):
         match _numbers(group / "cpu.max", group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us"):
             case [quota, period] if period:
                 cores = min(cores, math.ceil(quota / period))
     return max(1, cores)
+
+
+def _allowed_cores() -> int:
+    if sys.platform == "win32":
+        import ctypes
+
+        own, every = ctypes.c_size_t(), ctypes.c_size_t()
+        this_process, masks = ctypes.c_void_p(-1), map(ctypes.byref, (own, every))
+        # The masks cover one group of 64 cores, so they count only if they differ.
+        if (
+            ctypes.windll.kernel32.GetProcessAffinityMask(this_process, *masks)
+            and 0 < own.value < every.value
+        ):
+            return own.value.bit_count()
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def free_memory() -> float:

@@ -137,6 +137,16 @@ def test_val_can_be_what_the_run_held_out(spot, images, tmp_path):
     assert scored("val", train=["a.png"], val=["b.png", "of another dataset.png"]).code == 2
 
 
+def test_a_target_recall_is_picked_on_what_the_run_held_out(spot, tmp_path):
+    for name, defect in {"train/a": PORE, "train/b": FAINT, "test/c": CRACK}.items():
+        spotted(tmp_path / f"data/{name}.png", defect, labels=[defect])
+    (tmp_path / "run").mkdir(exist_ok=True)
+    (tmp_path / "run/splits.json").write_text(json.dumps({"train": ["a.png"], "val": ["b.png"]}))
+    result = spot("evaluate", "data", "--target-recall", 1, "--json").json
+    assert (result["split"], result["defects"], result["recall"]) == ("val", 1, 1)
+    assert result["threshold"] <= FAINT[2]
+
+
 def test_the_cost_of_an_image_counts_every_tile(tmp_path):
     detector = spotter(tiling=Tiling(scale=1, overlap=16, reduction=0.5, max_detections=100))
     spotted(tmp_path / "film.png", labels=[], size=(400, 64))

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import functools
 import io
-import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +20,7 @@ from xrayprep.findings import finding
 from xrayprep.formats import layout
 from xrayprep.formats.class_files import (
     LABELMAP,
+    files_named,
     listed_classes,
     read_class_list,
     read_class_table,
@@ -71,7 +71,8 @@ def recognise(context: LoadContext) -> bool:
 def read(context: LoadContext) -> Iterator[Entry]:
     """Yield an entry per image that has a mask, or one for each class."""
     layout.name_images(context)
-    names_in = functools.cache(lambda folder: _names_for(folder, context))
+    class_files_in = functools.cache(lambda folder: files_named(folder, _CLASS_FILES))
+    names_in = functools.cache(lambda folder: _names_for(folder, class_files_in, context))
     entries = []
     for image, masks in paired_masks(context):
         entry = Entry(label_path=masks[0][0], stated=image.name, image=image)
@@ -89,20 +90,22 @@ def read(context: LoadContext) -> Iterator[Entry]:
     yield from entries
 
 
-def _names_for(folder: Path, context: LoadContext) -> _Names:
+def _names_for(
+    folder: Path, class_files_in: Callable[[Path], list[Path]], context: LoadContext
+) -> _Names:
     """Return the names in the nearest class file, or else those of `--labels`."""
     inside = (each for each in folder.parents if each.is_relative_to(context.listing.root))
     homes = (*layout.folders_above(folder), *(inside if context.listing.scanned else ()))
-    files = (home / name for home in homes for name in _CLASS_FILES)
-    path, encoding = next(filter(os.path.isfile, files), None), context.options.encoding
-    if path and path.suffix == ".csv":
+    files = (file for home in homes for file in class_files_in(home))
+    path, encoding = next(files, None), context.options.encoding
+    if path and path.suffix.lower() == ".csv":
         values = read_class_table(path, encoding)
         context.used.add(path)
     else:
         values = _by_value(
             read_class_list(path, encoding) if path else listed_classes(context.options)
         )
-    coloured = read_labelmap(path, encoding) if path and path.name == LABELMAP else {}
+    coloured = read_labelmap(path, encoding) if path and path.name.lower() == LABELMAP else {}
     colours = {colour: name for name, colour in coloured.items() if colour is not None}
     if values:
         named = (name for value, name in values.items() if value and name != IGNORE)

@@ -14,7 +14,7 @@ from xrayprep.dataset.model import SPLITS
 from xrayprep.errors import FileError
 from xrayprep.formats import layout
 from xrayprep.formats.carried import Carried
-from xrayprep.formats.class_files import LABELMAP, Description, read_description
+from xrayprep.formats.class_files import LABELMAP, Description, files_named, read_description
 from xrayprep.formats.entries import LoadContext
 from xrayprep.formats.origin import ORIGINS_NAME
 from xrayprep.formats.paths import split_named, take_split
@@ -65,8 +65,8 @@ def descriptions(labels: list[Path], context: LoadContext) -> list[Description]:
     if not paths:  # The source may be one split, or some piped files.
         folders = {listing.scanned} if listing.scanned else {label.parent for label in labels}
         above = {each for folder in folders for each in layout.folders_above(folder)}
-        named = (folder / name for folder in above for name in (*_USUAL_YAML, *_CLASS_LISTS))
-        paths = set(filter(os.path.isfile, named)) - taken
+        names = (*_USUAL_YAML, *_CLASS_LISTS)
+        paths = {path for folder in above for path in files_named(folder, names)} - taken
     ranked = sorted(
         paths, key=lambda p: (len(p.parts), is_class_list(p), p.name not in _USUAL_YAML, p)
     )
