@@ -43,6 +43,8 @@ def usable_cores() -> int:
 
 
 def _allowed_cores() -> int:
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
     if sys.platform == "win32":
         import ctypes
 
@@ -54,7 +56,7 @@ def _allowed_cores() -> int:
             and 0 < own.value < every.value
         ):
             return own.value.bit_count()
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return os.cpu_count() or 1
 
 
 def free_memory() -> float:
