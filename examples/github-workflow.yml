@@ -14,7 +14,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: pip install "$XRAYPREP_URL"
+      - run: pip install "xrayprep[dicom] @ $XRAYPREP_URL"
         env:
           XRAYPREP_URL: ${{ vars.XRAYPREP_URL }}
       - run: xrayprep validate data --format github

@@ -58,6 +58,25 @@ def near_match(word: str, choices: Iterable[str]) -> str:
     return f" (did you mean {folded[close[0]]!r}?)" if close else ""
 
 
+def install_advice(extra: str) -> str:
+    """Return how to add an extra, from the Git commit, wheel or folder that was installed."""
+    import json
+    from importlib import metadata
+
+    try:
+        origin = json.loads(metadata.distribution("xrayprep").read_text("direct_url.json") or "{}")
+    except metadata.PackageNotFoundError:
+        origin = {}
+    # The bare name would make pip search an index, where it could be someone else's.
+    if vcs := origin.get("vcs_info"):
+        url = f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
+    elif "archive_info" in origin:
+        url = origin["url"]
+    else:
+        return f'run pip install ".[{extra}]" in the source folder'
+    return f'run pip install "xrayprep[{extra}] @ {url}"'
+
+
 def counted(number: int, noun: str) -> str:
     """Return a number with its noun."""
     return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"

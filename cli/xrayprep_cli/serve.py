@@ -39,6 +39,10 @@ def _listening(
         int, typer.Option(metavar="N", help="Refuse a request while this many are unanswered.")
     ] = 16,
 ) -> "xrayprep_detector.ServeOptions":
+    from xrayprep_detector.extras import require
+
+    # Before the model loads, or a plain install would first be sent for `onnx`, a part of this.
+    require("serve", "a station on HTTP")
     return xrayprep_detector.ServeOptions(host, port, token, max_request, max_queue)
 
 

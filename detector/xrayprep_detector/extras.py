@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Literal, TypeAlias
 
-from xrayprep.errors import UsageError
+from xrayprep.errors import UsageError, install_advice
 
 Extra: TypeAlias = Literal["detector", "onnx", "export", "serve"]
 
@@ -33,7 +33,7 @@ def require(extra: Extra, work: str) -> None:
     if missing := [name for name in _MODULES[extra] if find_spec(name) is None]:
         raise MissingExtraError(
             f"{work} needs the `{extra}` extra ({', '.join(missing)} missing): "
-            f'run pip install ".[{extra}]" in the source folder'
+            f"{install_advice(extra)}"
         )
 
 

@@ -13,7 +13,7 @@ from typing import BinaryIO, Protocol, cast
 import numpy as np
 
 from xrayprep import limits
-from xrayprep.errors import FileError
+from xrayprep.errors import FileError, install_advice
 from xrayprep.findings import finding
 from xrayprep.images.header import RAW_SUFFIXES, Header, Page
 from xrayprep.images.pixels import Pixels, drop_channels, upright
@@ -81,8 +81,7 @@ def _module_for(kind: str) -> _Codec:
     except ImportError as error:
         if kind != "dicom":
             raise
-        advice = 'DICOM needs the `dicom` extra: run pip install ".[dicom]" in the source folder'
-        raise ValueError(advice) from error
+        raise ValueError(f"DICOM needs the `dicom` extra: {install_advice('dicom')}") from error
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from xrayprep._version import __version__
-from xrayprep.errors import UsageError, WorkerError
+from xrayprep.errors import UsageError, WorkerError, install_advice
 from xrayprep.findings import Finding
 from xrayprep.parallel.queues import TASKS_PER_WORKER, chunks, prefetch
 
@@ -117,7 +117,7 @@ class Cluster:
         try:
             import distributed
         except ImportError as error:
-            advice = 'run pip install ".[cluster]" in the source folder'
+            advice = install_advice("cluster")
             raise UsageError(f"--scheduler needs the `cluster` extra: {advice}") from error
         dask: Any = distributed
         with warnings.catch_warnings():

@@ -147,7 +147,7 @@ def _timm() -> ModuleType:
         import timm
     except (ImportError, RuntimeError) as error:
         raise UsageError(
-            f"a pretrained backbone needs timm, and a torchvision made for this torch: {error}"
+            f"the backbone needs timm, and a torchvision made for this torch: {error}"
         ) from None
     return timm
 

@@ -303,6 +303,7 @@ def test_a_missing_extra_is_named(cli, exported, monkeypatch, tmp_path):
         ("detector", "detect", "data", "--weights", checkpoint),
         ("onnx", "evaluate", "data", "--weights", path),
         ("export", "export", "--weights", checkpoint, "-o", tmp_path / "model.onnx"),
+        ("serve", "serve", "--weights", path),
     ):
         result = cli(*command)
         assert result.code == 2 and f'".[{extra}]"' in result.err
