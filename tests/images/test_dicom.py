@@ -18,7 +18,7 @@ from xrayprep import (
     validate,
 )
 from xrayprep.commands.simulate_onto import simulate_onto
-from xrayprep.images import Spacing, is_image, read_header
+from xrayprep.images import Spacing, decoding, is_image, read_header
 from xrayprep.simulation import simulate_wheel
 
 
@@ -124,6 +124,7 @@ def test_without_pydicom_the_extra_is_named(tmp_path, monkeypatch):
     path = write_dicom(tmp_path / "a.dcm", texture())
     monkeypatch.setitem(sys.modules, "pydicom", None)
     monkeypatch.delitem(sys.modules, "xrayprep.images.dicom", raising=False)
+    monkeypatch.setattr(decoding, "_module_for", decoding._module_for.__wrapped__)
     with pytest.raises(FileError, match=r"a\.dcm.*\[dicom\]"):
         read_image(path)
 

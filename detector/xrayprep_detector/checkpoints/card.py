@@ -30,6 +30,8 @@ class TrainingInfo(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         ap50: The score on those images when the threshold was chosen.
         images: `all_marks` of the images that it, or a model that it started from, trained on.
         sketches: Those of the same images, by which it knows them under any name and encoding.
+        val_images: `all_marks` of its own validation images.
+        val_sketches: Their sketches.
         long_sides: The least and the greatest long side of its own images, in pixels.
         raw_frames: The appearance of its training frames as they were taken, if it is known.
         enhanced_frames: That of its enhanced training images, at the network's scale.
@@ -44,13 +46,15 @@ class TrainingInfo(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     ap50: float | None = None
     images: tuple[str, ...] = ()
     sketches: tuple[bytes, ...] = ()
+    val_images: tuple[str, ...] = ()
+    val_sketches: tuple[bytes, ...] = ()
     long_sides: tuple[int, int] | None = None
     raw_frames: Reference | None = None
     enhanced_frames: Reference | None = None
 
     def __repr__(self) -> str:
-        counts = {"images": len(self.images), "sketches": len(self.sketches)}
-        shown = msgspec.structs.asdict(self) | counts
+        counted = "images", "sketches", "val_images", "val_sketches"
+        shown = msgspec.structs.asdict(self) | {name: len(getattr(self, name)) for name in counted}
         known = {name: value for name, value in shown.items() if value is not None}
         return f"<TrainingInfo {known}>"
 
@@ -72,6 +76,11 @@ class TrainingInfo(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         if not self._marks.isdisjoint(all_marks(sample, digest)):
             return True
         return sketch is not None and sketch in self._pictures
+
+    def with_val(self) -> TrainingInfo:
+        """Return a copy that has seen its validation images too."""
+        images, sketches = self.images + self.val_images, self.sketches + self.val_sketches
+        return msgspec.structs.replace(self, images=images, sketches=sketches)
 
     @cached_property
     def _marks(self) -> frozenset[str]:

@@ -13,6 +13,7 @@ from xrayprep.images import split_suffix
 _SERIAL = re.compile(r"\d.*\D|\D.*\d|\d{4}")
 _MARK_LENGTH = 12
 _MAX_SKETCHES = 50_000  # half of the 100 MB that safetensors allows a header
+MAX_VAL_SKETCHES = 10_000
 
 
 def marks(sample: Sample, digest: str) -> set[str]:
@@ -39,6 +40,6 @@ def all_marks(sample: Sample, digest: str) -> set[str]:
     return set().union(*(marks(sample, each) for each in hashes))
 
 
-def remembered(own: Iterable[bytes | None], inherited: Iterable[bytes]) -> tuple[bytes, ...]:
+def remembered(own: Iterable[bytes | None], inherited: Iterable[bytes] = ()) -> tuple[bytes, ...]:
     """Return the sketches that a model keeps: its own images', then its ancestors'."""
     return tuple(dict.fromkeys((*sorted(filter(None, own)), *inherited)))[:_MAX_SKETCHES]

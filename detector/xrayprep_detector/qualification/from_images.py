@@ -84,6 +84,7 @@ class ImageStudy:
         if planting:
             self._keep([_is_sound(each) for each in self._samples], "no sound image to plant into")
         self._runner = run.runner_for(self._samples)
+        self._validated = 0
         self._files = self._hash_and_refuse_seen(dataset)
         self._repeats = self._join_repeats()
         self.unit = _unit(self._samples, examiner.scale)
@@ -101,7 +102,8 @@ class ImageStudy:
 
     def _hash_and_refuse_seen(self, dataset: Dataset) -> dict[str, str]:
         training = self._examiner.detector.card.training
-        inspect = functools.partial(_hash_and_seen, training=training, encoding=dataset.encoding)
+        known = training, training.with_val()
+        inspect = functools.partial(_hash_and_seen, known=known, encoding=dataset.encoding)
         told = self._parts
         with contextlib.suppress(UsageError):  # --group-by must not hide a part that is known.
             told = parts_of(dataset, self._samples)
@@ -113,7 +115,8 @@ class ImageStudy:
             if isinstance(result, Finding):
                 self._findings.append(result)
                 continue
-            hashes[sample.path], was_seen = result
+            hashes[sample.path], (was_seen, was_val) = result
+            self._validated += was_val
             if was_seen:
                 seen.append(
                     finding("trained-on", sample.path, "the model was trained on it or its part")
@@ -246,6 +249,11 @@ class ImageStudy:
             yield "The images are simulated. A figure on them is not one on real parts."
         if self._split == "val":
             yield "These are validation images, which flatter a model that they helped to choose."
+        elif self._validated:
+            yield (
+                f"The model was validated on {self._validated:,} of these images, or on their "
+                "parts. Such images flatter a model that they helped to choose."
+            )
         if training.allow_leaks:
             yield "The model was trained with --allow-leaks, so it may know these parts."
         if not training.images:
@@ -282,15 +290,18 @@ class ImageStudy:
 
 
 def _hash_and_seen(
-    named: tuple[Sample, str, str], training: TrainingInfo, encoding: str | None
-) -> tuple[str, bool]:
+    named: tuple[Sample, str, str], known: Sequence[TrainingInfo], encoding: str | None
+) -> tuple[str, list[bool]]:
     sample, *parts = named
     data = sample_bytes(sample, encoding)
     digest = digest_of(data)
     # A source that was never prepared records no parts, but its names may still tell them.
-    seen = any(training.has_seen(replace(sample, group=p), digest) for p in (sample.group, *parts))
-    if training.sketches and not seen:
-        seen = training.has_seen(sample, digest, sketch(decode_sample(sample, data).pixels))
+    forms = [replace(sample, group=part) for part in parts]
+    picture = sketch(decode_sample(sample, data).pixels) if known[0].sketches else None
+    seen = [
+        any(each.has_seen(form, digest) for form in forms) or each.has_seen(sample, digest, picture)
+        for each in known
+    ]
     return hashlib.sha256(data).hexdigest(), seen
 
 

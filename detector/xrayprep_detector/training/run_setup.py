@@ -19,7 +19,7 @@ from xrayprep.store import RunOptions
 from xrayprep.validation import Rules
 from xrayprep_detector.checkpoints.card import ModelCard, TrainingInfo
 from xrayprep_detector.checkpoints.input_settings import Preprocessing
-from xrayprep_detector.checkpoints.seen import remembered
+from xrayprep_detector.checkpoints.seen import MAX_VAL_SKETCHES, remembered
 from xrayprep_detector.checkpoints.weights import read_checkpoint
 from xrayprep_detector.evaluation.matching import ground_truth
 from xrayprep_detector.inference.preprocessing import check_one_recipe, preprocessing_for
@@ -285,6 +285,8 @@ def _training_info(
         false_calls=false_calls,
         images=tuple(sorted(inherited | trained_marks(stores["train"], dataset, rules))),
         sketches=remembered(stores["train"].sketches, parent.training.sketches if parent else ()),
+        val_images=tuple(sorted(trained_marks(stores["val"], dataset, rules))),
+        val_sketches=remembered(stores["val"].sketches)[:MAX_VAL_SKETCHES],
         long_sides=(min(sides), max(sides)),
         raw_frames=raw,
         enhanced_frames=enhanced,

@@ -128,7 +128,7 @@ def _seen(
 
 
 def trained_marks(store: ImageStore, dataset: Dataset, rules: Rules) -> set[str]:
-    """Return the marks of the training images and of their parts, recorded or told by name."""
+    """Return the marks of a store's images and of their parts, recorded or told by name."""
     told = {}
     home = dataset.scanned.name if dataset.scanned else ""
     # With --allow-leaks, a run may go on although its parts cannot be told.

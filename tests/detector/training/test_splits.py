@@ -13,7 +13,7 @@ import xrayprep
 from helpers import contents, labelled, opened, parts, save, write_labelme
 from xrayprep import InputError, OutputError, ReadOptions, RunOptions
 from xrayprep.loading import decode_sample
-from xrayprep_detector import Callbacks, evaluate
+from xrayprep_detector import Callbacks, evaluate, qualify
 from xrayprep_detector.checkpoints.weights import pack, read_checkpoint, unpack
 from xrayprep_detector.training.state import RunState
 
@@ -112,6 +112,10 @@ def test_renamed_and_resized_training_images_are_known_everywhere(quick, tune, d
     assert evaluate(tmp_path / "export", parent.best, split="all").seen_in_training == 6
     with pytest.raises(InputError, match="any val would leak"):
         tune(tmp_path / "export/train", "child", parent)
+    copied = (tmp_path / "export/val").rename(tmp_path / "evidence")
+    fresh = new_batch(tmp_path / "fresh", 100)
+    notes = [" ".join(qualify(each, parent.best).notes) for each in (copied, fresh)]
+    assert "validated on 3 of these images" in notes[0] and "validated on" not in notes[1]
 
 
 def test_a_held_out_val_is_new_to_the_parent(quick, tune, data):
