@@ -134,7 +134,10 @@ def test_shifted_copies_make_no_leak_of_crops_that_overlap_a_little(tmp_path):
         image = labelled(tmp_path / f"in/{number}.tif", size=(160, 128), shapes=[])
         save(image, strip[:, 54 * number :][:, :160])
     settings = xrayprep.Augmentation(copies=6, max_shift=0.2)
-    result = xrayprep.prepare(tmp_path / "in", tmp_path / "out", augmentation=settings)
+    # By their order, the crops would be views of one part.
+    result = xrayprep.prepare(
+        tmp_path / "in", tmp_path / "out", augmentation=settings, group_by="none"
+    )
     assert (result.split.groups, result.validation.passed) == (20, True)
     # A copy that someone replaced is compared again.
     stolen = opened(next((tmp_path / "out/images/val").iterdir()))
