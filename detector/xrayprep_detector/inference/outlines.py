@@ -30,6 +30,7 @@ _LARGE = 24
 """Pixels from which an indication may be too ragged for a box. Smaller ones may be specks."""
 _WHOLE = 0.8
 """An indication that spans this share of a box is all that the box holds."""
+_HALF_DIAGONAL = 0.75
 _LONG = 48
 """Pixels from which an indication may be found in pieces."""
 
@@ -125,8 +126,9 @@ class _Indications:
         patch = self._mask[top:bottom, left:right]
         own = np.where(self._numbers[top:bottom, left:right] == number, patch, -abs(patch))
         # The contours of pixels that touch by a corner may part, so they are joined again.
-        pieces = _pieces(own, 0, left, top)
-        return _ring(shapely.union_all(shapely.buffer(pieces, 0.5)).buffer(-0.5))
+        joined = shapely.union_all(shapely.buffer(_pieces(own, 0, left, top), _HALF_DIAGONAL))
+        tight = joined.buffer(-_HALF_DIAGONAL)
+        return _ring(tight if isinstance(tight, shapely.Polygon) else joined)
 
 
 def _within(mask: NDArray[np.float32], box: Boxes) -> Outline | None:

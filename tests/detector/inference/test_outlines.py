@@ -193,3 +193,11 @@ def test_a_whole_frame_ends_in_no_step():
     [pixels] = network_inputs(Prepared(ramp, (70, 50)), views_of((70, 50), frames()))
     assert pixels.shape == (1, 64, 96)
     assert max(abs(np.diff(pixels, axis=axis)).max() for axis in (1, 2)) < 1.01 / 255
+
+
+def test_a_bent_crack_that_thins_to_a_corner_is_not_given_its_hull():
+    mask = np.full((120, 160), -6, np.float32)
+    mask[20:24, 10:100] = mask[24:110, 100:104] = 2
+    [outline] = with_outlines(found_at((40, 19, 80, 25)), mask, 0.1, follow=True).outlines
+    assert np.ptp(outline, axis=0) == pytest.approx((94, 90), abs=2)
+    assert shapely.Polygon(outline).area == pytest.approx((mask > 0).sum(), rel=0.3)
