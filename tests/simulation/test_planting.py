@@ -271,3 +271,10 @@ def test_bad_arguments_are_refused(habits):
         learn_habits([], kinds=["dent"])
     with pytest.raises(UsageError, match="one label"):
         learn_habits([(np.zeros((9, 9)), np.ones((1, 4)), NO_LABELS)])
+
+
+def test_long_thin_labels_give_long_cracks_but_no_pores_of_their_length():
+    lines = np.array([[10.0, top, 190, top + 8] for top in (20, 60, 100)])
+    habits = learn_habits([(plate(9)[0], lines, np.zeros(3, np.int64))])
+    longest = {each.kind: each.lengths.max() for each in habits.drawn}
+    assert longest["crack"] > 150 and longest["pore"] < 30

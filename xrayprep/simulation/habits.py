@@ -51,6 +51,7 @@ _OTHER_POLARITY = 0.04
 _BEYOND_WANTED = 0.25
 # No defect is longer than this share of an image's side, unless that is asked for or seen.
 _LONGEST_SHARE = 0.3
+_MOST_DRAWN_OUT = 3
 _LEAST_BLUR = 0.65
 # People leave more room round a defect in an unsharp image: so many pixels at so much grain.
 _GRAINS, _MARGINS = (0.5, 0.65), (0.0, 8.0)
@@ -338,7 +339,11 @@ def _lengths(
     if not seen.sides.kept:
         # Small defects are the commoner, and the harder to learn.
         return np.asarray(low * (high / low) ** shares**1.2)
-    own = np.maximum([style.extent(each) for each in np.max(seen.sides.kept, axis=1)], 3)
+    short, long = np.sort(seen.sides.kept, axis=1).T
+    if kind != "crack":
+        # A long line of lack of fusion does not make pores of that length.
+        long = np.minimum(long, _MOST_DRAWN_OUT * short)
+    own = np.maximum([style.extent(each) for each in long], 3)
     # Some come evenly from the whole range, lest the most often imaged part set every size.
     low, high = np.quantile(own, [0.02, 0.97]).tolist()
     even = np.geomspace(0.85 * low, 1.15 * high, 48)
