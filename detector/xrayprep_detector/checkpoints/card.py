@@ -33,6 +33,7 @@ class TrainingInfo(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         val_images: `all_marks` of its own validation images.
         val_sketches: Their sketches.
         long_sides: The least and the greatest long side of its own images, in pixels.
+        corrected: All its frames were corrected with dark or flat frames, so any other must be.
         raw_frames: The appearance of its training frames as they were taken, if it is known.
         enhanced_frames: That of its enhanced training images, at the network's scale.
     """
@@ -49,6 +50,7 @@ class TrainingInfo(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     val_images: tuple[str, ...] = ()
     val_sketches: tuple[bytes, ...] = ()
     long_sides: tuple[int, int] | None = None
+    corrected: bool = False
     raw_frames: Reference | None = None
     enhanced_frames: Reference | None = None
 

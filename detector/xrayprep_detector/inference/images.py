@@ -53,6 +53,10 @@ def load_image(
     except ValueError as error:
         message = f"cannot treat it as the training images were: {error}"
         raise FileError(finding("image-unreadable", sample.path, message)) from error
+    if training and training.corrected and not (was_enhanced or sample.header.correction):
+        message = "the model was trained on corrected frames, and this one has no calibration"
+        fix = "Give today's --dark and --flat; if the camera corrects, a --dark frame of zeros."
+        raise FileError(Finding("image-unreadable", "error", str(sample.path), message, fix))
     findings = non_finite(pixels, sample.path)
     message = ""
     if was_enhanced and not enhanced:

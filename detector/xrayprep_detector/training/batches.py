@@ -35,7 +35,6 @@ _MIXUP_SHARES = (0.45, 0.55)
 _LARGE_IN_CELL = (0.5, 0.85)
 """The share of a cell's side to which a larger defect is shrunk."""
 _MIN_PLANTED_ZOOM = 0.6
-_PLANTED_WITHOUT_DEFECTS = 0.9
 _UPRIGHT_CHANGE = 0.3
 """The strength of zoom and tone in a window that keeps its pose."""
 
@@ -83,12 +82,11 @@ class Batches:
         self._companions = np.array([*range(len(store)), *extra])
         across = np.sqrt(area(np.concatenate([known.boxes for known in self._labels])))
         self._least_reduced = float(np.quantile(across, 0.1)) / 2 if flawed else 0.0
-        self._planted_share = self._settings.planted if flawed else _PLANTED_WITHOUT_DEFECTS
         # People draw outlines in their own way, which exact ones must not blur.
         self._drawn = any(any(known.rings) for known in self._labels)
         # An enhanced image is planted whole, so the windows of a few steps share a few images.
         pixels = np.mean([store[index].levels.size for index in range(len(store))])
-        steps = pixels / (math.prod(plan.framing.canvas) * plan.batch * self._planted_share)
+        steps = pixels / (math.prod(plan.framing.canvas) * plan.batch * self._settings.planted)
         self._carriers = max(2, math.ceil(1 / steps))
         self._carrier_steps = max(1, int(steps * self._carriers))
         self._carrier = functools.lru_cache(3 * self._carriers)(self._plant_whole)
@@ -134,7 +132,7 @@ class Batches:
         settings, planter = self._settings, self._planter
         step, tone, upright = stage
         odds = (settings.turn, settings.flip_x, settings.flip_y)
-        if planter and rng.random() >= self._planted_share:
+        if planter and rng.random() >= settings.planted:
             planter = None
         # Only where planted windows keep up the variety can the others do without it.
         if upright and self._planter and not planter and rng.random() < upright:

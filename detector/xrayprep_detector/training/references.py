@@ -28,6 +28,18 @@ def frames_to_measure(samples: Sequence[Sample]) -> set[Path]:
     return {real[at * len(real) // count].path for at in range(count)}
 
 
+def were_corrected(samples: Sequence[Sample]) -> bool:
+    """Return whether xrayprep corrected all these frames, on reading or on enhancing them."""
+    find = record_finder()
+
+    def corrected(sample: Sample) -> bool:
+        record = find(sample)[0] if sample.header.recipe else None
+        return bool(sample.header.correction or (record and "correction" in (record.steps or ())))
+
+    real = [each for each in samples if "augmented" not in each.provenance] or samples
+    return all(map(corrected, real))
+
+
 def references(store: ImageStore, run: RunOptions) -> tuple[Reference | None, Reference | None]:
     """Return the appearance of the raw frames, and of the enhanced ones at the network's scale.
 

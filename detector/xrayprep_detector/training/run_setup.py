@@ -27,7 +27,7 @@ from xrayprep_detector.training.distributed import Distributed
 from xrayprep_detector.training.image_store import ImageStore
 from xrayprep_detector.training.planted import Planter
 from xrayprep_detector.training.raw_frames import record_finder
-from xrayprep_detector.training.references import frames_to_measure, references
+from xrayprep_detector.training.references import frames_to_measure, references, were_corrected
 from xrayprep_detector.training.settings import TrainingPlan, TrainOptions, make_plan
 from xrayprep_detector.training.splits import (
     check_trainable,
@@ -87,9 +87,15 @@ def new_run(
         dataset, remarks = hold_out(given, options, parent, rules, run)
     images = in_split(dataset, "train")
     dataset = replace(dataset, classes=classes_for(dataset, images, options, parent))
-    images = with_stand_ins(dataset, images, options)
-    on_cpu = distributed.runtime.device.type == "cpu"
-    plan = make_plan(options, images, on_cpu=on_cpu, processes=distributed.world_size, start=parent)
+    sound, images = not has_defects(images), with_stand_ins(dataset, images, options)
+    plan = make_plan(
+        options,
+        images,
+        on_cpu=distributed.runtime.device.type == "cpu",
+        processes=distributed.world_size,
+        start=parent,
+        sound=sound,
+    )
     preprocessing = _preprocessing(dataset, plan)
     compared = len(given.splits) > 1 and not options.allow_leaks
     dataset, stores = _read_images(dataset, preprocessing, run, cache_bytes, compared=compared)
@@ -288,6 +294,7 @@ def _training_info(
         val_images=tuple(sorted(trained_marks(stores["val"], dataset, rules))),
         val_sketches=remembered(stores["val"].sketches)[:MAX_VAL_SKETCHES],
         long_sides=(min(sides), max(sides)),
+        corrected=were_corrected(trained),
         raw_frames=raw,
         enhanced_frames=enhanced,
     )

@@ -30,7 +30,7 @@ from xrayprep_detector.training.framing import (
     has_plain_boxes,
     whole_frames,
 )
-from xrayprep_detector.training.recipe import TrainingRecipe, recipe_for
+from xrayprep_detector.training.recipe import Augmentation, TrainingRecipe, recipe_for
 
 DEFAULT_BACKBONE = "resnet18.a1_in1k"
 
@@ -41,7 +41,8 @@ _DEFAULT_EPOCHS = (24, 300)
 _MIN_QUERIES = 50
 _FEW_DENOISING = 20
 _QUICK = {"dense": 4.0, "auxiliary": 2.0, "nms_iou": 0.5}
-_MOSAICS_OF_LARGE = 0.4
+_FEWER_MOSAICS = 0.35
+_PLANTED_WITHOUT_DEFECTS = 0.9
 _ENOUGH_BOXES = 10
 _UPRIGHT = 0.25
 """The mean logarithm of a class's aspect ratio from which it has a direction."""
@@ -165,8 +166,12 @@ def make_plan(
     on_cpu: bool,
     processes: int = 1,
     start: ModelCard | None = None,
+    sound: bool = False,
 ) -> TrainingPlan:
-    """Choose whatever the options leave open, from the training images and the model to tune."""
+    """Choose whatever the options leave open, from the training images and the model to tune.
+
+    If the images are `sound`, their defects only stand for those that will be planted.
+    """
     model = None if start else options.model or _default_model(options, on_cpu)
     name, config = _model(model, options.pretrained) if model else _tuned(start)
     recipe = recipe_for(config, options.recipe or "default")
@@ -196,19 +201,15 @@ def make_plan(
     grid = int(np.clip(cells, 2, recipe.augmentation.max_grid))
     crowd = framing.most_in_view(samples)
     if recipe.quick and isinstance(config, DeimConfig):
-        few = min(config.denoising, _FEW_DENOISING) if on_cpu else config.denoising
+        denoising = min(config.denoising, _FEW_DENOISING) if on_cpu else config.denoising
         queries = min(config.queries, max(_MIN_QUERIES, 2 * crowd))
-        config = replace(config, queries=queries, denoising=few, **_QUICK)
+        config = replace(config, queries=queries, denoising=denoising, **_QUICK)
     # An image with more defects than detections could never be learnt or found in full.
     config = with_max_detections(config, max(config.max_detections, crowd))
     rate = options.learning_rate or recipe.optimiser.learning_rate
     optimiser, schedule = replace(recipe.optimiser, learning_rate=rate), recipe.schedule
     warmup = max(schedule.warmup_steps, schedule.warmup_epochs * per_epoch)
-    varied = recipe.augmentation
-    varied = replace(varied, turn=varied.turn and not _has_direction(samples))
-    if isinstance(config, FcnConfig) and cells < 1:
-        # Mosaics would cut up most defects, and the network would seldom see a whole one.
-        varied = replace(varied, mosaic=varied.mosaic * _MOSAICS_OF_LARGE)
+    varied = _suited(recipe.augmentation, config, samples, large=cells < 1, sound=sound)
     seed = options.seed or 0
     chosen = replace(
         options,
@@ -238,6 +239,24 @@ def make_plan(
         grid=grid,
         per_epoch=per_epoch,
     )
+
+
+def _suited(
+    varied: Augmentation,
+    config: ModelConfig,
+    samples: Sequence[Sample],
+    *,
+    large: bool,
+    sound: bool,
+) -> Augmentation:
+    """Return a recipe's augmentation, suited to the defects that there are."""
+    varied = replace(varied, turn=varied.turn and not _has_direction(samples))
+    if sound:
+        varied = replace(varied, planted=_PLANTED_WITHOUT_DEFECTS)
+    if isinstance(config, FcnConfig) and (large or sound):
+        # Mosaics hide where on its part a real defect lies, at the price of cutting large ones up.
+        varied = replace(varied, mosaic=varied.mosaic * _FEWER_MOSAICS)
+    return varied
 
 
 def _default_model(options: TrainOptions, on_cpu: bool) -> str:

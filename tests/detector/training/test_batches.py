@@ -178,3 +178,11 @@ def test_added_noise_is_in_proportion_to_the_images_own(own):
     image = shading + rng.normal(0, own, shading.shape).astype(np.float32)
     added = [(noised(image.copy(), 1, rng) - image).std() / own for _ in range(100)]
     assert min(added) == 0 and 0.85 < max(added) < 1.1
+
+
+def test_sound_images_are_planted_in_more_and_cut_up_less(marks):
+    real, sound = (
+        make_plan(TrainOptions(), marks, on_cpu=True, sound=each).recipe.augmentation
+        for each in (False, True)
+    )
+    assert sound.planted > real.planted and sound.mosaic < real.mosaic

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from xrayprep_detector.models.boxes import to_fractions
 from xrayprep_detector.models.fcn.contrast import LocalContrast
 from xrayprep_detector.models.fcn_config import FcnConfig
 from xrayprep_detector.models.layers.conv import ConvNorm, to_tokens, upsample
@@ -19,6 +20,7 @@ from xrayprep_detector.models.lmhd.box_losses import ciou
 from xrayprep_detector.models.lmhd.head import BINS, Dense, cells, decode_boxes
 from xrayprep_detector.models.lmhd.losses import lmhd_losses
 from xrayprep_detector.models.network import (
+    NO_OUTLINE,
     MaskedPredictions,
     Network,
     Target,
@@ -32,6 +34,8 @@ from xrayprep_detector.models.pretrained import TimmBackbone
 _STRIDES = (4, 8, 16, 32)
 _CANDIDATES_PER_LEVEL = 2000
 _BOX_PRIOR = 0.5
+_CLASS_WEIGHT = 4.0
+"""A multiple of LMHD's. Telling a faint defect from the part is harder than boxing it."""
 _MASK_WEIGHT = 2.0
 _USUAL_COVER = 0.01
 """The share of an image that defects cover."""
@@ -143,6 +147,7 @@ class Fcn(Network):
         with full_precision(images):
             positives = assign(dense, flatten_targets(targets, images))
             terms = lmhd_losses(dense, positives, ciou, counted_at(dense.points, targets))
+            terms["class"] = _CLASS_WEIGHT * terms["class"]
             return terms | {"mask": _MASK_WEIGHT * mask_loss(mask, targets)}
 
     def predict(self, images: Tensor) -> MaskedPredictions:
@@ -152,18 +157,16 @@ class Fcn(Network):
         logits, labels, boxes = (torch.cat(each, 1) for each in zip(*levels, strict=True))
         logits, order = logits.sort(descending=True)
         boxes = boxes.gather(1, order[..., None].expand(-1, -1, 4))
-        left, top, right, bottom = boxes.unbind(-1)
-        height, width = images.shape[2:]
-        boxes = torch.stack([left / width, top / height, right / width, bottom / height], -1)
+        boxes = to_fractions(boxes, images.shape[3], images.shape[2])
         mask = self.mask(maps[0])[:, 0].float()
-        return MaskedPredictions(logits.sigmoid(), labels.gather(1, order), boxes.clamp(0, 1), mask)
+        return MaskedPredictions(logits.sigmoid(), labels.gather(1, order), boxes, mask)
 
 
 def mask_loss(logits: Tensor, targets: Sequence[Target]) -> Tensor:
     """Return cross-entropy plus the Dice loss of logits (B, H, W), where the truth is known."""
-    unknown = torch.full(logits.shape[1:], -1.0)
-    truth = torch.stack([unknown if each.mask is None else each.mask for each in targets])
-    truth = truth.to(logits.device)
+    unknown = torch.full_like(logits[0], NO_OUTLINE)
+    masks = (unknown if each.mask is None else each.mask for each in targets)
+    truth = torch.stack([each.to(logits.device) for each in masks])
     known, truth = (truth >= 0).float(), truth.clamp(min=0)
     found = logits.sigmoid() * known
     entropy = functional.binary_cross_entropy_with_logits(logits, truth, known, reduction="sum")
