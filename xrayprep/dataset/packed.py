@@ -92,6 +92,9 @@ class PackedDefects(Sequence[Annotation]):
     def __radd__(self, other: tuple[Annotation, ...]) -> tuple[Annotation, ...]:
         return (*other, *self)
 
+    def __mul__(self, times: int) -> tuple[Annotation, ...]:
+        return self[:] * times
+
     def __hash__(self) -> int:
         return hash(self[:])
 
