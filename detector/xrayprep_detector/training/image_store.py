@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 
 from xrayprep.copies import sketch
-from xrayprep.dataset import Sample, digest_of
+from xrayprep.dataset import Sample, digest_of, outlines
 from xrayprep.errors import OutputError
 from xrayprep.findings import Finding
 from xrayprep.splitting import Scan, scan_image
@@ -111,12 +111,16 @@ class ImageStore:
         """The hash of each image's file."""
         return [scan.digest for scan in self.scans]
 
-    def fingerprint(self) -> str:
-        """Return a hash of the images and their labels, in order."""
+    def fingerprint(self, *, outlined: bool) -> str:
+        """Return a hash of the images and their labels, in order, with or without the outlines."""
         labels = [[(a.label, *map(float, a.box), a.crowd) for a in s.defects] for s in self.samples]
         # A detector correction changes the pixels, but not the file's hash.
         corrections = [s.header.correction.digest for s in self.samples if s.header.correction]
-        return digest_of(repr((self.digests + corrections, labels)).encode())
+        drawn = (a for s in self.samples for a in s.defects if outlined and not a.box_only)
+        rings = [
+            digest_of(np.array(ring, float).tobytes()) for a in drawn for ring in outlines(a)[0]
+        ]
+        return digest_of(repr((self.digests + corrections + rings, labels)).encode())
 
 
 def _spill(levels: Levels, file: IO[bytes]) -> None:

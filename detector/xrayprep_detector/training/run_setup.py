@@ -23,6 +23,7 @@ from xrayprep_detector.checkpoints.seen import MAX_VAL_SKETCHES, remembered
 from xrayprep_detector.checkpoints.weights import read_checkpoint
 from xrayprep_detector.evaluation.matching import ground_truth
 from xrayprep_detector.inference.preprocessing import check_one_recipe, preprocessing_for
+from xrayprep_detector.models.fcn_config import FcnConfig
 from xrayprep_detector.training.distributed import Distributed
 from xrayprep_detector.training.image_store import ImageStore
 from xrayprep_detector.training.planted import Planter
@@ -302,5 +303,7 @@ def _training_info(
 
 def _fingerprints(stores: Mapping[str, ImageStore], card: ModelCard) -> tuple[str, str]:
     """Return a hash of what the run trains and validates on, and one of its test split."""
-    validated = stores[card.training.validation_split]
-    return stores["train"].fingerprint() + validated.fingerprint(), stores["test"].fingerprint()
+    outlined = isinstance(card.config, FcnConfig)
+    train = stores["train"].fingerprint(outlined=outlined)
+    validated = stores[card.training.validation_split].fingerprint(outlined=False)
+    return train + validated, stores["test"].fingerprint(outlined=False)

@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 import xrayprep
-from helpers import contents, labelled, opened, parts, save, write_labelme
+from helpers import contents, labelled, opened, parts, save, shape, write_labelme
 from xrayprep import InputError, OutputError, ReadOptions, RunOptions
 from xrayprep.loading import decode_sample
 from xrayprep_detector import Callbacks, evaluate, qualify
@@ -160,6 +160,21 @@ def test_a_resumed_run_refuses_an_unchecked_test_image(quick, data):
     labelled(data / "test/again.tif", 0)
     with pytest.raises(InputError, match="changed"):
         quick(data, epochs=2, resume=True)
+
+
+def test_a_resumed_run_notices_an_outline_that_moved_within_its_box(quick, data):
+    def draw(tip):
+        outline = shape(kind="polygon", points=((10, 10), (40, 10), (tip, 30)))
+        labelled(data / "train/drawn.tif", 99, [outline])
+
+    draw(15)
+    with pytest.raises(KeyboardInterrupt):
+        quick(data, epochs=2, model="fcn", callbacks=Callbacks(epoch=interrupt))
+    draw(35)
+    with pytest.raises(InputError, match="changed"):
+        quick(data, epochs=2, model="fcn", resume=True)
+    draw(15)
+    assert quick(data, epochs=2, model="fcn", resume=True).epochs == 2
 
 
 def test_a_resumed_run_notices_new_calibration(quick, data, tmp_path):
