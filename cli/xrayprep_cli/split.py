@@ -6,6 +6,7 @@ import typer
 
 import xrayprep
 from xrayprep_cli import options
+from xrayprep_cli.console import CHECK_FAILED
 from xrayprep_cli.summaries import exit_if_bad, print_grouping, print_result, print_splits
 
 Ratios = Annotated[
@@ -58,3 +59,5 @@ def command(
     if not as_json:
         print_splits(stats)
     exit_if_bad(result.findings, run)
+    if result.split.leaking:
+        raise typer.Exit(CHECK_FAILED)

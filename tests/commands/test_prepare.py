@@ -107,6 +107,16 @@ def test_kept_splits_that_leak_fail_the_final_check(tmp_path, cli):
     assert "[leak]" in outcome.err
 
 
+def test_split_fails_on_kept_splits_that_leak_until_they_are_divided_anew(tmp_path, cli):
+    for number in range(10):
+        labelled(tmp_path / f"in/train/{number}.tif", number)
+    labelled(tmp_path / "in/val/again.tif", 1)
+    line = "split", tmp_path / "in", "-o", tmp_path / "out"
+    for _ in range(2):
+        assert cli(*line).code == 1
+    assert cli(*line, "--resplit").code == cli(*line).code == 0
+
+
 def test_copies_that_show_only_after_enhancement_are_grouped_before_writing(tmp_path, monkeypatch):
     for number in range(10):
         image = labelled(tmp_path / f"in/{number}.tif", number // 2, size=(160, 128))

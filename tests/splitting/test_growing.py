@@ -179,6 +179,7 @@ def test_an_image_that_ties_two_splits_is_held_out_and_named(cli):
     outcome = cli("split", "new", "-o", "data")
     assert outcome.code == 0
     assert f"{part}_7.tif: it is held out" in outcome.err
+    assert "leak" not in outcome.err
     assert splits() == before | {f"{part}_8": "train"}
 
 

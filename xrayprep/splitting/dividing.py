@@ -31,6 +31,7 @@ class SplitReport:
         parts: The names of the parts in each split. Images that stand alone are not listed.
         unmet: Each way in which the request could not be met.
         hints: Remarks, such as that the source's own splits were kept.
+        leaking: The groups that lie in several splits, because the source's own were kept.
     """
 
     groups: int
@@ -39,6 +40,7 @@ class SplitReport:
     parts: dict[str, list[str]] = field(repr=False)
     unmet: list[str]
     hints: list[str]
+    leaking: int
 
 
 class Division(NamedTuple):
@@ -87,7 +89,7 @@ def divide(ties: Ties, history: History, shares: Sequence[float], seed: int) -> 
         if is_part(name):
             parts[split].add(name)
     unmet = placing.unmet(pieces, shares)
-    if torn := sum(len({placing.splits[at] for at in each} - {None}) > 1 for each in groups):
+    if torn := sum(map(placing.leaks, groups)):
         where = f"{counted(torn, 'group')} of views or copies"
         unmet.append(f"the splits that are kept leak in {where}; --resplit divides anew")
     report = SplitReport(
@@ -97,6 +99,7 @@ def divide(ties: Ties, history: History, shares: Sequence[float], seed: int) -> 
         parts={split: sorted(names) for split, names in parts.items()},
         unmet=unmet,
         hints=_hints(ties),
+        leaking=torn,
     )
     return Division(samples, {s: sorted(placed[s] | parts[s]) for s in SPLITS}, findings, report)
 
@@ -197,6 +200,14 @@ class _Placing:
             return ["no image is in val; --resplit divides them anew"] if empty else []
         contents = [(SPLITS.index(self.splits[at[0]] or ""), self._content(at)) for at in groups]
         return unmet_requests(contents, shares)
+
+    def leaks(self, members: Iterable[int]) -> bool:
+        """Return whether images in different splits are tied. One that is held out ties none."""
+        splits = defaultdict(set)
+        for at in members:
+            for link in self._links[at]:
+                splits[link].add(self.splits[at])
+        return any(len(each - {None}) > 1 for each in splits.values())
 
     def _waiting(self) -> list[int]:
         return [at for at, split in enumerate(self.splits) if not (split or at in self.held_out)]
