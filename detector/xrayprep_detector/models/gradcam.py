@@ -44,8 +44,11 @@ def grad_cam(
         gradients = torch.autograd.grad(evidence, maps, materialize_grads=True)
 
     heat = image.new_zeros(image.shape[1:])
+    # Plain enlarging would draw an outer cell's peak out to the image's edge. This lets it fall.
+    identity = torch.eye(2, 3, device=image.device)[None]
+    pixels = functional.affine_grid(identity, [1, 1, *heat.shape], align_corners=False)
     for x, gradient in zip(maps, gradients, strict=True):
         weights = gradient if sharp else gradient.mean((2, 3), keepdim=True)
         level = (weights * x.detach()).sum(1, keepdim=True).relu()
-        heat += functional.interpolate(level, heat.shape, mode="bilinear")[0, 0]
+        heat += functional.grid_sample(level, pixels, align_corners=False)[0, 0]
     return heat

@@ -12,6 +12,8 @@ from helpers import opened, texture
 from xrayprep import UsageError
 from xrayprep_detector import Detector, TrainOptions, train
 from xrayprep_detector.models import LMHD_TINY
+from xrayprep_detector.models.gradcam import grad_cam
+from xrayprep_detector.models.network import Predictions
 from xrayprep_detector.training.recipe import Augmentation, recipe_for
 from xrayprep_detector.training.state import Callbacks
 from xrayprep_detector.training.trainer import Trainer
@@ -95,6 +97,19 @@ def test_the_heat_lies_on_the_defect(overfitted, weights, family):
         plain_ratios.append(plain[near].mean() / plain.mean())
     # The plain map is so diffuse that it can miss in a single image.
     assert np.mean(plain_ratios) > 1
+
+
+def test_the_heat_of_an_outer_cell_peaks_at_its_centre():
+    class Corner(torch.nn.Module):
+        encoder = torch.nn.Identity()
+
+        def predict(self, images):
+            [cells] = self.encoder([torch.ones(1, 1, 2, 3)])
+            scores = cells[:, 0, :1, 0].sigmoid()
+            return Predictions(scores, torch.zeros(1, 1), torch.zeros(1, 1, 4))
+
+    heat = grad_cam(Corner(), torch.zeros(1, 66, 99), lambda _: [0], sharp=True)
+    assert divmod(int(heat.argmax()), 99) == (16, 16)
 
 
 @pytest.mark.parametrize("size", [(1, 1), (7, 300), (500, 20)])
