@@ -152,6 +152,7 @@ def race_rows(race, work, patience, clock):
     peers = race.peers.values()
     if race.floor:
         measure(race.floor, work)  # Brings the files into the page cache.
+    measure(ours(race.line), work, race.statuses)  # And the libraries, most of which peers use too.
     costs = take_turns(
         [ours(race.line), *peers, *filter(None, [race.floor])], work, patience, race.statuses
     )
